@@ -1,0 +1,19 @@
+"""Screen images with an exported bdkeras model. Nothing in this package imports TensorFlow or Keras."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bdscreen.errors import Error, UsageError
+
+if TYPE_CHECKING:
+    from bdscreen.screening import Prediction, Screening, predict
+
+__all__ = ["Error", "Prediction", "Screening", "UsageError", "predict"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that --help does not wait for onnxruntime.
+    if name in __all__:
+        return getattr(import_module("bdscreen.screening"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from bdscreen.cli import main
+
+main()

@@ -1,0 +1,70 @@
+"""Progress and warnings. They go to standard error, so that standard output holds results alone."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+NAMED_AT_MOST = 10
+SECONDS_BETWEEN_LOG_LINES = 30
+
+# File and class names pass through here, so nothing may be read as markup.
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+def warn(message: str) -> None:
+    _console.print(f"Warning: {message}", style="yellow")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def warn_unreadable(reasons: Mapping[str, str], total: int | None = None) -> None:
+    """Count the skipped files and name the first few. `reasons` may hold just those, if `total` is given."""
+    total = len(reasons) if total is None else total
+    if total:
+        named = [f"  {path}: {reason}" for path, reason in list(reasons.items())[:NAMED_AT_MOST]]
+        rest = [f"  and {total - len(named):,} more"] if total > len(named) else []
+        warn("\n".join([f"skipped {counted(total, 'unreadable file')}:", *named, *rest]))
+
+
+@contextmanager
+def progress(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yield `advance(count=1, note="")`. A terminal gets a bar; a log file gets a line now and then."""
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.fields[note]}", markup=False),
+        console=_console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not _console.is_terminal,
+    )
+    task_id = bar.add_task(description, total=total, completed=done, note="")
+    last_line = monotonic()
+
+    def advance(count: int = 1, note: str = "") -> None:
+        nonlocal last_line
+        bar.update(task_id, advance=count, note=note)
+        if bar.disable and monotonic() - last_line > SECONDS_BETWEEN_LOG_LINES:
+            last_line = monotonic()
+            task = bar.tasks[0]
+            left = "" if task.time_remaining is None else f" of {total:,}, {duration(task.time_remaining)} left"
+            say(f"{description}: {task.completed:,.0f}{left}  {note}".rstrip())
+
+    with bar:
+        yield advance

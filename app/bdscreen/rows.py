@@ -1,0 +1,45 @@
+"""A prediction row, and how a model's outputs become one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from bdscreen.metadata import Metadata
+from bdscreen.model_file import Outputs
+from bdscreen.reading import Unreadable
+
+NOVEL = "novel"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """One image file's result. An `error` row has only `path`, `status`, `error` and `model`."""
+
+    path: str
+    status: Literal["ok", "error"]
+    label: str | None = None
+    is_novel: bool | None = None
+    novelty: float | None = None
+    closest_class: str | None = None
+    confidence: float | None = None
+    error: str | None = None
+    model: str
+
+
+def to_row(path: Path, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
+    if isinstance(result, Unreadable):
+        return Prediction(path=str(path), status="error", error=result.reason, model=metadata.model_id)
+    closest = int(np.argmax(result["scores"]))
+    is_novel = float(result["novelty"]) > threshold
+    return Prediction(
+        path=str(path),
+        status="ok",
+        label=NOVEL if is_novel else metadata.class_names[closest],
+        is_novel=is_novel,
+        novelty=round(float(result["novelty"]), 6),
+        closest_class=metadata.class_names[closest],
+        confidence=round(float(result["scores"][closest]), 6),
+        model=metadata.model_id,
+    )
