@@ -1,0 +1,28 @@
+"""Train an image classifier that can also answer "novel". Each function is the command of the same name."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bdscreen import Error, UsageError
+from bdscreen import __version__ as __version__
+
+if TYPE_CHECKING:
+    from bdkeras.api.demo import demo
+    from bdkeras.api.evaluate import evaluate
+    from bdkeras.api.export import export
+    from bdkeras.api.fit import fit
+    from bdkeras.api.info import info
+    from bdscreen import predict
+
+__all__ = ["Error", "UsageError", "demo", "evaluate", "export", "fit", "info", "predict"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that each command loads only what it needs.
+    if name in __all__:
+        return getattr(import_module("bdscreen" if name == "predict" else f"bdkeras.api.{name}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

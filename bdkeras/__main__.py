@@ -1,0 +1,3 @@
+from bdkeras.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""`bdkeras demo`."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from bdkeras.api.evaluate import evaluate
+from bdkeras.api.export import export
+from bdkeras.api.fit import fit
+from bdkeras.data.digits import write_digits
+from bdscreen import predict
+from bdscreen.console import say
+from bdscreen.errors import UsageError
+from bdscreen.files import StrPath
+
+MARKER = ".bdkeras-demo"
+
+
+def demo(directory: StrPath = "bdkeras-demo") -> dict[str, Any]:
+    """Train, export, screen and evaluate on handwritten digits, with no download.
+
+    Returns the result of `evaluate` on held-out digits, with the equivalent shell lines under "commands".
+    """
+    folder = Path(directory)
+    if folder.exists() and not (folder / MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UsageError(f"{folder} holds other files. Give the demo a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    say(f"Writing handwritten digits to {folder}: 0 to 5 are known, with 10 labels each, and 6 to 9 are novel.")
+    write_digits(folder)
+    labeled, unlabeled, test, run, rows = (
+        folder / name for name in ("labeled", "unlabeled", "test", "run", "predictions.csv")
+    )
+    commands: list[str] = []
+
+    def announce(*words: StrPath) -> None:
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        commands.append(join(["bdkeras", *map(str, words)]))
+        say(f"\n$ {commands[-1]}")
+
+    announce("fit", "digits", "--labeled", labeled, "--unlabeled", unlabeled, "--out", run)
+    fit("digits", labeled=labeled, unlabeled=unlabeled, out=run)
+    announce("export", run, "--format", "savedmodel")
+    export(run, format="savedmodel")
+    announce("predict", run / "model.onnx", unlabeled, "--out", rows)
+    say(str(predict(run / "model.onnx", unlabeled, out=rows)))
+    announce("evaluate", run, test)
+    return evaluate(run, test) | {"commands": commands}

@@ -1,0 +1,1 @@
+"""Weak and strong views of whole batches, with separate draws for each image."""

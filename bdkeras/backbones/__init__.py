@@ -1,0 +1,20 @@
+"""Backbones by name."""
+
+import re
+from functools import partial
+
+from bdkeras.backbones.base import Backbone
+from bdkeras.backbones.resnet import resnet18
+from bdkeras.backbones.wide_resnet import wide_resnet
+from bdscreen.errors import UsageError
+
+
+def find_backbone(name: str) -> Backbone:
+    if name == "resnet18":
+        return Backbone(resnet18, image_size=224, batch_norm_momentum=0.9)
+    if match := re.fullmatch(r"wrn-(\d+)-([1-9]\d*)", name):
+        depth, width = int(match[1]), int(match[2])
+        if depth < 10 or (depth - 4) % 6:
+            raise UsageError(f"There is no '{name}': the depth of a wide ResNet is 10, 16, 22, 28, and so on.")
+        return Backbone(partial(wide_resnet, depth=depth, width=width), image_size=32, batch_norm_momentum=0.999)
+    raise UsageError(f"Unknown backbone '{name}'; choose resnet18, or wrn-DEPTH-WIDTH such as wrn-28-2.")

@@ -1,0 +1,116 @@
+"""The `bdkeras` command. It parses, calls the function of the same name, and prints."""
+
+import json
+from typing import Any
+
+import click
+
+import bdkeras
+from bdkeras.interrupts import Interrupted
+from bdkeras.reports.text import aligned, evaluation_lines, model_lines
+from bdscreen import cli as screening
+
+
+class Commands(click.Group):
+    command_class = screening.Command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=Commands, context_settings=screening.HELP_OPTIONS)
+@click.version_option(bdkeras.__version__)
+def main() -> None:
+    """Train an image classifier that can also answer "novel", export it, and screen folders with it."""
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@main.command()
+@click.argument("directory", default="bdkeras-demo", metavar="[DIR]")
+def demo(directory: str) -> None:
+    """Try it all on handwritten digits, with no download."""
+    result = bdkeras.demo(directory)
+    click.echo(aligned(evaluation_lines(result)))
+    click.echo("\n  ".join(["\nThe demo ran:", *result["commands"]]))
+
+
+def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    import yaml
+
+    settings = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"'{pair}' should look like key=value.")
+        try:
+            settings[key.strip()] = yaml.safe_load(value)
+        except yaml.YAMLError:
+            settings[key.strip()] = value
+    return settings
+
+
+@main.command()
+@click.argument("recipe", required=False)
+@click.option("--labeled", multiple=True, metavar="PATH", help="Class folders, or a CSV of path and label. Repeatable.")
+@click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder of any images. Repeatable.")
+@click.option("--out", required=True, metavar="RUN", help="The run folder.")
+@click.option("--method", metavar="M", help="bdmatch (the default), fixmatch or supervised.")
+@click.option("--backbone", metavar="B", help="wrn-28-2 (the default; any depth and width) or resnet18.")
+@click.option("--augment", multiple=True, metavar="PRESET", help="no-flip, any-rotation or keep-color. Repeatable.")
+@click.option("--steps", type=int, metavar="N", help="Train for N steps.")
+@click.option("--time-limit", metavar="TIME", help="Plan the run to end within a time such as 90s, 10m or 2h.")
+@click.option("--seed", type=int, metavar="S", help="Decides starting weights, batches and augmentation.")
+@click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help="Any setting. Repeatable."
+)
+@click.option("--overwrite", is_flag=True, help="Replace the run that is in RUN.")
+@click.pass_context
+def fit(ctx: click.Context, /, **arguments: Any) -> None:
+    """Train a model and write RUN/model.onnx.
+
+    RECIPE is a YAML file of settings, or a shipped one: cpu, cifar10, digits. Flags override it.
+    The same command again resumes a run that was stopped.
+    """
+    try:
+        click.echo(aligned(model_lines(bdkeras.fit(**arguments))))
+    except Interrupted as stop:
+        click.echo(stop, err=True)
+        ctx.exit(stop.exit_status)
+
+
+@main.command()
+@click.argument("model")
+@click.argument("test_dir")
+@screening.threshold_option
+@json_option
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score a model on labelled test images.
+
+    MODEL is a run folder or an ONNX file. TEST_DIR has a folder for each class; classes are matched by name,
+    and any other folder is novel.
+    """
+    result = bdkeras.evaluate(**arguments)
+    click.echo(json.dumps(result, indent=1) if as_json else aligned(evaluation_lines(result)))
+
+
+@main.command()
+@click.argument("run")
+@click.option("--format", type=click.Choice(["onnx", "savedmodel"]), default="onnx", show_default=True)
+@click.option("--out", metavar="PATH", help="The default is RUN/model.onnx or RUN/saved_model.")
+def export(**arguments: Any) -> None:
+    """Write a run's model as ONNX or a SavedModel, and verify it."""
+    click.echo(bdkeras.export(**arguments))
+
+
+main.add_command(screening.main)
+
+
+@main.command()
+@click.argument("model")
+@json_option
+def info(model: str, as_json: bool) -> None:
+    """Describe a run folder or an ONNX file."""
+    result = bdkeras.info(model)
+    click.echo(json.dumps(result, indent=1) if as_json else aligned(model_lines(result)))

@@ -1,0 +1,113 @@
+"""The settings of a run, each with its one default. A method's own settings are in its file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializeAsAny,
+    model_validator,
+)
+
+from bdkeras.backbones import find_backbone
+from bdkeras.section import Decay, Section, Share
+from bdscreen.reading import ResizeRule
+
+Preset = Literal["no-flip", "any-rotation", "keep-color"]
+
+SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    part = r"(\d+(?:\.\d+)?) ?(h|m|s)(?:in|ec)? ?"
+    if not re.fullmatch(f"(?:{part})+", text):
+        raise ValueError("it should be a duration such as 90s, 10m or 1h30m")
+    return sum(float(number) * SECONDS_IN[unit] for number, unit in re.findall(part, text))
+
+
+Paths = Annotated[list[Annotated[Path, AfterValidator(Path.expanduser)]], BeforeValidator(_as_list)]
+Seconds = Annotated[PositiveFloat, BeforeValidator(_as_seconds)]
+
+
+class TfdsSettings(Section):
+    name: str
+    known_classes: Annotated[list[str], Field(min_length=2)]
+    labels_per_class: PositiveInt
+    train_split: str = "train"
+    test_split: str | None = "test"
+    data_dir: str | None = None
+
+
+class DataSettings(Section):
+    labeled: Paths = Field(default_factory=list)
+    unlabeled: Paths = Field(default_factory=list)
+    test: Paths = Field(default_factory=list)
+    tfds: TfdsSettings | None = None
+    image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    resize: ResizeRule = "stretch"
+    pool_includes_labeled: bool = True
+
+
+class AugmentSettings(Section):
+    presets: Annotated[list[Preset], BeforeValidator(_as_list)] = Field(default_factory=list)
+    shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
+    operations: NonNegativeInt = 3
+    cutout: Share = 0.5
+
+
+class TrainSettings(Section):
+    labeled_batch: PositiveInt = 64
+    unlabeled_batch: PositiveInt = 448
+    learning_rate: PositiveFloat = 0.03
+    momentum: Decay = 0.9
+    weight_decay: NonNegativeFloat = 5e-4
+    ema_decay: Decay = 0.999
+    ema_batch_norm: bool = True
+    horizon_share: Annotated[float, Field(gt=0)] = 0.05
+    log_every: PositiveInt = 20
+    checkpoint_every: PositiveInt = 1024
+    test_every: PositiveInt | None = None
+
+
+class Settings(Section):
+    method: str = "bdmatch"
+    backbone: str = "wrn-28-2"
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    steps: PositiveInt | None = None
+    time_limit: Seconds | None = None
+    data: DataSettings = DataSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    method_settings: SerializeAsAny[Section] = Section()
+
+    @model_validator(mode="after")
+    def _backbone_exists(self) -> Self:
+        find_backbone(self.backbone)
+        return self
+
+    @property
+    def image_size(self) -> int:
+        return self.data.image_size or find_backbone(self.backbone).image_size
+
+    def as_recipe(self) -> dict[str, Any]:
+        """Plain values in a recipe's layout, where a method's settings stand under its name."""
+        recipe = self.model_dump(mode="json")
+        recipe[self.method] = recipe.pop("method_settings")
+        recipe["data"]["image_size"] = self.image_size
+        return recipe

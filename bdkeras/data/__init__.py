@@ -1,0 +1,1 @@
+"""From files to batches: listings, the memory-mapped store and the batch schedule."""

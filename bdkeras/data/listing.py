@@ -1,0 +1,82 @@
+"""Which files a run reads, and their labels."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bdkeras.config import DataSettings
+from bdkeras.data.label_csv import read_label_csv
+from bdscreen.console import counted, warn
+from bdscreen.errors import Error, UsageError
+from bdscreen.scanning import find_images, is_clutter, is_image_name, require_existing
+
+Labeled = list[tuple[Path, str]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    labeled: Labeled
+    unlabeled: list[Path]
+    test: Labeled
+
+    @property
+    def class_names(self) -> list[str]:
+        return sorted({label for _, label in self.labeled}, key=_natural_order)
+
+
+def list_folders(data: DataSettings) -> Listing:
+    if not data.labeled:
+        raise UsageError("No labelled images were given: pass --labeled with class folders or a CSV file.")
+    require_existing([*data.labeled, *data.unlabeled, *data.test])
+    labeled, empty_folders = list_labeled(data.labeled)
+    classes = {label for _, label in labeled}
+    for folder in empty_folders:
+        if _class_name(folder.name) not in classes:
+            raise Error(f"The class '{folder.name}' is empty: {folder} holds no images.")
+    if len(classes) < 2:
+        raise Error(f"At least two classes are needed, and the only one is '{labeled[0][1]}'.")
+    for path in data.unlabeled:
+        if path.is_file() and not is_image_name(path.name):
+            raise UsageError(f"--unlabeled takes folders or images, and {path} is neither.")
+        if next(find_images([path]), None) is None:
+            raise Error(f"Found no images in {path}.")
+    return Listing(labeled, list(find_images(data.unlabeled)), list_labeled(data.test)[0])
+
+
+def list_labeled(sources: Iterable[Path]) -> tuple[Labeled, list[Path]]:
+    """Read class folders and label CSVs. Returns (path, label) pairs, and the class folders with no images."""
+    labeled: Labeled = []
+    empty_folders: list[Path] = []
+    for source in sources:
+        if source.is_dir():
+            folders = _class_folders(source)
+            pairs = [(path, folder.name) for folder, paths in folders.items() for path in paths]
+            empty_folders += [folder for folder, paths in folders.items() if not paths]
+        else:
+            pairs = read_label_csv(source)
+        if not pairs:
+            raise Error(f"Found no labelled images in {source}.")
+        labeled += [(path, _class_name(label)) for path, label in pairs]
+    return labeled, empty_folders
+
+
+def _class_folders(root: Path) -> dict[Path, list[Path]]:
+    entries = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name))
+    folders = {entry: list(find_images([entry])) for entry in entries if entry.is_dir()}
+    if not folders:
+        raise Error(f"{root} has no class folders: put each class's images in a folder named after it.")
+    if loose := [entry for entry in entries if entry not in folders and is_image_name(entry.name)]:
+        warn(f"left out {counted(len(loose), 'image')} in no class folder, such as {loose[0]}.")
+    return folders
+
+
+def _class_name(name: str) -> str:
+    # macOS stores accents in folder names decomposed, and people type them composed.
+    return unicodedata.normalize("NFC", name)
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", name)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

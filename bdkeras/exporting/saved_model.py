@@ -1,0 +1,34 @@
+"""The SavedModel export."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from bdkeras.exporting.signature import input_spec, serving_function
+from bdkeras.exporting.verification import verify
+from bdscreen.metadata import Metadata
+from bdscreen.reading import Pixels
+
+
+def write_saved_model(classifier: keras.Model, metadata: Metadata, samples: Pixels, path: Path) -> float:
+    """`path` changes only once the new folder has passed verification. Returns the largest difference."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as name:
+        staging = Path(name)
+        (staging / "metadata.json").write_text(metadata.to_json(), encoding="utf-8")
+        module = tf.Module()
+        module.weights = [weight.value for weight in classifier.weights]
+        module.metadata = tf.saved_model.Asset(str(staging / "metadata.json"))
+        module.serve = tf.function(serving_function(classifier), [input_spec(classifier)], autograph=False)
+        tf.saved_model.save(module, str(staging / "new"), signatures={"serving_default": module.serve})
+
+        with tf.device("CPU"):
+            loaded = tf.saved_model.load(str(staging / "new"))
+        difference = verify(classifier, lambda images: loaded.signatures["serving_default"](image=images), samples)
+        if path.exists():
+            path.replace(staging / "old")
+        shutil.move(staging / "new", path)
+    return difference

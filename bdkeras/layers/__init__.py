@@ -1,0 +1,10 @@
+"""The Keras layers of bdkeras. Import this package before loading a run's model.keras."""
+
+from bdkeras.layers.attention import DropPath as DropPath
+from bdkeras.layers.attention import LabelSpecificAttention
+from bdkeras.layers.decisions import BinaryDecision as BinaryDecision
+from bdkeras.layers.decisions import ClosestClassMap as ClosestClassMap
+from bdkeras.layers.decisions import SoftmaxDecision as SoftmaxDecision
+from bdkeras.layers.twin_heads import TwinHeads
+
+__all__ = ["LabelSpecificAttention", "TwinHeads"]

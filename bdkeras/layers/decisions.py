@@ -1,0 +1,39 @@
+"""From logits to the exported outputs. Novelty is in log-odds, because probabilities round to ties."""
+
+import keras
+from keras import ops
+
+from bdkeras.runtime import Tensor, Tensors
+
+FAR_BELOW_ANY_LOGIT = -1e9
+
+
+def _closest(logits: Tensor) -> Tensor:
+    """True at each row's first maximum. Keras's argmax uses a bit cast, which tf2onnx cannot convert."""
+    highest = logits >= ops.max(logits, axis=-1, keepdims=True)
+    return highest & (ops.cumsum(ops.cast(highest, "float32"), axis=-1) < 1.5)
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class BinaryDecision(keras.layers.Layer):
+    """BDMatch's Eq. 15: novelty is above 0 exactly when every class's probability is below one half."""
+
+    def call(self, logits: Tensor) -> Tensors:
+        return {"scores": ops.sigmoid(logits), "novelty": -ops.max(logits, axis=-1)}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class SoftmaxDecision(keras.layers.Layer):
+    """Novelty is log((1 − p) / p) for the top probability p."""
+
+    def call(self, logits: Tensor) -> Tensors:
+        others = ops.logsumexp(ops.where(_closest(logits), FAR_BELOW_ANY_LOGIT, logits), axis=-1)
+        return {"scores": ops.softmax(logits), "novelty": others - ops.max(logits, axis=-1)}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class ClosestClassMap(keras.layers.Layer):
+    """From one map for each class, (N, K, h, w), the one of the class with the highest logit."""
+
+    def call(self, maps: Tensor, logits: Tensor) -> Tensor:
+        return ops.sum(maps * ops.cast(_closest(logits), maps.dtype)[:, :, None, None], axis=1)

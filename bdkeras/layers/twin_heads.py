@@ -1,0 +1,59 @@
+"""BDMatch's two groups of binary classifiers."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from bdkeras.runtime import Tensor, Tensors
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class TwinHeads(keras.layers.Layer):
+    """K binary classifiers, twice over; classifier c reads only class c's feature.
+
+    Takes (N, K, e), or (N, e) when all classes share one feature. Returns logits, (N, K), under "balanced" and
+    "standard".
+
+    Args:
+        num_classes: K.
+        standard_group: Without it only "balanced" is returned.
+        paired_units: Make each logit the difference of two linear units, which moves twice as fast under SGD.
+    """
+
+    def __init__(
+        self, num_classes: int, standard_group: bool = True, paired_units: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_classes = num_classes
+        self.standard_group = standard_group
+        self.paired_units = paired_units
+        self.groups = ("balanced", "standard") if standard_group else ("balanced",)
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        units = self.num_classes * (2 if self.paired_units else 1)
+        self.kernels = [
+            self.add_weight(name=f"{group}_kernel", shape=(units, input_shape[-1]), initializer="glorot_normal")
+            for group in self.groups
+        ]
+        self.biases = [
+            self.add_weight(name=f"{group}_bias", shape=(units,), initializer="zeros") for group in self.groups
+        ]
+
+    def call(self, features: Tensor) -> Tensors:
+        logits, classes = {}, self.num_classes
+        for group, kernel, bias in zip(self.groups, self.kernels, self.biases, strict=True):
+            if self.paired_units:
+                kernel, bias = kernel[:classes] - kernel[classes:], bias[:classes] - bias[classes:]
+            if len(features.shape) == 2:
+                logits[group] = ops.matmul(features, ops.transpose(kernel)) + bias
+            else:
+                logits[group] = ops.sum(features * kernel, axis=-1) + bias
+        return logits
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> dict[str, tuple[int, int]]:
+        return dict.fromkeys(self.groups, (input_shape[0], self.num_classes))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"num_classes": self.num_classes, "standard_group": self.standard_group}
+        return super().get_config() | own | {"paired_units": self.paired_units}

@@ -1,0 +1,44 @@
+"""Open-set metrics."""
+
+from typing import Any
+
+import numpy as np
+
+NOVEL_CLASS = -1
+
+
+def class_numbers(labels: list[str], class_names: list[str]) -> np.ndarray:
+    number_of = {name: number for number, name in enumerate(class_names)}
+    return np.array([number_of.get(label, NOVEL_CLASS) for label in labels], dtype=np.int32)
+
+
+def open_set_metrics(
+    truth: np.ndarray, scores: np.ndarray, novelty: np.ndarray, threshold: float, class_names: list[str]
+) -> dict[str, Any]:
+    """`truth` holds class numbers, or NOVEL_CLASS. A figure that these images cannot give is None."""
+    from sklearn.metrics import roc_auc_score
+
+    known = truth != NOVEL_CLASS
+    closest, flagged = scores.argmax(axis=1), novelty.astype(np.float64) > threshold
+    answer = np.where(flagged, NOVEL_CLASS, closest)
+    recalls = {int(number): float(np.mean(answer[truth == number] == number)) for number in np.unique(truth)}
+    auroc = fpr95 = None
+    if known.any() and not known.all():
+        auroc = float(roc_auc_score(~known, novelty))
+        fpr95 = _mean(novelty[~known] <= np.quantile(novelty[known], 0.95, method="inverted_cdf"))
+    return {
+        "inlier_accuracy": _mean(closest[known] == truth[known]),
+        "overall_accuracy": float(np.mean(list(recalls.values()))),  # BDMatch's Eq. 16
+        "auroc": auroc,
+        "fpr95": fpr95,
+        "novel_recall": recalls.get(NOVEL_CLASS),
+        "false_flag_rate": _mean(flagged[known]),
+        "class_recall": {name: recalls.get(number) for number, name in enumerate(class_names)},
+        "known_images": int(known.sum()),
+        "novel_images": int((~known).sum()),
+        "threshold": threshold,
+    }
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if values.size else None

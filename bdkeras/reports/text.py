@@ -1,0 +1,62 @@
+"""The results of `evaluate` and `info` as (name, value) lines, for the terminal and the report alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Lines = list[tuple[str, str]]
+
+METRICS = {
+    "inlier_accuracy": ("Inlier accuracy", "known images given the right class, flags aside"),
+    "overall_accuracy": ("Overall accuracy", "mean recall over the classes and 'novel'"),
+    "auroc": ("AUROC", "how well novelty ranks novel images above known ones"),
+    "fpr95": ("FPR95", "novel images missed when 95% of known ones are kept"),
+    "novel_recall": ("Novel recall", "novel images flagged"),
+    "false_flag_rate": ("False flags", "known images flagged"),
+}
+
+
+def aligned(lines: Lines) -> str:
+    width = max(len(name) for name, _ in lines)
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in lines)
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def evaluation_lines(result: Mapping[str, Any]) -> Lines:
+    novel = f" ({', '.join(result['novel_classes'])})" if result["novel_classes"] else ""
+    return [
+        ("Test images", f"{result['known_images']:,} known, {result['novel_images']:,} novel{novel}"),
+        *((name, f"{percent(result[key]):>6}  {meaning}") for key, (name, meaning) in METRICS.items()),
+    ]
+
+
+def model_lines(description: Mapping[str, Any]) -> Lines:
+    if description["status"] == "unfinished":
+        progress = f"step {description['step']:,} of {description['steps']:,}"
+        return [("Status", f"unfinished, saved at {progress}; the same `bdkeras fit` resumes it")]
+    made, size = description["provenance"], description["image_size"]
+    counts = zip(description["class_names"], made["labeled_counts"], strict=True)
+    lines = [
+        ("Model", f"{description['model_id']} (format {description['format_version']}, {description['status']})"),
+        ("Classes (labels)", ", ".join(f"{name} ({count:,})" for name, count in counts)),
+        ("Unlabelled images", f"{made['unlabeled_count']:,}"),
+        ("Input", f"{size}×{size} RGB, resized by {description['resize']}"),
+        ("Training", f"{made['method']} with {made['backbone']}, {made['steps']:,} steps, seed {made['seed']}"),
+        ("Threshold", f"{description['threshold']:.4g}: {description['calibration']['rule']}"),
+        ("Made", f"{made['created']} by bdkeras {made['bdkeras']} on {made['device']}"),
+    ]
+    return lines + _finding_lines(description.get("findings", {}))
+
+
+def _finding_lines(findings: Mapping[str, Any]) -> Lines:
+    lines: Lines = []
+    if count := findings.get("unreadable_images"):
+        lines.append(("Unreadable files", f"{count:,}, listed in skipped.csv"))
+    if "test" in findings:
+        lines += evaluation_lines(findings["test"])
+    if best := findings.get("best_on_test"):
+        figures = f"{percent(best['inlier_accuracy'])} inlier, {percent(best['overall_accuracy'])} overall"
+        lines.append(("Best on test", f"{figures} at step {best['step']:,} (picked on test images; not this model)"))
+    return lines

@@ -1,0 +1,125 @@
+"""A run folder: its files, its record, and the rules that keep one `fit` from harming another's work."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from bdkeras.config import Settings
+from bdkeras.recipes import PATH_KEYS, flattened
+from bdscreen.errors import Error, UsageError
+from bdscreen.files import StrPath, write_text
+from bdscreen.metadata import Metadata
+from bdscreen.model_file import ONNX_NAME
+from bdscreen.scanning import is_clutter
+
+FORMAT_VERSION = 1
+OVERWRITE_ADVICE = "Choose another --out, or pass --overwrite to replace it."
+
+
+class Record(BaseModel):
+    """run.json: what was asked for, what was settled by the clock, and what came of it."""
+
+    format_version: int = FORMAT_VERSION
+    request: dict[str, Any]
+    data_fingerprint: str
+    steps: int
+    metadata: Metadata | None = None
+    findings: dict[str, Any] = {}
+
+
+class RunFolder:
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path)
+        self.record_file = self.path / "run.json"
+        self.config = self.path / "config.yaml"
+        self.keras_model = self.path / "model.keras"
+        self.onnx_model = self.path / ONNX_NAME
+        self.saved_model = self.path / "saved_model"
+        self.samples = self.path / "samples.npy"
+        self.checkpoints = self.path / "checkpoints"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self.report = self.path / "report.html"
+        self.skipped = self.path / "skipped.csv"
+        self.scratch = self.path / ".scratch"
+
+    def read_record(self) -> Record | None:
+        if not self.record_file.is_file():
+            return None
+        try:
+            stored = json.loads(self.record_file.read_bytes())
+            if stored["format_version"] > FORMAT_VERSION:
+                raise Error(
+                    f"{self.path} has run format {stored['format_version']}, and this release reads up to "
+                    f"{FORMAT_VERSION}. Upgrade to use it."
+                )
+            return Record.model_validate(stored)
+        except (ValueError, KeyError, TypeError) as error:
+            raise Error(f"{self.record_file} is damaged, or bdkeras did not write it.") from error
+
+    def write_record(self, record: Record) -> None:
+        write_text(self.record_file, json.dumps(record.model_dump(), indent=1) + "\n")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder for one `fit`. The system frees the lock if the process dies."""
+        existed = self.path.exists()
+        if existed and not self.path.is_dir():
+            raise UsageError(f"{self.path} is a file, so it cannot be the run folder.")
+        if existed and not self.record_file.is_file() and any(not is_clutter(p.name) for p in self.path.iterdir()):
+            raise UsageError(f"{self.path} holds other files and is not a run folder. Choose a new or empty one.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Error(f"Another `fit` is using {self.path}. Wait for it, or choose another --out.") from None
+        try:
+            yield
+        except Error:
+            if not existed and not self.record_file.exists():
+                # Bad input should leave no empty run behind.
+                shutil.rmtree(self.path, ignore_errors=True)
+            raise
+        finally:
+            lock.release()
+
+    def require_same_request(self, record: Record, settings: Settings) -> None:
+        for key, value in request_of(settings).items():
+            # A setting that is newer than the run is not in its record.
+            if (before := record.request.get(key, value)) != value:
+                raise Error(
+                    f"{self.path} holds a run with other settings ({key} was {before}, and is now {value}). "
+                    f"{OVERWRITE_ADVICE}"
+                )
+
+    def require_same_data(self, record: Record, fingerprint: str) -> None:
+        if record.data_fingerprint != fingerprint:
+            raise Error(f"{self.path} holds a run on other images or labels. {OVERWRITE_ADVICE}")
+
+    def start(self, record: Record, settings: Settings) -> None:
+        """Begin a run here. What an earlier run wrote is removed, and nothing that the user added."""
+        for file in (self.onnx_model, self.keras_model, self.samples, self.report, self.metrics, self.skipped):
+            file.unlink(missing_ok=True)
+        for folder in (self.checkpoints, self.tensorboard, self.saved_model):
+            with suppress(FileNotFoundError):
+                shutil.rmtree(folder)
+        self.write_record(record)
+        # As a recipe, config.yaml repeats this run from any working directory.
+        recipe = settings.as_recipe() | {"steps": record.steps, "time_limit": None}
+        for key in PATH_KEYS:
+            recipe["data"][key] = [str(Path(path).absolute()) for path in recipe["data"][key]]
+        write_text(self.config, yaml.safe_dump(recipe, sort_keys=False))
+
+
+def request_of(settings: Settings) -> dict[str, Any]:
+    """The settings that make a run the same run. Images are compared by content, so their paths may change."""
+    free = {f"data.{key}" for key in PATH_KEYS} | {"data.tfds.data_dir", "train.log_every", "train.checkpoint_every"}
+    return {key: value for key, value in flattened(settings.as_recipe()) if key not in free}

@@ -1,0 +1,1 @@
+"""One trainer for every method. Call `runtime.load_keras()` before importing these modules."""

@@ -1,0 +1,76 @@
+"""Taking a job to its last step, with progress, logs and checkpoints."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from time import monotonic
+
+import keras
+import numpy as np
+
+from bdkeras.interrupts import Interrupted, deferred_signals
+from bdkeras.run_folder import RunFolder
+from bdkeras.training.checkpoints import Checkpoints
+from bdkeras.training.job import Job
+from bdkeras.training.metrics_log import MetricsLog
+from bdscreen import console
+from bdscreen.errors import Error
+
+LONGEST_UNSAVED_SECONDS = 120
+
+Monitor = Callable[[keras.Model], dict[str, float]]
+
+
+def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
+    """Start from the newest checkpoint, if any. `monitor`'s figures are logged and decide nothing."""
+    settings, checkpoints = job.settings.train, Checkpoints(run.checkpoints)
+    start = saved_step = _resume(job, checkpoints)
+    saved_at = monotonic()
+    window: list[dict[str, float]] = []
+    with (
+        closing(MetricsLog(run, start)) as log,
+        console.progress("Training", job.steps, start) as advance,
+        deferred_signals() as signals,
+    ):
+        for step, logs in enumerate(job.run(start), start + 1):
+            if not math.isfinite(logs["loss"]):
+                raise _diverged(job, step, saved_step)
+            window.append(logs)
+            advance(
+                note=f"loss {logs['loss']:.3f}" + (f", {logs['accepted']:.0%} accepted" if "accepted" in logs else "")
+            )
+            stopping = bool(signals)
+            ending = stopping or step == job.steps
+            if ending or step % settings.log_every == 0:
+                log.write(step, {name: float(np.mean([row[name] for row in window])) for name in logs})
+                window.clear()
+            if monitor and settings.test_every and (step % settings.test_every == 0 or step == job.steps):
+                log.write(step, monitor(job.classifier()))
+            if ending or step % settings.checkpoint_every == 0 or monotonic() - saved_at > LONGEST_UNSAVED_SECONDS:
+                snapshot = job.trainer.snapshot()
+                if not all(np.isfinite(values).all() for values in snapshot):
+                    raise _diverged(job, step, saved_step)
+                checkpoints.save(step, snapshot)
+                saved_step, saved_at = step, monotonic()
+            if stopping:
+                break
+        if signals:
+            message = f"Stopped and saved at step {saved_step:,} of {job.steps:,}. Run the same command to resume."
+            raise Interrupted(message, signals[0])
+
+
+def _resume(job: Job, checkpoints: Checkpoints) -> int:
+    if (newest := checkpoints.load_newest()) is None:
+        return 0
+    step, snapshot = newest
+    job.trainer.restore(snapshot)
+    console.say(f"Resuming from step {step:,} of {job.steps:,}.")
+    return step
+
+
+def _diverged(job: Job, step: int, saved_step: int) -> Error:
+    kept = f"the checkpoint of step {saved_step:,} is kept" if saved_step else "there was no checkpoint yet"
+    return Error(
+        f"The loss or the weights stopped being finite at step {step:,}; {kept}. Try a lower rate: "
+        f"--set train.learning_rate={job.settings.train.learning_rate / 3:.2g} with --overwrite or another --out."
+    )

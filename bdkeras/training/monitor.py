@@ -1,0 +1,46 @@
+"""Test figures during training, for comparing with papers that report their best. They choose nothing here."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from bdkeras.config import Settings
+from bdkeras.data.dataset import decode
+from bdkeras.data.listing import Labeled
+from bdkeras.data.store import Store, content_key
+from bdkeras.metrics import class_numbers, open_set_metrics
+from bdkeras.run_folder import RunFolder
+from bdkeras.training.loop import Monitor
+from bdkeras.training.metrics_log import read_metrics
+from bdscreen.errors import Error
+from bdscreen.model_file import batch_size_for
+
+LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc")
+
+
+def monitor_on(test: Labeled, settings: Settings, class_names: list[str], threshold: float, run: RunFolder) -> Monitor:
+    size, resize = settings.image_size, settings.data.resize
+    store = Store(run.scratch / f"test-{resize}-{size}", (size, size, 3), np.uint8)
+    keys = {path: content_key(path) for path, _ in test}
+    decode(keys, store, size, resize)
+    readable = [(keys[path], label) for path, label in test if keys[path] in store]
+    if not any(label in class_names for _, label in readable):
+        raise Error("train.test_every needs readable test images of the known classes, and there are none.")
+    truth = class_numbers([label for _, label in readable], class_names)
+    rows, batch = store.rows_of([key for key, _ in readable]), batch_size_for(size)
+
+    def monitor(classifier: keras.Model) -> dict[str, float]:
+        images = store.array()
+        parts = [classifier.predict_on_batch(images[rows[at : at + batch]]) for at in range(0, len(rows), batch)]
+        scores, novelty = (np.concatenate([part[name] for part in parts]) for name in ("scores", "novelty"))
+        figures = open_set_metrics(truth, scores, novelty, threshold, class_names)
+        return {f"test_{name}": figures[name] for name in LOGGED if figures[name] is not None}
+
+    return monitor
+
+
+def best_on_test(run: RunFolder) -> dict[str, Any]:
+    rows = [row for row in read_metrics(run.metrics) if "test_inlier_accuracy" in row]
+    best = max(rows, key=lambda row: row["test_inlier_accuracy"])
+    return {name.removeprefix("test_"): value for name, value in best.items()}

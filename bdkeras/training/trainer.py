@@ -1,0 +1,134 @@
+"""The training step."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from bdkeras.config import TrainSettings
+from bdkeras.data.schedule import Batch
+from bdkeras.methods.base import Method, Outputs, Step
+from bdkeras.runtime import Tensor, Tensors
+
+MakeView = Callable[[str, Tensor, Tensor], Tensor]
+
+
+class CosineRate(keras.optimizers.schedules.LearningRateSchedule):
+    """FixMatch's schedule: rate · cos(7πt / 16T)."""
+
+    def __init__(self, rate: float, steps: int) -> None:
+        self.rate, self.steps = rate, steps
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return self.rate * ops.cos(ops.cast(step, "float32") * (7 * math.pi / (16 * self.steps)))
+
+
+class NetworkPasses:
+    """Runs the network without touching its variables, and keeps the batch-norm statistics that would result."""
+
+    def __init__(self, network: keras.Model, noise: Tensors) -> None:
+        self._network, self._noise = network, noise
+        self._weights = [variable.value for variable in network.trainable_variables]
+        self.moving_statistics = [variable.value for variable in network.non_trainable_variables]
+
+    def joint(self, views: Tensors) -> Outputs:
+        noise = ops.concatenate([self._noise[name] for name in views])
+        outputs, self.moving_statistics = self._run(ops.concatenate(list(views.values())), noise)
+        by_view, start = {}, 0
+        for name, view in views.items():
+            by_view[name] = {head: values[start : start + view.shape[0]] for head, values in outputs.items()}
+            start += view.shape[0]
+        return by_view
+
+    def quiet(self, inputs: Tensor) -> Tensors:
+        return self._run(inputs, ops.ones(inputs.shape[:1]))[0]
+
+    def _run(self, inputs: Tensor, noise: Tensor) -> tuple[Tensors, list[Tensor]]:
+        feed = {"input": inputs, "noise": noise}
+        return self._network.stateless_call(self._weights, self.moving_statistics, feed, training=True)
+
+
+def mean_over_replicas(values: Any) -> Any:
+    """Every replica gets the same result, which is what keeps their copies of each variable equal."""
+    context = tf.distribute.get_replica_context()
+    if context.num_replicas_in_sync == 1 or not tf.nest.flatten(values):
+        return values
+    return context.all_reduce("MEAN", values)
+
+
+class Trainer(keras.Model):
+    """Trains `network` by `method`, and keeps an exponential moving average (EMA) of its weights."""
+
+    def __init__(self, network: keras.Model, method: Method, make_view: MakeView, settings: TrainSettings) -> None:
+        super().__init__()
+        self.network, self.method, self.make_view, self.settings = network, method, make_view, settings
+        self.method_state = {name: self._variable_like(value) for name, value in method.initial_state().items()}
+        # Keras's own use_ema leaves the batch-norm statistics out.
+        self.averages = [self._variable_like(weight) for weight in network.get_weights()]
+        rate = CosineRate(settings.learning_rate, method.plan.steps)
+        self.compile(keras.optimizers.SGD(rate, settings.momentum, nesterov=True), jit_compile=False)
+        self.optimizer.build(network.trainable_variables)
+        self.built = True
+
+    def _variable_like(self, value: np.ndarray) -> keras.Variable:
+        return keras.Variable(value, dtype=value.dtype.name, trainable=False)
+
+    def train_step(self, batch: Batch) -> Tensors:
+        """One update from this replica's share of a batch. Returns losses and diagnostics of the whole batch."""
+        method, weights = self.method, self.network.trainable_variables
+        views = {
+            name: self.make_view(view.kind, batch["streams"][view.stream]["input"], batch["draws"][name])
+            for name, view in method.views.items()
+        }
+        passes = NetworkPasses(self.network, batch["noise"])
+        with tf.GradientTape() as tape:
+            outputs = method.forward(passes, views)
+            with tape.stop_recording():
+                statistics = mean_over_replicas(method.statistics(outputs))
+                state = method.next_state({name: v.value for name, v in self.method_state.items()}, statistics)
+            objective = method.objective(Step(batch["step"], outputs, batch["streams"], state))
+            loss = sum(objective.losses.values())
+        gradients = tape.gradient(loss, [weight.value for weight in weights], unconnected_gradients="zero")
+
+        logs = {"loss": loss, **objective.losses, **objective.diagnostics}
+        logs = mean_over_replicas(logs) | {"learning_rate": self.optimizer.learning_rate}
+        self.optimizer.apply(self._with_weight_decay(gradients, weights), weights)
+        moving_statistics = mean_over_replicas(passes.moving_statistics)
+        for variable, value in zip(self.network.non_trainable_variables, moving_statistics, strict=True):
+            variable.assign(value)
+        for name, value in state.items():
+            self.method_state[name].assign(value)
+        self._update_averages()
+        return logs
+
+    def _with_weight_decay(self, gradients: list[Tensor], weights: list[keras.Variable]) -> list[Tensor]:
+        """Coupled decay, of kernels only; Keras's own is decoupled. The optimiser sums over replicas."""
+        replicas = tf.distribute.get_replica_context().num_replicas_in_sync
+        return [
+            (gradient + self.settings.weight_decay * weight if len(weight.shape) > 1 else gradient) / replicas
+            for gradient, weight in zip(gradients, weights, strict=True)
+        ]
+
+    def _update_averages(self) -> None:
+        decay = self.method.plan.decay(self.settings.ema_decay)
+        for average, weight in zip(self.averages, self.network.weights, strict=True):
+            averaged = weight.trainable or self.settings.ema_batch_norm
+            average.assign(decay * average + (1 - decay) * weight if averaged else weight.value)
+
+    def _everything(self) -> list[keras.Variable]:
+        return [*self.network.weights, *self.averages, *self.method_state.values(), *self.optimizer.variables]
+
+    def snapshot(self) -> list[np.ndarray]:
+        """All that a later step depends on."""
+        return [variable.numpy() for variable in self._everything()]
+
+    def restore(self, snapshot: Sequence[np.ndarray]) -> None:
+        for variable, value in zip(self._everything(), snapshot, strict=True):
+            variable.assign(value)
+
+    def averaged_weights(self) -> list[np.ndarray]:
+        return [average.numpy() for average in self.averages]
