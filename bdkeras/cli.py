@@ -17,6 +17,13 @@ class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Interrupted as stop:
+            click.echo(stop, err=True)
+            raise click.exceptions.Exit(stop.exit_status) from None
+
 
 @click.group(cls=Commands, context_settings=screening.HELP_OPTIONS)
 @click.version_option(bdkeras.__version__)
@@ -46,7 +53,7 @@ def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[st
             raise click.BadParameter(f"'{pair}' should look like key=value.")
         try:
             settings[key.strip()] = yaml.safe_load(value)
-        except yaml.YAMLError:
+        except (yaml.YAMLError, ValueError):
             settings[key.strip()] = value
     return settings
 
@@ -66,18 +73,13 @@ def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[st
     "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help="Any setting. Repeatable."
 )
 @click.option("--overwrite", is_flag=True, help="Replace the run that is in RUN.")
-@click.pass_context
-def fit(ctx: click.Context, /, **arguments: Any) -> None:
+def fit(**arguments: Any) -> None:
     """Train a model and write RUN/model.onnx.
 
     RECIPE is a YAML file of settings, or a shipped one: cpu, cifar10, digits. Flags override it.
     The same command again resumes a run that was stopped.
     """
-    try:
-        click.echo(aligned(model_lines(bdkeras.fit(**arguments))))
-    except Interrupted as stop:
-        click.echo(stop, err=True)
-        ctx.exit(stop.exit_status)
+    click.echo(aligned(model_lines(bdkeras.fit(**arguments))))
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """The settings of a run, each with its one default. A method's own settings are in its file."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -29,6 +30,11 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def home_expanded(path: Path) -> Path:
+    # Path.expanduser raises on a folder that is really called "~labels".
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def _as_seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
@@ -41,13 +47,13 @@ def _as_seconds(value: Any) -> Any:
     return sum(float(number) * SECONDS_IN[unit] for number, unit in re.findall(part, text))
 
 
-Paths = Annotated[list[Annotated[Path, AfterValidator(Path.expanduser)]], BeforeValidator(_as_list)]
+Paths = Annotated[list[Annotated[Path, AfterValidator(home_expanded)]], BeforeValidator(_as_list)]
 Seconds = Annotated[PositiveFloat, BeforeValidator(_as_seconds)]
 
 
 class TfdsSettings(Section):
     name: str
-    known_classes: Annotated[list[str], Field(min_length=2)]
+    known_classes: Annotated[list[str], AfterValidator(lambda names: list(dict.fromkeys(names))), Field(min_length=2)]
     labels_per_class: PositiveInt
     train_split: str = "train"
     test_split: str | None = "test"

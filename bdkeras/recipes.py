@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from bdkeras.config import Settings
+from bdkeras.config import Settings, home_expanded
 from bdkeras.methods import METHODS
 from bdscreen.console import warn
 from bdscreen.errors import UsageError, suggestion
@@ -35,7 +35,7 @@ def read_recipe(recipe: StrPath) -> dict[str, Any]:
         path = shipped[name]
     try:
         content = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise UsageError(f"{path} is not a recipe: it should hold `key: value` lines.")
@@ -43,7 +43,9 @@ def read_recipe(recipe: StrPath) -> dict[str, Any]:
     for key in (f"data.{name}" for name in PATH_KEYS):
         if given := values.get(key):
             entries = given if isinstance(given, list) else [given]
-            values[key] = [path.parent / Path(str(entry)).expanduser() for entry in entries]
+            values[key] = [path.parent / home_expanded(Path(str(entry))) for entry in entries]
+    if (store := values.get("data.tfds.data_dir")) and "://" not in str(store):
+        values["data.tfds.data_dir"] = str(path.parent / home_expanded(Path(str(store))))
     return values
 
 
@@ -62,8 +64,8 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any]) -> Settings:
     overrides = dict(flattened(overrides))
     if any(key in overrides for key in SCHEDULE_KEYS):
         values = {key: value for key, value in values.items() if key not in SCHEDULE_KEYS}
-    if "data.labeled" in overrides:
-        values = {key: value for key, value in values.items() if not key.startswith("data.tfds")}
+    if "data.labeled" in overrides and values.get("data.tfds.name"):
+        values = {key: value for key, value in values.items() if not key.startswith(("data.tfds", "train.test_every"))}
     values |= overrides
     if all(values.get(key) is None for key in SCHEDULE_KEYS):
         values["time_limit"] = DEFAULT_TIME_LIMIT

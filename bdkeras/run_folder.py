@@ -1,5 +1,6 @@
 """A run folder: its files, its record, and the rules that keep one `fit` from harming another's work."""
 
+import gc
 import json
 import shutil
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 
 from bdkeras.config import Settings
 from bdkeras.recipes import PATH_KEYS, flattened
+from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath, write_text
 from bdscreen.metadata import Metadata
@@ -29,6 +31,7 @@ class Record(BaseModel):
     format_version: int = FORMAT_VERSION
     request: dict[str, Any]
     data_fingerprint: str
+    unreadable_keys: list[str] = []
     steps: int
     metadata: Metadata | None = None
     findings: dict[str, Any] = {}
@@ -73,7 +76,7 @@ class RunFolder:
         existed = self.path.exists()
         if existed and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file, so it cannot be the run folder.")
-        if existed and not self.record_file.is_file() and any(not is_clutter(p.name) for p in self.path.iterdir()):
+        if existed and not self._is_a_run() and any(not is_clutter(entry.name) for entry in self.path.iterdir()):
             raise UsageError(f"{self.path} holds other files and is not a run folder. Choose a new or empty one.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", timeout=0)
@@ -91,6 +94,14 @@ class RunFolder:
         finally:
             lock.release()
 
+    def _is_a_run(self) -> bool:
+        """Other tools write a run.json too. This looks without parsing, so that a damaged run can be overwritten."""
+        return (
+            self.record_file.is_file()
+            and b'"request"' in (text := self.record_file.read_bytes())
+            and b'"backbone"' in text
+        )
+
     def require_same_request(self, record: Record, settings: Settings) -> None:
         for key, value in request_of(settings).items():
             # A setting that is newer than the run is not in its record.
@@ -104,6 +115,12 @@ class RunFolder:
         if record.data_fingerprint != fingerprint:
             raise Error(f"{self.path} holds a run on other images or labels. {OVERWRITE_ADVICE}")
 
+    def remove_scratch(self) -> None:
+        gc.collect()  # Windows cannot remove a file that is still mapped.
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        if self.scratch.exists():
+            warn(f"could not remove {self.scratch}, which is no longer needed.")
+
     def start(self, record: Record, settings: Settings) -> None:
         """Begin a run here. What an earlier run wrote is removed, and nothing that the user added."""
         for file in (self.onnx_model, self.keras_model, self.samples, self.report, self.metrics, self.skipped):
@@ -113,9 +130,11 @@ class RunFolder:
                 shutil.rmtree(folder)
         self.write_record(record)
         # As a recipe, config.yaml repeats this run from any working directory.
-        recipe = settings.as_recipe() | {"steps": record.steps, "time_limit": None}
+        recipe: dict[str, Any] = settings.as_recipe() | {"steps": record.steps, "time_limit": None}
         for key in PATH_KEYS:
             recipe["data"][key] = [str(Path(path).absolute()) for path in recipe["data"][key]]
+        if (tfds := recipe["data"]["tfds"]) and tfds["data_dir"] and "://" not in tfds["data_dir"]:
+            tfds["data_dir"] = str(Path(tfds["data_dir"]).expanduser().absolute())
         write_text(self.config, yaml.safe_dump(recipe, sort_keys=False))
 
 

@@ -34,13 +34,19 @@ def require_existing(paths: Iterable[Path]) -> None:
 
 
 def find_images(paths: Iterable[Path]) -> Iterator[Path]:
-    """Yield the images under each folder, and each file as it is. A folder reached twice is read once."""
+    """Yield the images under each folder, and each file as it is. What is reached twice is yielded once."""
     visited: set[Path] = set()
+    named: set[Path] = set()
     for path in paths:
         if path.is_dir():
-            yield from _walk(path, visited)
-        else:
+            yield from (image for image in _walk(path, visited) if not named or _place(image) not in named)
+        elif (place := _place(path)) not in named and not (place.parent in visited and is_image_name(path.name)):
+            named.add(place)
             yield path
+
+
+def _place(file: Path) -> Path:
+    return file.parent.resolve() / file.name
 
 
 def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:

@@ -1,8 +1,8 @@
 """`bdkeras fit`."""
 
 import csv
-import shutil
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -20,7 +20,7 @@ from bdkeras.recipes import resolve
 from bdkeras.run_folder import Record, RunFolder, request_of
 from bdkeras.runtime import load_keras
 from bdscreen import console
-from bdscreen.errors import UsageError
+from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath
 from bdscreen.model_file import ModelFile
 from bdscreen.scanning import as_paths
@@ -72,42 +72,61 @@ def fit(
     given = {key: value for key, value in arguments.items() if value not in (None, [])}
     resolved = resolve(recipe, {**(settings or {}), **given})
     run = RunFolder(out)
+    for source in resolved.data.labeled:
+        if run.path.resolve().is_relative_to(source.resolve()):
+            raise UsageError(f"The run folder cannot be inside {source}, where it would be taken for a class.")
     with run.claimed():
         _fit(resolved, run, overwrite, began)
-        shutil.rmtree(run.scratch, ignore_errors=True)
+        run.remove_scratch()
     return info(run.path)
 
 
 def _fit(settings: Settings, run: RunFolder, overwrite: bool, began: float) -> None:
-    record = None if overwrite else run.read_record()
-    if record:
-        run.require_same_request(record, settings)
     listing = _list_images(settings, run)
     keys = datasets.identify(listing)
-    fingerprint = datasets.fingerprint(listing, keys)
-    if record:
-        run.require_same_data(record, fingerprint)
-        if record.metadata and run.onnx_model.exists() and run.report.exists():
-            console.say(f"{run.path} has already finished, and was left as it is. Pass --overwrite to train again.")
-            return
-
+    record = _record_to_continue(settings, run, listing, keys, overwrite)
     if record and record.metadata:
-        classifier = load_classifier(run)
-    else:
-        dataset, unreadable = _read_images(settings, run, listing, keys)
-        load_keras()
-        from bdkeras.training.fitting import Fitting
+        if run.onnx_model.exists() and run.report.exists():
+            console.say(f"{run.path} has already finished, and was left as it is. Pass --overwrite to train again.")
+        else:
+            _finish(load_classifier(run), run, record, listing)
+        return
 
-        fitting = Fitting(settings, dataset)
-        if record is None:
-            steps = fitting.settle_steps(began)
-            record = Record(request=request_of(settings), data_fingerprint=fingerprint, steps=steps)
-            run.start(record, settings)
-        _write_skipped(run, unreadable)
-        classifier = fitting.train(run, record, listing.test)
-        record.findings["unreadable_images"] = len(unreadable)
-        run.write_record(record)
+    dataset, unreadable = _read_images(settings, run, listing, keys)
+    load_keras()
+    from bdkeras.training.fitting import Fitting
+
+    fitting = Fitting(settings, dataset)
+    if record is None:
+        unreadable_keys = sorted({keys[Path(path)].hex() for path in unreadable})
+        record = Record(
+            request=request_of(settings),
+            data_fingerprint=datasets.fingerprint(listing, keys, unreadable_keys),
+            unreadable_keys=unreadable_keys,
+            steps=fitting.settle_steps(began),
+        )
+        run.start(record, settings)
+    _write_skipped(run, unreadable)
+    classifier = fitting.train(run, record, listing.test)
+    record.findings["unreadable_images"] = len(unreadable)
+    run.write_record(record)
     _finish(classifier, run, record, listing)
+
+
+def _record_to_continue(
+    settings: Settings, run: RunFolder, listing: Listing, keys: datasets.Keys, overwrite: bool
+) -> Record | None:
+    """The folder's record if it is of this same run, or None to begin a new one."""
+    try:
+        if record := run.read_record():
+            run.require_same_request(record, settings)
+            run.require_same_data(record, datasets.fingerprint(listing, keys, record.unreadable_keys))
+    except Error:
+        if overwrite:
+            return None
+        raise
+    # An unfinished run resumes even with --overwrite: "the same command again" must never cost its checkpoints.
+    return None if overwrite and record and record.metadata else record
 
 
 def _list_images(settings: Settings, run: RunFolder) -> Listing:
@@ -146,8 +165,7 @@ def _finish(classifier: Any, run: RunFolder, record: Record, listing: Listing) -
     from bdkeras.reports.run_report import write_run_report
 
     assert record.metadata
-    if not run.onnx_model.exists():
-        write_export(classifier, record.metadata, run, "onnx", run.onnx_model)
+    write_export(classifier, record.metadata, run, "onnx", run.onnx_model)
     if listing.test:
         record.findings["test"] = score_images(ModelFile(run.path), listing.test)
         run.write_record(record)

@@ -1,6 +1,7 @@
 """A run's images: identified by content, decoded once, and laid out as streams."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,11 +52,12 @@ def identify(listing: Listing) -> Keys:
     return keys
 
 
-def fingerprint(listing: Listing, keys: Keys) -> str:
-    """The same for the same images and labels, whatever the files are called."""
+def fingerprint(listing: Listing, keys: Keys, unreadable: Iterable[str]) -> str:
+    """The same for the same images and labels, whatever they are called. `unreadable` keys, in hex, do not count."""
+    skipped = set(map(bytes.fromhex, unreadable))
     digest = hashlib.sha256()
-    labeled = {keys[path] + ascii(label).encode() for path, label in listing.labeled}
-    for entry in [*sorted(labeled), b"pool", *sorted({keys[path] for path in listing.unlabeled})]:
+    labeled = {keys[path] + ascii(label).encode() for path, label in listing.labeled if keys[path] not in skipped}
+    for entry in [*sorted(labeled), b"pool", *sorted({keys[path] for path in listing.unlabeled} - skipped)]:
         digest.update(entry)
     return digest.hexdigest()
 

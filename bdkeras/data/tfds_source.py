@@ -17,7 +17,7 @@ def list_tfds(source: TfdsSettings, seed: int, folder: Path) -> Listing:
     train = _written_out(builder, source.train_split, folder / "train")
     generator = np.random.default_rng(seed)
     labeled: Labeled = []
-    for name in dict.fromkeys(source.known_classes):
+    for name in source.known_classes:
         members = [pair for pair in train if pair[1] == name]
         if len(members) < source.labels_per_class:
             raise Error(

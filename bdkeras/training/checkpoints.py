@@ -1,6 +1,5 @@
 """Checkpoints: written atomically, and checked when read."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +17,7 @@ class Checkpoints:
 
     def save(self, step: int, snapshot: Sequence[np.ndarray]) -> None:
         with replacing(self.folder / f"step-{step:09d}.npz") as temporary:
-            np.savez(temporary, *snapshot)
+            np.savez(temporary, *snapshot, count=len(snapshot))
         for old in self._newest_first()[KEPT:]:
             old.unlink()
 
@@ -28,8 +27,10 @@ class Checkpoints:
         for path in paths:
             try:
                 with path.open("rb") as file, np.load(file) as arrays:
-                    return _step_of(path), [arrays[name] for name in arrays.files]
-            except (zipfile.BadZipFile, ValueError, EOFError):
+                    return _step_of(path), [arrays[f"arr_{index}"] for index in range(arrays["count"])]
+            except (PermissionError, MemoryError):
+                raise
+            except Exception:  # A damaged archive raises many kinds.
                 fallback = "starting again from step 0" if path == paths[-1] else "falling back to the one before"
                 warn(f"the checkpoint {path} is cut off or damaged; {fallback}.")
                 path.replace(path.with_suffix(".damaged"))

@@ -38,7 +38,8 @@ class Fitting:
         limits = [settings.steps] if settings.steps else []
         if settings.time_limit:
             console.say(f"Timing a few steps, to plan a run of {console.duration(settings.time_limit)}.")
-            limits.append(steps_until(began + settings.time_limit, settings, self.dataset, self.strategy))
+            deadline, shortest = began + settings.time_limit, settings.time_limit / 4
+            limits.append(steps_until(deadline, shortest, settings, self.dataset, self.strategy))
         return min(limits)
 
     def train(self, run: RunFolder, record: Record, test: Labeled) -> keras.Model:

@@ -17,7 +17,7 @@ from bdkeras.methods.base import Plan
 from bdkeras.training.devices import Stepper
 from bdkeras.training.network import Network, build_network
 from bdkeras.training.trainer import Trainer
-from bdscreen.errors import Error
+from bdscreen.console import duration, warn
 
 TRIAL_SECONDS = 4.0
 # For writing and verifying the exports, on top of the time that tracing the network takes.
@@ -62,8 +62,13 @@ class Job:
             return build_network(self.settings, self.method)
 
 
-def steps_until(deadline: float, settings: Settings, dataset: Dataset, strategy: tf.distribute.Strategy) -> int:
-    """Time a trial that is then thrown away: the real job's rate and horizons depend on the answer."""
+def steps_until(
+    deadline: float, shortest: float, settings: Settings, dataset: Dataset, strategy: tf.distribute.Strategy
+) -> int:
+    """The steps that fit before `deadline`, but at least `shortest` seconds of them.
+
+    The trial that is timed is thrown away, because the real job's rate and horizons depend on the answer.
+    """
     began = monotonic()
     trial = Job(settings, dataset, 1_000_000, strategy).run()
     next(trial), next(trial)
@@ -73,8 +78,7 @@ def steps_until(deadline: float, settings: Settings, dataset: Dataset, strategy:
             break
     now = monotonic()
     overhead = 2 * (warm - began) + CLOSING_SECONDS
-    steps = int((deadline - now - overhead) * taken / (now - warm))
-    if steps < 1:
-        short = math.ceil(now + overhead - deadline)
-        raise Error(f"The time limit is about {short} s too short even for starting up and exporting. Raise it.")
-    return steps
+    seconds = deadline - now - overhead
+    if seconds < shortest:
+        warn(f"too little time is left to train; going {duration(shortest - seconds)} over the limit.")
+    return max(1, int(max(seconds, shortest) * taken / (now - warm)))
