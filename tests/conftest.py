@@ -1,0 +1,34 @@
+import pytest
+
+import bdkeras
+from bdkeras.runtime import load_keras
+from helpers import TINY, write_task
+
+load_keras()
+
+
+def pytest_configure():
+    import tensorflow as tf
+
+    # Every fit in this process then runs on two replicas; the commands that tests start run on one.
+    tf.config.set_visible_devices([], "GPU")
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(scope="session")
+def task(tmp_path_factory):
+    return write_task(tmp_path_factory.mktemp("task"))
+
+
+@pytest.fixture(scope="session")
+def fit_arguments(task):
+    return {"labeled": task / "labeled", "unlabeled": task / "unlabeled", "steps": 60, "settings": TINY}
+
+
+@pytest.fixture(scope="session")
+def run(fit_arguments, tmp_path_factory):
+    """A finished BDMatch run. Tests that change it work on a copy."""
+    folder = tmp_path_factory.mktemp("runs") / "run"
+    bdkeras.fit(out=folder, **fit_arguments)
+    return folder

@@ -1,0 +1,85 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+from bdkeras.cli import main
+
+# The names sort differently as text and as numbers.
+COLORS = {"1": (220, 40, 40), "2": (40, 220, 40), "10": (40, 40, 220), "other": (128, 128, 128)}
+LABEL_COUNTS = {"1": 6, "2": 4, "10": 3}
+TINY = {
+    "backbone": "wrn-10-1",
+    "data.image_size": 8,
+    "augment.presets": "keep-color",
+    "augment.operations": 1,
+    "train.labeled_batch": 8,
+    "train.unlabeled_batch": 8,
+    "train.log_every": 10,
+    "train.checkpoint_every": 20,
+}
+TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
+ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("TF_")} | {
+    "CUDA_VISIBLE_DEVICES": "-1"
+}
+
+
+def write_image(path, color=(0, 0, 0), seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.array(color) + np.random.default_rng(seed).normal(0, 12, (12, 16, 3))
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
+    return path
+
+
+def write_task(folder):
+    seeds = iter(range(1000))
+    for name, color in COLORS.items():
+        for index in range(LABEL_COUNTS.get(name, 0)):
+            write_image(folder / "labeled" / name / f"{index}.png", color, next(seeds))
+        for index in range(5):
+            write_image(folder / "unlabeled" / "deep" / f"{name}-{index}.png", color, next(seeds))
+            write_image(folder / "test" / name / f"{index}.png", color, next(seeds))
+    return folder
+
+
+def invoke(*words):
+    """Run a command in this process."""
+    return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+
+
+def start(*words, before=""):
+    """Run a command in a process of its own, after the Python code in `before`."""
+    program = f"{before}\nfrom bdkeras.cli import main\nmain()"
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *map(str, words)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        env=ENVIRONMENT,
+    )
+
+
+def finish(process):
+    stdout, stderr = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def without(*modules):
+    """Code for `start` that makes importing these modules fail."""
+    return f"import sys; sys.modules.update(dict.fromkeys({modules!r}))"
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def softmax(x, axis=-1):
+    return np.exp(x) / np.exp(x).sum(axis=axis, keepdims=True)

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from bdkeras import Error
+from bdkeras.config import DataSettings
+from bdkeras.data.dataset import Dataset
+from bdkeras.data.label_csv import read_label_csv
+from bdkeras.data.listing import list_folders
+from bdkeras.data.schedule import Schedule, Stream, View
+from bdkeras.data.store import Store
+from helpers import write_image
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\nin/a.png,007\nin/b.png,café\n",
+        "\ufeffLabel;Note;Path\r\n007;x, y;in\\a.png\r\n;;\r\ncafé;;in\\b.png\r\n",
+        'My labels\n\npath\tlabel\n"in/a.png"\t007 \nin/b.png\tcafé\nin/later.png\t\n',
+        "in/a.png,007\nin/b.png,café",
+    ],
+)
+def test_label_csvs_as_people_save_them(text, tmp_path):
+    first, second = (write_image(tmp_path / "in" / name) for name in ("a.png", "b.png"))
+    (tmp_path / "labels.csv").write_bytes(text.encode())
+    assert read_label_csv(tmp_path / "labels.csv") == [(first, "007"), (second, "café")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"file,kind\na.png,x\n", "columns 'path' and 'label'"),
+        (b"path,label\na.png,x,y\n", "Line 2 .* more cells"),
+        (b"path,label\na.png,caf\xe9\n", "UTF-8"),
+        (b"path,label\nelsewhere/a.png,x\n", "start from the CSV's folder"),
+    ],
+)
+def test_a_bad_label_csv_says_why(content, message, tmp_path):
+    (tmp_path / "labels.csv").write_bytes(content)
+    with pytest.raises(Error, match=message):
+        read_label_csv(tmp_path / "labels.csv")
+
+
+def test_clutter_is_neither_class_nor_image(tmp_path):
+    for name in ("b10/0.png", "b9/deep/0.JPG", "b9/._0.png", ".ipynb_checkpoints/0.png", "__MACOSX/b9/0.png"):
+        write_image(tmp_path / name)
+    listing = list_folders(DataSettings(labeled=tmp_path))
+    assert listing.class_names == ["b9", "b10"] and len(listing.labeled) == 2
+
+
+def test_the_store_is_mapped_shared_and_survives_a_torn_write(tmp_path):
+    a, b, c = (bytes([number]) * 16 for number in range(3))
+    first, second = (Store(tmp_path, (2,), np.uint8) for _ in range(2))
+    first.add([a], np.array([[1, 2]]))
+    second.add([b], np.array([[3, 4]]))
+    for name, torn in (("rows.bin", b"xyz"), ("keys.bin", c[:5])):
+        with (tmp_path / name).open("ab") as file:
+            file.write(torn)
+    store = Store(tmp_path, (2,), np.uint8)
+    assert c not in store
+    store.add([c], np.array([[5, 6]]))
+    assert isinstance(store.array(), np.memmap)
+    assert store.array()[store.rows_of([c, a, b])].tolist() == [[5, 6], [1, 2], [3, 4]]
+
+
+def test_batches_depend_on_seed_and_step_alone_and_use_all_images_equally():
+    def batch(step, seed=0):
+        streams = {"s": Stream(np.arange(5) + 2, {"label": np.arange(5)})}
+        views = {"one": View("s", "weak"), "two": View("s", "weak")}
+        return Schedule(np.arange(7) * 10, streams, {"s": 12}, views, 3, seed).batch(step)
+
+    drawn = [batch(step)["streams"]["s"] for step in range(5)]
+    assert np.bincount(np.concatenate([part["label"] for part in drawn])).tolist() == [12] * 5
+    assert all(np.array_equal(part["input"], (part["label"] + 2) * 10) for part in drawn)
+    np.testing.assert_equal(batch(3), batch(3))
+    draws = [each["draws"][view] for each in (batch(3), batch(4), batch(3, seed=1)) for view in ("one", "two")]
+    assert len(np.unique(np.concatenate(draws), axis=0)) == 6 * 12
+
+
+@pytest.mark.parametrize(("pool", "included", "rows"), [([2], True, [2, 0, 1]), ([2], False, [2]), ([], False, [0, 1])])
+def test_labelled_images_join_the_pool(pool, included, rows):
+    dataset = Dataset(np.zeros(3), ["a", "b"], Stream(np.arange(2)), Stream(np.array(pool, dtype=int)))
+    assert dataset.streams(included)["unlabeled"].rows.tolist() == rows

@@ -1,0 +1,88 @@
+import importlib.util
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+
+import bdkeras
+from bdkeras.exporting import onnx_format
+from bdkeras.methods import METHODS
+from bdscreen.model_file import ModelFile
+from helpers import TINY, contents
+
+PAPER = {"attention_heads": 1, "project_queries": False, "class_feature": "attention", "paired_units": False}
+CASES = {name: {"method": name} for name in METHODS} | {
+    "paper-resnet18": {"backbone": "resnet18", "data.image_size": 40, "bdmatch": PAPER},
+    "ablation-b-and-c": {"bdmatch": {"class_feature": "pooled", "standard_group": False}},
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_keras_savedmodel_and_onnx_agree(case, task, tmp_path):
+    run = tmp_path / "run"
+    bdkeras.fit(out=run, labeled=task / "labeled", steps=2, settings=TINY | CASES[case] | {"train.learning_rate": 1e-3})
+    folder = bdkeras.export(run, format="savedmodel")
+    classifier, saved, model = keras.saving.load_model(run / "model.keras"), tf.saved_model.load(folder), ModelFile(run)
+    assert model.metadata.class_names == ["1", "2", "10"]
+    assert json.loads((folder / "assets" / "metadata.json").read_text()) == json.loads(model.metadata.to_json())
+    attention = ["attention"] if case in ("bdmatch", "paper-resnet18") else []
+    assert model.output_names == ["scores", "novelty", "embedding", *attention]
+    size = model.metadata.image_size
+    for count in (1, 7):
+        images = np.random.default_rng(count).integers(0, 256, (count, size, size, 3), dtype=np.uint8)
+        expected = classifier(images)
+        assert expected["scores"].shape == (count, 3) and expected["novelty"].shape == (count,)
+        for outputs in (model.run(images), saved.signatures["serving_default"](image=images)):
+            assert outputs.keys() == expected.keys()
+            for name, values in outputs.items():
+                np.testing.assert_allclose(values, expected[name], atol=1e-4, rtol=0)
+
+
+def test_the_onnx_file_is_valid_and_tells_no_paths(run, task):
+    model = onnx.load(run / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    assert task.name.encode() not in (run / "model.onnx").read_bytes()
+
+
+def test_a_wrong_export_is_caught_and_loses_nothing(run, fit_arguments, tmp_path, monkeypatch):
+    copy, convert = shutil.copytree(run, tmp_path / "run"), onnx_format.convert
+
+    def faulty(classifier):
+        model = convert(classifier)
+        next(node for node in model.graph.node if node.op_type == "Sigmoid").op_type = "Tanh"
+        return model
+
+    with monkeypatch.context() as patch:
+        patch.setattr(onnx_format, "convert", faulty)
+        with pytest.raises(bdkeras.Error, match=r"'scores' differs.*model is safe"):
+            bdkeras.export(copy)
+    assert contents(copy) == contents(run)
+
+    (copy / "model.onnx").unlink()
+    assert bdkeras.info(copy)["status"] == "not exported"
+    with pytest.raises(bdkeras.Error, match="bdkeras export"):
+        bdkeras.predict(copy, tmp_path)
+    assert bdkeras.fit(out=copy, **fit_arguments) == bdkeras.info(run)
+
+
+@pytest.mark.parametrize(("format", "target"), [("savedmodel", "."), ("savedmodel", "mine.txt"), ("onnx", "mine.txt")])
+def test_an_export_replaces_only_an_export(run, tmp_path, format, target):
+    (tmp_path / "mine.txt").write_text("mine")
+    with pytest.raises(bdkeras.UsageError, match="Cannot export to"):
+        bdkeras.export(run, format=format, out=tmp_path / target)
+    assert (tmp_path / "mine.txt").read_text() == "mine"
+
+
+def test_the_example_consumer_agrees_with_predict(run, task):
+    spec = importlib.util.spec_from_file_location("consumer", Path(__file__).parents[1] / "export" / "onnx_consumer.py")
+    consumer = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(consumer)
+    rows = bdkeras.predict(run, task / "test").rows
+    results = list(consumer.classify(str(run / "model.onnx"), [row.path for row in rows]))
+    assert [label for _, label, _ in results] == [row.label for row in rows]
+    assert [novelty for _, _, novelty in results] == pytest.approx([row.novelty for row in rows], abs=1e-4)

@@ -1,0 +1,143 @@
+import csv
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import bdkeras
+from bdkeras.config import TfdsSettings
+from bdkeras.data.digits import write_digits
+from bdkeras.data.tfds_source import list_tfds
+from bdkeras.recipes import resolve
+from bdkeras.training import job
+from bdkeras.training.metrics_log import read_metrics
+from helpers import TINY, TINY_FLAGS, finish, invoke, start, without, write_image
+
+
+def test_the_run_folder(run):
+    names = {"config.yaml", "run.json", "model.keras", "model.onnx", "samples.npy", "report.html", "metrics.jsonl"}
+    assert {path.name for path in run.iterdir()} - {".lock"} == names | {"checkpoints", "tensorboard"}
+    rows = read_metrics(run / "metrics.jsonl")
+    assert [row["step"] for row in rows] == [10, 20, 30, 40, 50, 60]
+    terms = [f"{group}_{term}" for group in ("balanced", "standard") for term in ("supervised", "consistency")]
+    assert rows[-1]["loss"] == pytest.approx(sum(rows[-1][term] for term in terms))
+    board = EventAccumulator(str(run / "tensorboard"), size_guidance={"tensors": 0}).Reload()
+    for name in [*terms, "accepted"]:
+        plotted = [float(tf.make_ndarray(event.tensor_proto)) for event in board.Tensors(name)]
+        assert plotted == pytest.approx([row[name] for row in rows])
+
+
+def test_config_yaml_is_a_recipe_for_the_same_run(run, task):
+    given = TINY | {"steps": 60, "data.labeled": task / "labeled", "data.unlabeled": task / "unlabeled"}
+    assert resolve(run / "config.yaml", {}) == resolve(None, given)
+
+
+def test_untidy_input_from_several_places(task, tmp_path):
+    labeled = shutil.copytree(task / "labeled", tmp_path / "labeled")
+    (labeled / "1" / "broken.jpg").write_text("not a picture")
+    write_image(tmp_path / "more" / "x.png", seed=5000)
+    (tmp_path / "more" / "empty.png").touch()
+    (tmp_path / "labels.csv").write_text("path,label\nmore/x.png,<b>new</b>\nmore/gone.png,2\n")
+    command = (
+        *("fit", "--labeled", labeled, "--labeled", tmp_path / "labels.csv", "--out", tmp_path / "run"),
+        *("--unlabeled", task / "unlabeled", "--unlabeled", tmp_path / "more"),
+        *("--method", "supervised", "--steps", 1, *TINY_FLAGS),
+    )
+    result = invoke(*command)
+    assert result.exit_code == 0
+    assert "1 (6), 2 (4), 10 (3), <b>new</b> (1)" in result.stdout
+    assert "and 20 unlabelled" in result.stderr and "skipped 3 unreadable files" in result.stderr
+    with (tmp_path / "run" / "skipped.csv").open() as file:
+        skipped = [row["path"] for row in csv.DictReader(file)]
+    assert len(skipped) == 3 and all(path in result.stderr for path in skipped)
+    report = (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;new" in report and "<b>" not in report
+    (labeled / "1" / "broken.jpg").unlink()
+    assert "already finished" in invoke(*command).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("--labeled {0}/nowhere", 2, "nowhere does not exist."),
+        ("--labeled {0}/good --unlabeled {0}/nowhere", 2, "nowhere does not exist."),
+        ("--labeled {0}/single", 1, "At least two classes are needed, and the only one is 'a'."),
+        ("--labeled {0}/hollow", 1, "The class 'b' is empty"),
+        ("--labeled {0}/good/a", 1, "has no class folders"),
+        ("--labeled {0}/twice", 1, "is labelled both 'a' and 'b'"),
+        ("--labeled {0}/good --set train.learning_rat=1", 2, "did you mean 'train.learning_rate'?"),
+        ("", 2, "pass --labeled"),
+    ],
+)
+def test_bad_input_gets_one_line_before_tensorflow_loads(words, status, message, tmp_path):
+    for seed, folder in enumerate(["good/a", "good/b", "single/a", "hollow/a"]):
+        write_image(tmp_path / folder / "0.png", seed=seed)
+    for folder in ("twice/a", "twice/b"):
+        write_image(tmp_path / folder / "0.png")
+    (tmp_path / "hollow" / "b").mkdir()
+    arguments = [word.format(tmp_path) for word in words.split()]
+    result = finish(start("fit", *arguments, "--out", tmp_path / "run", before=without("tensorflow", "keras")))
+    assert result.returncode == status
+    assert message in result.stderr and result.stderr.count("\n") == 1
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("deadline", "steps"), [(100, 140), (25, 12)])
+def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+
+    def trial():
+        clock.now += 4  # Tracing.
+        while True:
+            clock.now += 0.5
+            yield {}
+
+    monkeypatch.setattr(job, "monotonic", lambda: clock.now)
+    monkeypatch.setattr(job, "TRIAL_SECONDS", 4.9)
+    monkeypatch.setattr(job, "Job", lambda *_: SimpleNamespace(run=trial))
+    # 10 s go on the trial, and 20 s are kept for tracing twice more and closing.
+    assert job.steps_until(deadline, 6, None, None, None) == steps
+    assert ("0:00:11 over the limit" in capsys.readouterr().err) == (deadline == 25)
+
+
+def test_a_tfds_recipe_trains_and_reports_on_its_test_split(tmp_path):
+    overrides = {"data.tfds.labels_per_class": 2, "data.tfds.data_dir": str(tmp_path), "train.test_every": 2}
+    with tfds.testing.mock_data(num_examples=100):
+        result = bdkeras.fit("cifar10", out=tmp_path / "run", steps=4, settings=TINY | overrides)
+    assert result["class_names"] == ["bird", "cat", "deer", "dog", "frog", "horse"]
+    assert result["provenance"]["labeled_counts"] == [2] * 6 and result["provenance"]["unlabeled_count"] == 88
+    assert result["findings"]["test"]["novel_classes"] == ["airplane", "automobile", "ship", "truck"]
+    rows = read_metrics(tmp_path / "run" / "metrics.jsonl")
+    monitored = [row["test_inlier_accuracy"] for row in rows if "test_auroc" in row]
+    assert len(monitored) == 2 and any("rotation" in row for row in rows)
+    assert result["findings"]["test"]["inlier_accuracy"] == monitored[-1]
+    assert result["findings"]["best_on_test"]["inlier_accuracy"] == max(monitored)
+    json.dumps(result, allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("classes", "labels", "message"),
+    [(["cat", "dgo"], 1, "did you mean 'dog'"), (["cat", "dog"], 50, "'cat' of cifar10")],
+)
+def test_a_split_that_tfds_cannot_supply_is_refused(classes, labels, message, tmp_path):
+    source = TfdsSettings(name="cifar10", known_classes=classes, labels_per_class=labels, data_dir=str(tmp_path))
+    with tfds.testing.mock_data(num_examples=20), pytest.raises(bdkeras.Error, match=message):
+        list_tfds(source, 0, tmp_path / "images")
+
+
+def test_the_demo_s_digits_are_split_without_overlap(tmp_path):
+    write_digits(tmp_path)
+    counts = {folder.name: len(list(folder.iterdir())) for folder in (tmp_path / "labeled").iterdir()}
+    assert counts == dict.fromkeys("012345", 10)
+    assert len(list((tmp_path / "test").iterdir())) == 10
+    assert np.array_equal(sorted(int(path.stem) for path in tmp_path.rglob("*.png")), np.arange(1797))
+
+
+def test_the_demo_stays_out_of_other_people_s_folders(task):
+    with pytest.raises(bdkeras.UsageError, match="holds other files"):
+        bdkeras.demo(task)

@@ -1,0 +1,177 @@
+"""Stopping a run in every way, and losing nothing."""
+
+import json
+import os
+import shutil
+import signal
+
+import numpy as np
+import pytest
+
+import bdkeras
+from bdkeras.run_folder import RunFolder
+from bdkeras.training.checkpoints import Checkpoints
+from bdkeras.training.job import Job
+from helpers import TINY, TINY_FLAGS, contents, finish, invoke, start, write_image
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def signal_during_step(step, number):
+    """Code that makes a fit send itself a signal at an exact step, which another process could not time."""
+    return f"""
+import os
+from bdkeras.runtime import load_keras
+load_keras()
+from bdkeras.training.job import Job
+run = Job.run
+def signalling(self, start=0):
+    for step, logs in enumerate(run(self, start), start + 1):
+        if step == {step}:
+            os.kill(os.getpid(), {int(number)})
+        yield logs
+Job.run = signalling
+"""
+
+
+@pytest.fixture(scope="module")
+def command(task):
+    return [
+        "fit",
+        "--labeled",
+        task / "labeled",
+        "--unlabeled",
+        task / "unlabeled",
+        "--steps",
+        40,
+        *TINY_FLAGS,
+        "--out",
+    ]
+
+
+@pytest.fixture(scope="module")
+def straight(command, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("straight")
+    return folder, finish(start(*command, folder))
+
+
+def assert_same_result(folder, other):
+    (step, arrays), (_, expected) = (Checkpoints(run / "checkpoints").load_newest() for run in (folder, other))
+    assert step == 40
+    assert [array.tobytes() for array in arrays] == [array.tobytes() for array in expected]
+    assert bdkeras.info(folder)["model_id"] == bdkeras.info(other)["model_id"]
+
+
+def test_a_fit_names_its_device_and_shows_none_of_tensorflow_s_noise(straight):
+    _, result = straight
+    assert result.returncode == 0
+    starts = ["13 labelled images in 3 classes", "Training bdmatch with wrn-10-1 for 40 steps on the CPU", "Wrote "]
+    lines = [line for line in result.stderr.splitlines() if not line.startswith("Training: ")]
+    assert len(lines) == len(starts) and all(map(str.startswith, lines, starts)), result.stderr
+
+
+@posix_only
+def test_20_steps_a_kill_and_a_resume_equal_40_steps(command, straight, tmp_path):
+    killed = finish(start(*command, tmp_path, before=signal_during_step(33, signal.SIGKILL)))
+    assert killed.returncode == -signal.SIGKILL
+    assert bdkeras.info(tmp_path) == {"status": "unfinished", "step": 20, "steps": 40}
+    assert "Resuming from step 20" in finish(start(*command, tmp_path, "--overwrite")).stderr
+    assert_same_result(tmp_path, straight[0])
+    assert (tmp_path / "metrics.jsonl").read_text() == (straight[0] / "metrics.jsonl").read_text()
+
+
+@posix_only
+def test_signals_save_first_and_a_cut_off_checkpoint_falls_back(command, straight, tmp_path):
+    for step, number in ((7, signal.SIGINT), (13, signal.SIGTERM)):
+        stopped = finish(start(*command, tmp_path, before=signal_during_step(step, number)))
+        assert stopped.returncode == 128 + number
+        assert f"saved at step {step} of 40" in stopped.stderr and "Traceback" not in stopped.stderr
+    newest = max((tmp_path / "checkpoints").iterdir())
+    newest.write_bytes(newest.read_bytes()[:-100])
+    resumed = finish(start(*command, tmp_path))
+    assert f"{newest.name} is cut off" in resumed.stderr and "Resuming from step 7" in resumed.stderr
+    assert_same_result(tmp_path, straight[0])
+
+
+def test_a_checkpoint_that_fails_to_write_harms_nothing(tmp_path):
+    class FullDisk:
+        def __array__(self, *args, **kwargs):
+            raise OSError("No space left on device")
+
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2, 3):
+        checkpoints.save(step, [np.full(3, step)])
+    with pytest.raises(OSError):
+        checkpoints.save(4, [np.zeros(3), FullDisk()])
+    assert checkpoints.load_newest()[0] == 3
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_finished_run_is_left_alone(run, task, fit_arguments, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "moved")
+    moved_task = shutil.copytree(task, tmp_path / "task")
+    arguments = fit_arguments | {"out": copy, "labeled": moved_task / "labeled"}
+    assert bdkeras.fit(**arguments) == bdkeras.info(run)
+    with pytest.raises(bdkeras.Error, match=r"seed was 0, and is now 1.*--overwrite"):
+        bdkeras.fit(**arguments, seed=1)
+    write_image(moved_task / "labeled" / "2" / "new.png", seed=9999)
+    with pytest.raises(bdkeras.Error, match="other images or labels"):
+        bdkeras.fit(**arguments)
+    (moved_task / "labeled" / "3").mkdir()
+    (moved_task / "labeled" / "3" / "broken.png").write_text("no")
+    with pytest.raises(bdkeras.Error, match="'3' has no readable image"):
+        bdkeras.fit(**arguments, overwrite=True)
+    assert contents(copy).items() >= contents(run).items()
+
+
+def test_overwrite_replaces_the_run_and_spares_the_user_s_files(run, task, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "notes.txt").write_text("mine")
+    result = bdkeras.fit(
+        out=copy, labeled=task / "labeled", method="supervised", steps=2, settings=TINY, overwrite=True
+    )
+    assert result["provenance"]["method"] == "supervised"
+    assert [path.name for path in (copy / "checkpoints").iterdir()] == ["step-000000002.npz"]
+    assert (copy / "notes.txt").read_text() == "mine"
+
+
+def test_a_folder_of_other_files_is_never_a_run(command, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    (tmp_path / "run.json").write_text('{"status": "COMPLETED"}')
+    result = invoke(*command, tmp_path, "--overwrite")
+    assert result.exit_code == 2 and "not a run folder" in result.stderr
+    assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_two_fits_cannot_share_a_folder(command, tmp_path):
+    with RunFolder(tmp_path).claimed():
+        result = finish(start(*command, tmp_path, "--overwrite"))
+    assert result.returncode == 1 and "Another `fit` is using" in result.stderr
+
+
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(fit_arguments, tmp_path, monkeypatch):
+    run = Job.run
+
+    def poisoned(job, start=0):
+        for step, logs in enumerate(run(job, start), 1):
+            yield logs
+            if step == 25:
+                job.trainer.restore(
+                    [values * np.float32("nan") if values.ndim else values for values in job.trainer.snapshot()]
+                )
+
+    monkeypatch.setattr(Job, "run", poisoned)
+    with pytest.raises(
+        bdkeras.Error, match=r"finite at step 26; the checkpoint of step 20 is kept.*learning_rate=0.01"
+    ):
+        bdkeras.fit(out=tmp_path, method="supervised", **fit_arguments)
+    step, arrays = Checkpoints(tmp_path / "checkpoints").load_newest()
+    assert step == 20 and all(np.isfinite(array).all() for array in arrays)
+
+
+def test_a_newer_run_format_is_refused(run, tmp_path):
+    record = json.loads((run / "run.json").read_text())
+    assert record["format_version"] == 1
+    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 2}))
+    with pytest.raises(bdkeras.Error, match="run format 2"):
+        bdkeras.export(tmp_path)

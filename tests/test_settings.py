@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import pytest
+
+from bdkeras import UsageError
+from bdkeras.recipes import read_recipe, resolve, setting_names, shipped_recipes
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_shipped_recipes_resolve(name):
+    assert resolve(name, {}).backbone == read_recipe(name)["backbone"]
+
+
+def test_the_cifar10_recipe_is_the_published_one():
+    settings = resolve("cifar10", {})
+    train, own = settings.train, settings.method_settings
+    assert (settings.backbone, settings.steps, settings.image_size) == ("wrn-28-2", 262144, 32)
+    assert (train.labeled_batch, train.unlabeled_batch, train.learning_rate, train.weight_decay) == (
+        64,
+        448,
+        0.03,
+        5e-4,
+    )
+    assert (own.attention_heads, own.pseudo_labels, own.warmup_steps, own.rotation_weight) == (4, "exclusive", 1024, 1)
+
+
+def test_flags_override_a_recipe_whose_paths_start_from_its_folder(tmp_path):
+    (tmp_path / "r.yaml").write_text("time_limit: 5m\nseed: 3\ndata: {labeled: here}\ntrain: {learning_rate: 1e-2}\n")
+    settings = resolve(tmp_path / "r.yaml", {"steps": 7, "train": {"momentum": 0}})
+    assert (settings.steps, settings.time_limit, settings.seed) == (7, None, 3)
+    assert (settings.train.learning_rate, settings.train.momentum) == (0.01, 0)
+    assert settings.data.labeled == [tmp_path / "here"]
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("10m", 600), ("1h30m", 5400), ("1.5 min", 90)])
+def test_durations(text, seconds):
+    assert resolve(None, {"time_limit": text}).time_limit == seconds
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"learning_rate": 1}, "did you mean 'train.learning_rate'"),
+        ({"bdmatch.margn": "none"}, "did you mean 'bdmatch.margin'"),
+        ({"bdmatch.margin": "big"}, "'bdmatch.margin' cannot be 'big'.*'per_class'"),
+        ({"method": "bdmach"}, "did you mean 'bdmatch'"),
+        ({"backbone": "wrn-27-2"}, "10, 16, 22"),
+        ({"steps": 0}, "'steps' cannot be 0"),
+        ({"time_limit": "soon"}, "such as 90s"),
+        ({"train": 3}, "'train' cannot be 3"),
+        ({"data.tfds.name": "cifar10"}, "'data.tfds.known_classes' is missing"),
+        ({"augment.presets": "any-rotation", "bdmatch.rotation_weight": 1}, "rotation task"),
+    ],
+)
+def test_a_wrong_setting_is_named(overrides, message):
+    with pytest.raises(UsageError, match=message):
+        resolve("cpu", overrides)
+
+
+def test_a_recipe_cannot_run_code(tmp_path):
+    (tmp_path / "r.yaml").write_text("seed: !!python/object/apply:os.getpid []")
+    with pytest.raises(UsageError, match="not valid YAML"):
+        resolve(tmp_path / "r.yaml", {})
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="utf-8")
+    names = setting_names()
+    leaves = [name for name in names if "." in name and not any(other.startswith(f"{name}.") for other in names)]
+    assert [name for name in leaves if f"`{name}`" not in page] == []

@@ -1,0 +1,93 @@
+import math
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bdkeras.backbones import base, wide_resnet
+from bdkeras.data.dataset import Dataset
+from bdkeras.data.schedule import Stream
+from bdkeras.recipes import resolve
+from bdkeras.training.job import Job, batch_sizes
+from bdkeras.training.trainer import CosineRate, NetworkPasses
+from helpers import TINY
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 3), dtype=np.uint8)
+DATASET = Dataset(
+    IMAGES,
+    ["a", "b", "c"],
+    Stream(np.arange(9), {"label": np.int32([0] * 4 + [1] * 3 + [2] * 2)}),
+    Stream(np.arange(9, 30)),
+)
+
+
+def job_on(replicas, **overrides):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"][:replicas], tf.distribute.ReductionToOneDevice())
+    return Job(resolve(None, TINY | overrides), DATASET, 100, strategy)
+
+
+def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
+    monkeypatch.setattr(wide_resnet, "batch_norm", lambda inputs, *_: inputs)
+    overrides = {
+        "train.labeled_batch": 4,
+        "bdmatch": {"warmup_steps": 0, "confidence_threshold": 0.6, "rotation_weight": 1},
+    }
+    one, two = job_on(1, **overrides), job_on(2, **overrides)
+    before = one.trainer.snapshot()
+    logs = next(one.run())
+    assert min(logs.values()) > 0
+    assert next(two.run()) == pytest.approx(logs, rel=1e-5)
+    for start, first, second in zip(before, one.trainer.snapshot(), two.trainer.snapshot(), strict=True):
+        np.testing.assert_allclose(second - start, first - start, atol=1e-6)
+    rates = [copy.numpy() for copy in two.trainer.method_state["positive_rate"].value.values]
+    assert np.all(rates[0] != 0.5)
+    for rate in rates:
+        np.testing.assert_allclose(rate, one.trainer.method_state["positive_rate"].numpy(), atol=1e-7)
+
+
+def test_replicas_keep_the_same_batch_norm_statistics_and_averages():
+    job = job_on(2, method="supervised")
+    network = job.trainer.network
+    expected, steps = network.get_weights(), job.run()
+    for _ in range(3):
+        next(steps)
+        # 100 steps give a horizon of 5, so the decay is 0.8.
+        expected = [0.8 * old + 0.2 * new for old, new in zip(expected, network.get_weights(), strict=True)]
+    assert np.any(network.non_trainable_weights[0].numpy())
+    for variable in [*network.weights, *job.trainer.averages]:
+        np.testing.assert_array_equal(*variable.value.values)
+    for average, wanted in zip(job.trainer.averaged_weights(), expected, strict=True):
+        np.testing.assert_allclose(average, wanted, atol=1e-6)
+    stem = job.classifier().get_layer("backbone").weights[0].numpy()
+    np.testing.assert_allclose(stem, expected[0], atol=1e-6)
+
+
+def test_weight_decay_is_coupled_and_spares_biases_and_scales():
+    plain, decayed = (job_on(1, method="supervised", train={"weight_decay": decay}) for decay in (0, 0.1))
+    before = [weight.numpy() for weight in plain.trainer.network.trainable_weights]
+    next(plain.run()), next(decayed.run())
+    pairs = zip(plain.trainer.network.trainable_weights, decayed.trainer.network.trainable_weights, strict=True)
+    for start, (without, with_decay) in zip(before, pairs, strict=True):
+        # Nesterov's first step is (1 + momentum) times the gradient; decoupled decay would lack that factor.
+        expected = -0.03 * 1.9 * 0.1 * start if without.name == "kernel" else 0
+        np.testing.assert_allclose(with_decay.numpy() - without.numpy(), expected, atol=1e-6)
+
+
+def test_a_quiet_pass_normalises_by_its_batch_and_leaves_no_trace():
+    inputs = {"input": keras.Input((2,), name="input"), "noise": keras.Input((), name="noise")}
+    outputs = {"out": base.batch_norm(inputs["input"], 0.5), "noise": keras.layers.Identity()(inputs["noise"])}
+    passes = NetworkPasses(keras.Model(inputs, outputs), {"view": tf.zeros(2)})
+    batch = tf.constant([[1.0, 10], [3, 30]])
+    np.testing.assert_allclose(passes.quiet(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)
+    np.testing.assert_array_equal(passes.moving_statistics[0], [0, 0])
+    passes.joint({"view": batch})
+    np.testing.assert_allclose(passes.moving_statistics[0], [1, 10])
+
+
+def test_learning_rate():
+    assert float(CosineRate(0.03, 1000)(600)) == pytest.approx(0.03 * math.cos(7 * math.pi * 600 / 16000))
+
+
+def test_batches_grow_to_divide_among_devices():
+    assert batch_sizes(resolve(None, TINY), 3) == {"labeled": 9, "unlabeled": 9}
