@@ -105,10 +105,23 @@ def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, ca
     assert ("0:00:11 over the limit" in capsys.readouterr().err) == (deadline == 25)
 
 
-def test_a_tfds_recipe_trains_and_reports_on_its_test_split(tmp_path):
+@pytest.fixture
+def mocked_cifar10(monkeypatch):
+    """Random images; and as with the real set, the classes have no names until it is prepared."""
+
+    def prepare(builder):
+        names = "airplane automobile bird cat deer dog frog horse ship truck"
+        builder.info.features["label"].names = names.split()
+
+    with tfds.testing.mock_data(num_examples=100), monkeypatch.context() as patch:
+        patch.setattr(tfds.builder_cls("cifar10"), "is_prepared", lambda builder: False)
+        patch.setattr(tfds.builder_cls("cifar10"), "download_and_prepare", prepare)
+        yield
+
+
+def test_a_tfds_recipe_trains_and_reports_on_its_test_split(mocked_cifar10, tmp_path):
     overrides = {"data.tfds.labels_per_class": 2, "data.tfds.data_dir": str(tmp_path), "train.test_every": 2}
-    with tfds.testing.mock_data(num_examples=100):
-        result = bdkeras.fit("cifar10", out=tmp_path / "run", steps=4, settings=TINY | overrides)
+    result = bdkeras.fit("cifar10", out=tmp_path / "run", steps=4, settings=TINY | overrides)
     assert result["class_names"] == ["bird", "cat", "deer", "dog", "frog", "horse"]
     assert result["provenance"]["labeled_counts"] == [2] * 6 and result["provenance"]["unlabeled_count"] == 88
     assert result["findings"]["test"]["novel_classes"] == ["airplane", "automobile", "ship", "truck"]
@@ -124,9 +137,9 @@ def test_a_tfds_recipe_trains_and_reports_on_its_test_split(tmp_path):
     ("classes", "labels", "message"),
     [(["cat", "dgo"], 1, "did you mean 'dog'"), (["cat", "dog"], 50, "'cat' of cifar10")],
 )
-def test_a_split_that_tfds_cannot_supply_is_refused(classes, labels, message, tmp_path):
+def test_a_split_that_tfds_cannot_supply_is_refused(classes, labels, message, mocked_cifar10, tmp_path):
     source = TfdsSettings(name="cifar10", known_classes=classes, labels_per_class=labels, data_dir=str(tmp_path))
-    with tfds.testing.mock_data(num_examples=20), pytest.raises(bdkeras.Error, match=message):
+    with pytest.raises(bdkeras.Error, match=message):
         list_tfds(source, 0, tmp_path / "images")
 
 

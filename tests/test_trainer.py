@@ -1,11 +1,12 @@
 import math
+import sys
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from bdkeras.backbones import base, wide_resnet
+from bdkeras.backbones import base
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.schedule import Stream
 from bdkeras.recipes import resolve
@@ -28,7 +29,7 @@ def job_on(replicas, **overrides):
 
 
 def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
-    monkeypatch.setattr(wide_resnet, "batch_norm", lambda inputs, *_: inputs)
+    monkeypatch.setattr(sys.modules["bdkeras.backbones.wide_resnet"], "batch_norm", lambda inputs, *_: inputs)
     overrides = {
         "train.labeled_batch": 4,
         "bdmatch": {"warmup_steps": 0, "confidence_threshold": 0.6, "rotation_weight": 1},

@@ -41,10 +41,6 @@ def _prepared(source: TfdsSettings) -> Any:
     features = builder.info.features
     if "image" not in features or "label" not in features:
         raise UsageError(f"'{source.name}' is not an image classification set: it lacks `image` or `label`.")
-    names = features["label"].names
-    for name in source.known_classes:
-        if name not in names:
-            raise UsageError(f"{source.name} has no class '{name}'; {suggestion(name, names)}")
     try:
         if not builder.is_prepared():
             console.say(f"Downloading {source.name} to {builder.data_dir}.")
@@ -54,6 +50,11 @@ def _prepared(source: TfdsSettings) -> Any:
             f"Could not download {source.name} ({first_line(error)[:150]}). "
             "Check the network, or set data.tfds.data_dir to a prepared copy."
         ) from error
+    # Many sets, CIFAR among them, learn their class names from the download.
+    names = builder.info.features["label"].names
+    for name in source.known_classes:
+        if name not in names:
+            raise UsageError(f"{source.name} has no class '{name}'; {suggestion(name, names)}")
     return builder
 
 
