@@ -7,6 +7,8 @@ from bdscreen import Error, UsageError
 from bdscreen import __version__ as __version__
 
 if TYPE_CHECKING:
+    from bdkeras.api.cache import cache
+    from bdkeras.api.calibrate import calibrate
     from bdkeras.api.demo import demo
     from bdkeras.api.evaluate import evaluate
     from bdkeras.api.export import export
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
     from bdkeras.api.info import info
     from bdscreen import predict
 
-__all__ = ["Error", "UsageError", "demo", "evaluate", "export", "fit", "info", "predict"]
+__all__ = ["Error", "UsageError", "cache", "calibrate", "demo", "evaluate", "export", "fit", "info", "predict"]
 
 
 def __getattr__(name: str) -> Any:

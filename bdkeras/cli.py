@@ -62,9 +62,15 @@ def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[st
 @click.argument("recipe", required=False)
 @click.option("--labeled", multiple=True, metavar="PATH", help="Class folders, or a CSV of path and label. Repeatable.")
 @click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder of any images. Repeatable.")
+@click.option("--val", metavar="PATH", help="Other known images, on which to calibrate the threshold.")
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
 @click.option("--method", metavar="M", help="bdmatch (the default), fixmatch or supervised.")
-@click.option("--backbone", metavar="B", help="wrn-28-2 (the default; any depth and width) or resnet18.")
+@click.option(
+    "--backbone",
+    metavar="B",
+    help="Pretrained: dinov2-small (the default), hf://NAME or a folder. From scratch: wrn-28-2 or resnet18.",
+)
+@click.option("--finetune", is_flag=True, help="Train the pretrained backbone's last blocks too. Slow on a CPU.")
 @click.option("--augment", multiple=True, metavar="PRESET", help="no-flip, any-rotation or keep-color. Repeatable.")
 @click.option("--steps", type=int, metavar="N", help="Train for N steps.")
 @click.option("--time-limit", metavar="TIME", help="Plan the run to end within a time such as 90s, 10m or 2h.")
@@ -85,6 +91,7 @@ def fit(**arguments: Any) -> None:
 @main.command()
 @click.argument("model")
 @click.argument("test_dir")
+@screening.keep_known_option
 @screening.threshold_option
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
@@ -111,8 +118,30 @@ main.add_command(screening.main)
 
 @main.command()
 @click.argument("model")
+@click.argument("known_dir")
+@click.option("--keep-known", type=float, metavar="SHARE", help="The share of known images to keep; 0.95 by default.")
+@click.option("--out", metavar="PATH", help="Write this ONNX file, and leave MODEL as it is.")
+def calibrate(**arguments: Any) -> None:
+    """Set the threshold again, from new known images.
+
+    MODEL is a run folder or an ONNX file. KNOWN_DIR holds images of its classes that it was not trained on.
+    """
+    given = {name: value for name, value in arguments.items() if value is not None}
+    click.echo(aligned(model_lines(bdkeras.calibrate(**given))))
+
+
+@main.command()
+@click.argument("model")
 @json_option
 def info(model: str, as_json: bool) -> None:
     """Describe a run folder or an ONNX file."""
     result = bdkeras.info(model)
     click.echo(json.dumps(result, indent=1) if as_json else aligned(model_lines(result)))
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Empty it. Finished runs do not need it.")
+def cache(clear: bool) -> None:
+    """Show or clear the cache of frozen features."""
+    result = bdkeras.cache(clear=clear)
+    click.echo(f"{result['path']}: {result['bytes'] / 1e6:,.0f} MB")

@@ -18,7 +18,9 @@ from pydantic import (
 )
 
 from bdkeras.backbones import find_backbone
+from bdkeras.backbones.pretrained import IMAGE_SIZE, is_pretrained
 from bdkeras.section import Decay, Section, Share
+from bdscreen.errors import UsageError
 from bdscreen.reading import ResizeRule
 
 Preset = Literal["no-flip", "any-rotation", "keep-color"]
@@ -63,6 +65,7 @@ class TfdsSettings(Section):
 class DataSettings(Section):
     labeled: Paths = Field(default_factory=list)
     unlabeled: Paths = Field(default_factory=list)
+    val: Paths = Field(default_factory=list)
     test: Paths = Field(default_factory=list)
     tfds: TfdsSettings | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
@@ -82,7 +85,7 @@ class TrainSettings(Section):
     unlabeled_batch: PositiveInt = 448
     learning_rate: PositiveFloat = 0.03
     momentum: Decay = 0.9
-    weight_decay: NonNegativeFloat = 5e-4
+    weight_decay: NonNegativeFloat | None = 5e-4
     ema_decay: Decay = 0.999
     ema_batch_norm: bool = True
     horizon_share: Annotated[float, Field(gt=0)] = 0.05
@@ -91,25 +94,72 @@ class TrainSettings(Section):
     test_every: PositiveInt | None = None
 
 
+class FrozenSettings(Section):
+    grid: Annotated[int, Field(ge=1, le=16)] = 4
+    grid_weight: NonNegativeFloat = 0.25
+    dropout: Decay = 0.3
+    pool_limit: PositiveInt = 10_000
+
+
+class FinetuneSettings(Section):
+    enabled: bool = False
+    blocks: PositiveInt | Literal["all"] = 2
+    learning_rate: PositiveFloat = 0.001
+    backbone_rate: PositiveFloat = 0.1
+    labeled_batch: PositiveInt = 8
+    unlabeled_batch: PositiveInt = 16
+
+
+class NoveltySettings(Section):
+    threshold: Literal["calibrated", "method"] = "calibrated"
+    keep_known: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    folds: Annotated[int, Field(ge=2)] = 5
+    distance_guard: bool = True
+
+    @property
+    def guarded(self) -> bool:
+        """A method's own rule is about its own score, with nothing added."""
+        return self.distance_guard and self.threshold == "calibrated"
+
+
 class Settings(Section):
     method: str = "bdmatch"
-    backbone: str = "wrn-28-2"
+    backbone: str = "dinov2-small"
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     steps: PositiveInt | None = None
     time_limit: Seconds | None = None
     data: DataSettings = DataSettings()
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
+    frozen: FrozenSettings = FrozenSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    novelty: NoveltySettings = NoveltySettings()
     method_settings: SerializeAsAny[Section] = Section()
 
     @model_validator(mode="after")
-    def _backbone_exists(self) -> Self:
-        find_backbone(self.backbone)
+    def _makes_sense(self) -> Self:
+        if not self.pretrained:
+            find_backbone(self.backbone)
+        if self.finetune.enabled and not self.pretrained:
+            raise UsageError(f"--finetune needs a pretrained backbone, and {self.backbone} trains from scratch.")
+        if self.train.test_every and self.pretrained:
+            raise UsageError("train.test_every is for training from scratch. Set it to null.")
+        if self.data.val and self.novelty.threshold == "method":
+            raise UsageError("--val is for calibrating, and novelty.threshold is 'method'. Set it to 'calibrated'.")
         return self
 
     @property
+    def pretrained(self) -> bool:
+        return is_pretrained(self.backbone)
+
+    @property
+    def tuning_section(self) -> str:
+        """Where the rate and batch sizes of the main stage are set."""
+        return "finetune" if self.finetune.enabled else "train"
+
+    @property
     def image_size(self) -> int:
-        return self.data.image_size or find_backbone(self.backbone).image_size
+        return self.data.image_size or (IMAGE_SIZE if self.pretrained else find_backbone(self.backbone).image_size)
 
     def as_recipe(self) -> dict[str, Any]:
         """Plain values in a recipe's layout, where a method's settings stand under its name."""

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from bdkeras.backbones.pretrained import is_pretrained
 from bdkeras.config import Settings, home_expanded
 from bdkeras.methods import METHODS
 from bdscreen.console import warn
@@ -17,7 +18,17 @@ Model = TypeVar("Model", bound=BaseModel)
 
 DEFAULT_TIME_LIMIT = "10m"
 SCHEDULE_KEYS = ("steps", "time_limit")
-PATH_KEYS = ("labeled", "unlabeled", "test")
+PATH_KEYS = ("labeled", "unlabeled", "val", "test")
+# Heads on fixed features are a small, nearly convex problem, which suits other values than training from scratch.
+PRETRAINED_DEFAULTS = {
+    "train.labeled_batch": 32,
+    "train.unlabeled_batch": 64,
+    "train.learning_rate": 0.02,
+    "train.weight_decay": None,
+    "train.horizon_share": 0.15,
+    "train.log_every": 10,
+    "bdmatch.pool_seeding": True,
+}
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -46,6 +57,8 @@ def read_recipe(recipe: StrPath) -> dict[str, Any]:
             values[key] = [path.parent / home_expanded(Path(str(entry))) for entry in entries]
     if (store := values.get("data.tfds.data_dir")) and "://" not in str(store):
         values["data.tfds.data_dir"] = str(path.parent / home_expanded(Path(str(store))))
+    if (path.parent / str(values.get("backbone")) / "config.json").is_file():
+        values["backbone"] = str(path.parent / values["backbone"])
     return values
 
 
@@ -67,8 +80,14 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any]) -> Settings:
     if "data.labeled" in overrides and values.get("data.tfds.name"):
         values = {key: value for key, value in values.items() if not key.startswith(("data.tfds", "train.test_every"))}
     values |= overrides
-    if all(values.get(key) is None for key in SCHEDULE_KEYS):
+    pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
+    if pretrained:
+        values = PRETRAINED_DEFAULTS | values
+    frozen = pretrained and not values.get("finetune.enabled")
+    if not frozen and all(values.get(key) is None for key in SCHEDULE_KEYS):
         values["time_limit"] = DEFAULT_TIME_LIMIT
+    if frozen and any(key.startswith("augment.") for key in overrides):
+        warn("augmentation has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
     _reject_unknown_keys(values)
 
     tree = _nested(values)

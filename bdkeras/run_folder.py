@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -16,7 +17,7 @@ from bdkeras.config import Settings
 from bdkeras.recipes import PATH_KEYS, flattened
 from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath, write_text
+from bdscreen.files import StrPath, replacing, write_text
 from bdscreen.metadata import Metadata
 from bdscreen.model_file import ONNX_NAME
 from bdscreen.scanning import is_clutter
@@ -51,6 +52,8 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.report = self.path / "report.html"
         self.skipped = self.path / "skipped.csv"
+        self.pool_predictions = self.path / "pool_predictions.csv"
+        self.image_keys = self.path / "image_keys.npy"
         self.scratch = self.path / ".scratch"
 
     def read_record(self) -> Record | None:
@@ -70,13 +73,21 @@ class RunFolder:
     def write_record(self, record: Record) -> None:
         write_text(self.record_file, json.dumps(record.model_dump(), indent=1) + "\n")
 
+    def read_image_keys(self) -> set[bytes] | None:
+        """The content keys of the images that this run trains on."""
+        return {row.tobytes() for row in np.load(self.image_keys)} if self.image_keys.exists() else None
+
+    def write_image_keys(self, keys: set[bytes]) -> None:
+        with replacing(self.image_keys) as temporary:
+            np.save(temporary, np.frombuffer(b"".join(sorted(keys)), np.uint8).reshape(len(keys), -1))
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the folder for one `fit`. The system frees the lock if the process dies."""
         existed = self.path.exists()
         if existed and not self.path.is_dir():
             raise UsageError(f"{self.path} is a file, so it cannot be the run folder.")
-        if existed and not self._is_a_run() and any(not is_clutter(entry.name) for entry in self.path.iterdir()):
+        if existed and not self.is_a_run() and any(not is_clutter(entry.name) for entry in self.path.iterdir()):
             raise UsageError(f"{self.path} holds other files and is not a run folder. Choose a new or empty one.")
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", timeout=0)
@@ -94,7 +105,7 @@ class RunFolder:
         finally:
             lock.release()
 
-    def _is_a_run(self) -> bool:
+    def is_a_run(self) -> bool:
         """Other tools write a run.json too. This looks without parsing, so that a damaged run can be overwritten."""
         return (
             self.record_file.is_file()
@@ -123,7 +134,8 @@ class RunFolder:
 
     def start(self, record: Record, settings: Settings) -> None:
         """Begin a run here. What an earlier run wrote is removed, and nothing that the user added."""
-        for file in (self.onnx_model, self.keras_model, self.samples, self.report, self.metrics, self.skipped):
+        models = (self.onnx_model, self.keras_model, self.samples)
+        for file in (*models, self.report, self.metrics, self.skipped, self.pool_predictions, self.image_keys):
             file.unlink(missing_ok=True)
         for folder in (self.checkpoints, self.tensorboard, self.saved_model):
             with suppress(FileNotFoundError):
@@ -133,6 +145,8 @@ class RunFolder:
         recipe: dict[str, Any] = settings.as_recipe() | {"steps": record.steps, "time_limit": None}
         for key in PATH_KEYS:
             recipe["data"][key] = [str(Path(path).absolute()) for path in recipe["data"][key]]
+        if Path(settings.backbone).is_dir() and settings.pretrained:
+            recipe["backbone"] = str(Path(settings.backbone).absolute())
         if (tfds := recipe["data"]["tfds"]) and tfds["data_dir"] and "://" not in tfds["data_dir"]:
             tfds["data_dir"] = str(Path(tfds["data_dir"]).expanduser().absolute())
         write_text(self.config, yaml.safe_dump(recipe, sort_keys=False))
@@ -141,4 +155,5 @@ class RunFolder:
 def request_of(settings: Settings) -> dict[str, Any]:
     """The settings that make a run the same run. Images are compared by content, so their paths may change."""
     free = {f"data.{key}" for key in PATH_KEYS} | {"data.tfds.data_dir", "train.log_every", "train.checkpoint_every"}
-    return {key: value for key, value in flattened(settings.as_recipe()) if key not in free}
+    request = {key: value for key, value in flattened(settings.as_recipe()) if key not in free}
+    return request | {f"data.{key}": "given" if getattr(settings.data, key) else "absent" for key in ("val", "test")}

@@ -13,3 +13,6 @@ train:
   test_every: 1024
 bdmatch:
   rotation_weight: 1
+  pool_seeding: false
+novelty:
+  threshold: method

@@ -52,8 +52,8 @@ def test_the_onnx_file_is_valid_and_tells_no_paths(run, task):
 def test_a_wrong_export_is_caught_and_loses_nothing(run, fit_arguments, tmp_path, monkeypatch):
     copy, convert = shutil.copytree(run, tmp_path / "run"), onnx_format.convert
 
-    def faulty(classifier):
-        model = convert(classifier)
+    def faulty(*arguments):
+        model = convert(*arguments)
         next(node for node in model.graph.node if node.op_type == "Sigmoid").op_type = "Tanh"
         return model
 

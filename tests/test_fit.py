@@ -21,7 +21,12 @@ from helpers import TINY, TINY_FLAGS, finish, invoke, start, without, write_imag
 
 def test_the_run_folder(run):
     names = {"config.yaml", "run.json", "model.keras", "model.onnx", "samples.npy", "report.html", "metrics.jsonl"}
-    assert {path.name for path in run.iterdir()} - {".lock"} == names | {"checkpoints", "tensorboard"}
+    assert {path.name for path in run.iterdir()} - {".lock"} == names | {
+        "pool_predictions.csv",
+        "image_keys.npy",
+        "checkpoints",
+        "tensorboard",
+    }
     rows = read_metrics(run / "metrics.jsonl")
     assert [row["step"] for row in rows] == [10, 20, 30, 40, 50, 60]
     terms = [f"{group}_{term}" for group in ("balanced", "standard") for term in ("supervised", "consistency")]
@@ -87,7 +92,7 @@ def test_bad_input_gets_one_line_before_tensorflow_loads(words, status, message,
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("deadline", "steps"), [(100, 140), (25, 12)])
+@pytest.mark.parametrize(("deadline", "steps"), [(100, 136), (25, 12)])
 def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, capsys):
     clock = SimpleNamespace(now=0.0)
 
@@ -99,10 +104,10 @@ def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, ca
 
     monkeypatch.setattr(job, "monotonic", lambda: clock.now)
     monkeypatch.setattr(job, "TRIAL_SECONDS", 4.9)
-    monkeypatch.setattr(job, "Job", lambda *_: SimpleNamespace(run=trial))
-    # 10 s go on the trial, and 20 s are kept for tracing twice more and closing.
-    assert job.steps_until(deadline, 6, None, None, None) == steps
-    assert ("0:00:11 over the limit" in capsys.readouterr().err) == (deadline == 25)
+    fake = SimpleNamespace(run=trial, final_pass_in_steps=lambda: 4)
+    # 10 s go on the trial, 20 s are kept for tracing twice more and closing, and 2 s for the pool.
+    assert job.steps_until(deadline, 6, lambda _: fake) == steps
+    assert ("0:00:13 over the limit" in capsys.readouterr().err) == (deadline == 25)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ OUTPUTS = {
     view: {head: GENERATOR.normal(-1, 4, (size, K)).astype("float32") for head in ("balanced", "standard", "logits")}
     for view, size in (("labeled", B), ("weak", U), ("strong", U))
 } | {"turned": {"rotation": GENERATOR.normal(size=(4 * B, 4)).astype("float32")}}
+SEEDS = GENERATOR.random((U, K), dtype=np.float32)
 
 
 def method_with(name="bdmatch", steps=262144, **settings):
@@ -25,7 +26,12 @@ def method_with(name="bdmatch", steps=262144, **settings):
 
 def objective(method, number=5000, outputs=None):
     outputs = outputs or tf.nest.map_structure(tf.constant, OUTPUTS)
-    step = Step(tf.constant(number), outputs, {"labeled": {"label": LABELS}}, {"positive_rate": tf.constant(RATE)})
+    step = Step(
+        tf.constant(number),
+        outputs,
+        {"labeled": {"label": LABELS}, "unlabeled": {"seed": SEEDS}},
+        {"positive_rate": tf.constant(RATE)},
+    )
     return method.objective(step)
 
 
@@ -83,6 +89,13 @@ def test_bdmatch_losses(settings, margin, adjustment):
     result = objective(method_with(**settings))
     assert {name: float(value) for name, value in result.losses.items()} == pytest.approx(expected, rel=1e-5)
     assert float(result.diagnostics["accepted"]) == pytest.approx(accepted)
+
+
+def test_the_seed_loss_is_re_margined_like_the_supervised_one():
+    p = sigmoid(np.float64(OUTPUTS["weak"]["balanced"]) + 0.5 * LOG_GAMMA)
+    expected = -2 * np.sum(SEEDS * np.log(p) + (1 - SEEDS) * np.log(1 - p)) / U
+    losses = objective(method_with(pool_seeding=True, seed_weight=2)).losses
+    assert float(losses["balanced_seed"]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_worked_values():

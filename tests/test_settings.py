@@ -24,6 +24,12 @@ def test_the_cifar10_recipe_is_the_published_one():
     assert (own.attention_heads, own.pseudo_labels, own.warmup_steps, own.rotation_weight) == (4, "exclusive", 1024, 1)
 
 
+def test_only_a_pretrained_backbone_seeds_the_pool_and_published_recipes_never_do():
+    assert resolve(None, {}).backbone == "dinov2-small" and resolve(None, {}).method_settings.pool_seeding
+    published = resolve("cifar10", {"backbone": "dinov2-small", "train.test_every": None, "bdmatch.rotation_weight": 0})
+    assert not published.method_settings.pool_seeding and published.novelty.threshold == "method"
+
+
 def test_flags_override_a_recipe_whose_paths_start_from_its_folder(tmp_path):
     (tmp_path / "r.yaml").write_text("time_limit: 5m\nseed: 3\ndata: {labeled: here}\ntrain: {learning_rate: 1e-2}\n")
     settings = resolve(tmp_path / "r.yaml", {"steps": 7, "train": {"momentum": 0}})
@@ -45,6 +51,8 @@ def test_durations(text, seconds):
         ({"bdmatch.margin": "big"}, "'bdmatch.margin' cannot be 'big'.*'per_class'"),
         ({"method": "bdmach"}, "did you mean 'bdmatch'"),
         ({"backbone": "wrn-27-2"}, "10, 16, 22"),
+        ({"finetune.enabled": True}, "needs a pretrained backbone"),
+        ({"bdmatch.pool_seeding": True}, "pretrained backbone"),
         ({"steps": 0}, "'steps' cannot be 0"),
         ({"time_limit": "soon"}, "such as 90s"),
         ({"train": 3}, "'train' cannot be 3"),

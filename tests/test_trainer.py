@@ -12,6 +12,7 @@ from bdkeras.data.schedule import Stream
 from bdkeras.recipes import resolve
 from bdkeras.training.job import Job, batch_sizes
 from bdkeras.training.trainer import CosineRate, NetworkPasses
+from bdkeras.training.trunks import scratch_trunk
 from helpers import TINY
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (30, 8, 8, 3), dtype=np.uint8)
@@ -25,7 +26,8 @@ DATASET = Dataset(
 
 def job_on(replicas, **overrides):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"][:replicas], tf.distribute.ReductionToOneDevice())
-    return Job(resolve(None, TINY | overrides), DATASET, 100, strategy)
+    settings = resolve(None, TINY | overrides)
+    return Job(settings, scratch_trunk(settings), DATASET, 100, strategy)
 
 
 def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):

@@ -31,6 +31,9 @@ class Command(click.Command):
         raise click.exceptions.Exit(status)
 
 
+keep_known_option = click.option(
+    "--keep-known", type=float, metavar="SHARE", help="Use the threshold that aims to keep this share of known images."
+)
 threshold_option = click.option(
     "--threshold", type=float, metavar="T", help="Flag images with novelty above T, not the model's own threshold."
 )
@@ -40,6 +43,7 @@ threshold_option = click.option(
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="A .csv or .jsonl file. Without it, CSV goes to standard output.")
+@keep_known_option
 @threshold_option
 @click.version_option(bdscreen.__version__)
 def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -> None:

@@ -1,6 +1,6 @@
 """An exported ONNX model, ready to run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath
 from bdscreen.metadata import ONNX_KEY, Metadata
 from bdscreen.parallel import batched, map_ahead
-from bdscreen.reading import Pixels, Unreadable, read_image
+from bdscreen.reading import Pixels, ResizeRule, Unreadable, read_image
 
 Outputs = dict[str, np.ndarray]
 
@@ -72,10 +72,22 @@ class ModelFile:
     def run_files(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Outputs | Unreadable]]:
         """Yield each file, in order, with its own `scores` and `novelty`."""
         size, resize = self.metadata.image_size, self.metadata.resize
-        decoded = map_ahead(lambda path: (path, read_image(path, size, resize)), paths)
-        for batch in batched(decoded, batch_size_for(size)):
-            images = [image for _, image in batch if not isinstance(image, Unreadable)]
-            outputs = self.run(np.stack(images), ["scores", "novelty"]) if images else {}
-            rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
-            for path, image in batch:
-                yield path, image if isinstance(image, Unreadable) else next(rows)
+        return run_files(lambda images: self.run(images, ["scores", "novelty"]), paths, size, resize)
+
+
+def run_files(
+    run: Callable[[Pixels], Outputs], paths: Iterable[Path], size: int, resize: ResizeRule
+) -> Iterator[tuple[Path, Outputs | Unreadable]]:
+    return run_inputs(run, map_ahead(lambda path: (path, read_image(path, size, resize)), paths), batch_size_for(size))
+
+
+def run_inputs(
+    run: Callable[[np.ndarray], Outputs], inputs: Iterable[tuple[Path, np.ndarray | Unreadable]], batch_size: int
+) -> Iterator[tuple[Path, Outputs | Unreadable]]:
+    """Run in batches, and give each file its own row of every output."""
+    for batch in batched(inputs, batch_size):
+        arrays = [array for _, array in batch if not isinstance(array, Unreadable)]
+        outputs = run(np.stack(arrays)) if arrays else {}
+        rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
+        for path, array in batch:
+            yield path, array if isinstance(array, Unreadable) else next(rows)

@@ -32,11 +32,21 @@ class Screening:
         return f"{images}: {known:,} known, {self.novel:,} novel, {self.errors:,} unreadable."
 
 
+def count_row(screening: Screening, row: Prediction) -> None:
+    if row.label is None:
+        screening.errors += 1
+    elif row.is_novel:
+        screening.novel += 1
+    else:
+        screening.known[row.label] += 1
+
+
 def predict(
     model: StrPath,
     inputs: StrPath | Iterable[StrPath],
     *,
     out: StrPath | TextIO | None = None,
+    keep_known: float | None = None,
     threshold: float | None = None,
 ) -> Screening:
     """Classify every image under `inputs`, and flag those that belong to none of the model's classes.
@@ -45,13 +55,16 @@ def predict(
         model: A run folder or an ONNX file.
         inputs: Folders and image files.
         out: A .csv or .jsonl file, or an open text stream for CSV. Without it the rows are returned.
+        keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
     """
     paths = as_paths(inputs)
     require_existing(paths)
     model_file = ModelFile(model)
     metadata = model_file.metadata
-    result = Screening(threshold=choose_threshold(metadata, threshold), known=dict.fromkeys(metadata.class_names, 0))
+    result = Screening(
+        threshold=choose_threshold(metadata, threshold, keep_known), known=dict.fromkeys(metadata.class_names, 0)
+    )
     images = find_images(paths)
     if (first := next(images, None)) is None:
         raise Error(f"Found no images in {', '.join(map(str, paths))}.")
@@ -65,13 +78,8 @@ def predict(
             row = to_row(path, outputs, metadata, result.threshold)
             write(row)
             advance()
-            if row.label is None:
-                result.errors += 1
-                if len(unreadable) < console.NAMED_AT_MOST:
-                    unreadable[row.path] = str(row.error)
-            elif row.is_novel:
-                result.novel += 1
-            else:
-                result.known[row.label] += 1
+            count_row(result, row)
+            if row.error and len(unreadable) < console.NAMED_AT_MOST:
+                unreadable[row.path] = row.error
     console.warn_unreadable(unreadable, result.errors)
     return result

@@ -16,21 +16,24 @@ from bdscreen.scanning import require_existing
 from bdscreen.thresholds import choose_threshold
 
 
-def evaluate(model: StrPath, test_dir: StrPath, *, threshold: float | None = None) -> dict[str, Any]:
+def evaluate(
+    model: StrPath, test_dir: StrPath, *, keep_known: float | None = None, threshold: float | None = None
+) -> dict[str, Any]:
     """Score a model on labelled images, and return what `evaluate --json` prints.
 
     Args:
         model: A run folder or an ONNX file.
         test_dir: Class folders or a label CSV. Classes are matched by name, and any other is novel.
+        keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
     """
     require_existing([Path(test_dir)])
-    return score_images(ModelFile(model), list_labeled([Path(test_dir)])[0], threshold)
+    images, model_file = list_labeled([Path(test_dir)])[0], ModelFile(model)
+    return score_images(model_file, images, choose_threshold(model_file.metadata, threshold, keep_known))
 
 
-def score_images(model: ModelFile, images: Labeled, threshold: float | None = None) -> dict[str, Any]:
+def score_images(model: ModelFile, images: Labeled, threshold: float) -> dict[str, Any]:
     class_names = model.metadata.class_names
-    threshold = choose_threshold(model.metadata, threshold)
     labels, scores, novelty, unreadable = [], [], [], {}
     with console.progress("Evaluating", len(images)) as advance:
         for (_, label), (path, outputs) in zip(images, model.run_files(path for path, _ in images), strict=True):

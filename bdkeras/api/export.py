@@ -34,12 +34,12 @@ def export(run: StrPath, *, format: Literal["onnx", "savedmodel"] = "onnx", out:
     if record.metadata is None:
         raise Error(f"{folder.path} has not finished training. Run the same `bdkeras fit` again to resume it.")
     path = Path(out) if out else folder.onnx_model if format == "onnx" else folder.saved_model
-    _require_replaceable(path, format)
+    require_replaceable(path, format)
     write_export(load_classifier(folder), record.metadata, folder, format, path)
     return path
 
 
-def _require_replaceable(path: Path, format: str) -> None:
+def require_replaceable(path: Path, format: str) -> None:
     if format == "onnx":
         if path.suffix.lower() != ".onnx" or path.is_dir():
             raise UsageError(f"Cannot export to {path}: name a file that ends in .onnx.")

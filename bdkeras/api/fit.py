@@ -4,18 +4,17 @@ import csv
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from time import monotonic
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from bdkeras.api.evaluate import score_images
 from bdkeras.api.export import load_classifier, write_export
 from bdkeras.api.info import info
+from bdkeras.backbones.pretrained import find_weights
 from bdkeras.config import Settings
 from bdkeras.data import dataset as datasets
 from bdkeras.data.listing import Listing, list_folders
-from bdkeras.data.store import Store
 from bdkeras.data.tfds_source import list_tfds
+from bdkeras.novelty.calibration import known_images, unseen
 from bdkeras.recipes import resolve
 from bdkeras.run_folder import Record, RunFolder, request_of
 from bdkeras.runtime import load_keras
@@ -26,6 +25,9 @@ from bdscreen.model_file import ModelFile
 from bdscreen.scanning import as_paths
 from bdscreen.writers import as_text, path_as_text
 
+if TYPE_CHECKING:
+    from bdkeras.training.fitting import Fitting
+
 
 def fit(
     recipe: StrPath | None = None,
@@ -33,8 +35,10 @@ def fit(
     out: StrPath,
     labeled: StrPath | Iterable[StrPath] = (),
     unlabeled: StrPath | Iterable[StrPath] = (),
+    val: StrPath | None = None,
     method: str | None = None,
     backbone: str | None = None,
+    finetune: bool = False,
     augment: str | Iterable[str] = (),
     steps: int | None = None,
     time_limit: str | float | None = None,
@@ -49,11 +53,13 @@ def fit(
         out: The run folder.
         labeled: Class folders, or CSV files of path and label.
         unlabeled: Folders of any images.
+        val: Other images of the known classes, on which the threshold is calibrated.
         method: "bdmatch", "fixmatch" or "supervised".
-        backbone: "resnet18", or a wide ResNet such as "wrn-28-2".
+        backbone: Pretrained: "dinov2-small", an "hf://" name or a folder. From scratch: "resnet18" or "wrn-28-2".
+        finetune: After the frozen stage, train the pretrained backbone's last blocks too.
         augment: Any of the presets "no-flip", "any-rotation" and "keep-color".
         steps: The number of training steps.
-        time_limit: Seconds, or text such as "10m". The number of steps is chosen to fit.
+        time_limit: Seconds, or text such as "10m". The steps, or a frozen run's pool, are cut to fit.
         seed: Decides the starting weights, the batches and the augmentation.
         settings: Any other settings, as `--set` takes them: {"train.learning_rate": 0.01}.
         overwrite: Replace the run that is in `out`.
@@ -62,6 +68,8 @@ def fit(
     arguments = {
         "data.labeled": as_paths(labeled),
         "data.unlabeled": as_paths(unlabeled),
+        "data.val": val,
+        "finetune.enabled": finetune or None,
         "augment.presets": [augment] if isinstance(augment, str) else sorted(set(augment)),
         "method": method,
         "backbone": backbone,
@@ -92,25 +100,35 @@ def _fit(settings: Settings, run: RunFolder, overwrite: bool, began: float) -> N
             _finish(load_classifier(run), run, record, listing)
         return
 
-    dataset, unreadable = _read_images(settings, run, listing, keys)
-    load_keras()
-    from bdkeras.training.fitting import Fitting
-
-    fitting = Fitting(settings, dataset)
+    datasets.check_labels(listing, keys)
+    given = [path for source in settings.data.val for path in known_images(source, listing.class_names)]
+    validation = unseen(given, set(keys.values()))
+    fitting = _fitting(settings, run, listing, keys, began)
+    fitting.prepare(record)
     if record is None:
-        unreadable_keys = sorted({keys[Path(path)].hex() for path in unreadable})
+        unreadable_keys = sorted({keys[path].hex() for path in fitting.unreadable})
         record = Record(
             request=request_of(settings),
             data_fingerprint=datasets.fingerprint(listing, keys, unreadable_keys),
             unreadable_keys=unreadable_keys,
-            steps=fitting.settle_steps(began),
+            steps=fitting.settle_steps(),
         )
         run.start(record, settings)
-    _write_skipped(run, unreadable)
-    classifier = fitting.train(run, record, listing.test)
-    record.findings["unreadable_images"] = len(unreadable)
+    _write_skipped(run, fitting.unreadable)
+    classifier = fitting.train(record, validation)
     run.write_record(record)
     _finish(classifier, run, record, listing)
+
+
+def _fitting(settings: Settings, run: RunFolder, listing: Listing, keys: datasets.Keys, began: float) -> "Fitting":
+    weights = find_weights(settings.backbone, settings.image_size) if settings.pretrained else None
+    load_keras()
+    from bdkeras.training.fitting import Fitting
+    from bdkeras.training.pretrained import Finetuning, FrozenFitting
+
+    if weights is None:
+        return Fitting(settings, run, listing, keys, began)
+    return (Finetuning if settings.finetune.enabled else FrozenFitting)(weights, settings, run, listing, keys, began)
 
 
 def _record_to_continue(
@@ -138,25 +156,10 @@ def _list_images(settings: Settings, run: RunFolder) -> Listing:
     return list_tfds(data.tfds, settings.seed, run.scratch / "tfds") if data.tfds else list_folders(data)
 
 
-def _read_images(
-    settings: Settings, run: RunFolder, listing: Listing, keys: datasets.Keys
-) -> tuple[datasets.Dataset, dict[str, str]]:
-    size, resize = settings.image_size, settings.data.resize
-    store = Store(run.scratch / f"{resize}-{size}", (size, size, 3), np.uint8)
-    unreadable = {str(path): reason for path, reason in datasets.decode(keys, store, size, resize).items()}
-    console.warn_unreadable(unreadable)
-    dataset = datasets.assemble(listing, keys, store)
-    console.say(
-        f"{len(dataset.labeled.rows):,} labelled images in {len(dataset.class_names)} classes, "
-        f"and {len(dataset.unlabeled.rows):,} unlabelled."
-    )
-    return dataset, unreadable
-
-
-def _write_skipped(run: RunFolder, unreadable: Mapping[str, str]) -> None:
+def _write_skipped(run: RunFolder, unreadable: Mapping[Path, str]) -> None:
     if unreadable:
         with run.skipped.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-            rows = [(path_as_text(path), as_text(reason)) for path, reason in unreadable.items()]
+            rows = [(path_as_text(str(path)), as_text(reason)) for path, reason in unreadable.items()]
             csv.writer(file).writerows([("path", "error"), *rows])
         console.say(f"All skipped files are listed in {run.skipped}.")
 
@@ -167,6 +170,6 @@ def _finish(classifier: Any, run: RunFolder, record: Record, listing: Listing) -
     assert record.metadata
     write_export(classifier, record.metadata, run, "onnx", run.onnx_model)
     if listing.test:
-        record.findings["test"] = score_images(ModelFile(run.path), listing.test)
+        record.findings["test"] = score_images(ModelFile(run.path), listing.test, record.metadata.threshold)
         run.write_record(record)
     write_run_report(run, info(run.path))

@@ -1,4 +1,4 @@
-"""Backbones by name."""
+"""Backbones by name: here those that train from scratch, and in `pretrained` the others."""
 
 import re
 from functools import partial
@@ -17,4 +17,7 @@ def find_backbone(name: str) -> Backbone:
         if depth < 10 or (depth - 4) % 6:
             raise UsageError(f"There is no '{name}': the depth of a wide ResNet is 10, 16, 22, 28, and so on.")
         return Backbone(partial(wide_resnet, depth=depth, width=width), image_size=32, batch_norm_momentum=0.999)
-    raise UsageError(f"Unknown backbone '{name}'; choose resnet18, or wrn-DEPTH-WIDTH such as wrn-28-2.")
+    raise UsageError(
+        f"Unknown backbone '{name}'; choose dinov2-small, an hf:// name or a folder with config.json (pretrained), "
+        "or resnet18 or wrn-DEPTH-WIDTH such as wrn-28-2 (from scratch)."
+    )

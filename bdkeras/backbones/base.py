@@ -1,6 +1,6 @@
-"""What the rest of the pipeline knows about a backbone."""
+"""What heads read, and the parts of the backbones that train from scratch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,9 +34,11 @@ class Backbone:
         return keras.Model(images, {"grid": grid, "pooled": pooled}, name="backbone")
 
 
-def normalized(images: Tensor) -> Tensor:
-    scale = [1 / (255 * deviation) for deviation in IMAGENET_DEVIATION]
-    offset = [-mean / deviation for mean, deviation in zip(IMAGENET_MEAN, IMAGENET_DEVIATION, strict=True)]
+def normalized(
+    images: Tensor, means: Sequence[float] = IMAGENET_MEAN, deviations: Sequence[float] = IMAGENET_DEVIATION
+) -> Tensor:
+    scale = [1 / (255 * deviation) for deviation in deviations]
+    offset = [-mean / deviation for mean, deviation in zip(means, deviations, strict=True)]
     return keras.layers.Rescaling(scale, offset)(images)
 
 

@@ -33,7 +33,7 @@ def list_folders(data: DataSettings) -> Listing:
     labeled, empty_folders = list_labeled(data.labeled)
     classes = {label for _, label in labeled}
     for folder in empty_folders:
-        if _class_name(folder.name) not in classes:
+        if class_name(folder.name) not in classes:
             raise Error(f"The class '{folder.name}' is empty: {folder} holds no images.")
     if len(classes) < 2:
         raise Error(f"At least two classes are needed, and the only one is '{labeled[0][1]}'.")
@@ -58,7 +58,7 @@ def list_labeled(sources: Iterable[Path]) -> tuple[Labeled, list[Path]]:
             pairs = read_label_csv(source)
         if not pairs:
             raise Error(f"Found no labelled images in {source}.")
-        labeled += [(path, _class_name(label)) for path, label in pairs]
+        labeled += [(path, class_name(label)) for path, label in pairs]
     return labeled, empty_folders
 
 
@@ -72,7 +72,7 @@ def _class_folders(root: Path) -> dict[Path, list[Path]]:
     return folders
 
 
-def _class_name(name: str) -> str:
+def class_name(name: str) -> str:
     # macOS stores accents in folder names decomposed, and people type them composed.
     return unicodedata.normalize("NFC", name)
 

@@ -19,21 +19,28 @@ class TwinHeads(keras.layers.Layer):
         num_classes: K.
         standard_group: Without it only "balanced" is returned.
         paired_units: Make each logit the difference of two linear units, which moves twice as fast under SGD.
+        kernel_initializer: The name of a Keras initializer.
     """
 
     def __init__(
-        self, num_classes: int, standard_group: bool = True, paired_units: bool = False, **kwargs: Any
+        self,
+        num_classes: int,
+        standard_group: bool = True,
+        paired_units: bool = False,
+        kernel_initializer: str = "glorot_normal",
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.num_classes = num_classes
         self.standard_group = standard_group
         self.paired_units = paired_units
+        self.kernel_initializer = kernel_initializer
         self.groups = ("balanced", "standard") if standard_group else ("balanced",)
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         units = self.num_classes * (2 if self.paired_units else 1)
         self.kernels = [
-            self.add_weight(name=f"{group}_kernel", shape=(units, input_shape[-1]), initializer="glorot_normal")
+            self.add_weight(name=f"{group}_kernel", shape=(units, input_shape[-1]), initializer=self.kernel_initializer)
             for group in self.groups
         ]
         self.biases = [
@@ -56,4 +63,8 @@ class TwinHeads(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         own = {"num_classes": self.num_classes, "standard_group": self.standard_group}
-        return super().get_config() | own | {"paired_units": self.paired_units}
+        return (
+            super().get_config()
+            | own
+            | {"paired_units": self.paired_units, "kernel_initializer": self.kernel_initializer}
+        )

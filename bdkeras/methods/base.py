@@ -32,6 +32,12 @@ class Plan:
     class_counts: np.ndarray
     steps: int
     horizon_share: float
+    pretrained: bool = False
+
+    @property
+    def head_initializer(self) -> str:
+        """Fixed features cannot adapt to a random start, and a short run would not wash it out."""
+        return "zeros" if self.pretrained else "glorot_normal"
 
     @property
     def num_classes(self) -> int:
@@ -88,6 +94,11 @@ class Method(ABC):
     @classmethod  # noqa: B027
     def check(cls, settings: RunSettings) -> None:
         """Refuse a combination of settings that makes no sense, before TensorFlow is loaded."""
+
+    @classmethod
+    def wants_seeds(cls, settings: Any) -> bool:
+        """Whether both streams should carry a `seed` column: soft targets, (N, K), from `novelty.seeding`."""
+        return False
 
     @abstractmethod
     def make_heads(self) -> Heads:

@@ -37,6 +37,8 @@ class BDMatchSettings(Section):
     warmup_steps: NonNegativeInt = 1024
     consistency_weight: NonNegativeFloat = 1.0
     rotation_weight: NonNegativeFloat = 0.0
+    pool_seeding: bool = False  # This project's addition; on by default with a pretrained backbone.
+    seed_weight: NonNegativeFloat = 1.0
 
 
 def labeled_log_odds(class_counts: np.ndarray) -> np.ndarray:
@@ -89,16 +91,26 @@ class BDMatch(Method):
         assert isinstance(own, BDMatchSettings)
         if 64 % own.attention_heads:
             raise UsageError("bdmatch.attention_heads must be a power of two, to divide the backbone's channels.")
+        if own.pool_seeding and not settings.pretrained:
+            raise UsageError("bdmatch.pool_seeding needs the features of a pretrained backbone.")
+        if own.rotation_weight and settings.pretrained:
+            raise UsageError("The rotation task is for training from scratch. Set bdmatch.rotation_weight=0.")
         if own.rotation_weight and "any-rotation" in settings.augment.presets:
             raise UsageError(
                 "The rotation task cannot be learned under the any-rotation preset. Set bdmatch.rotation_weight=0."
             )
 
+    @classmethod
+    def wants_seeds(cls, settings: BDMatchSettings) -> bool:
+        return settings.pool_seeding
+
     def make_heads(self) -> Heads:
         settings, classes = self.settings, self.plan.num_classes
         attention = layers.LabelSpecificAttention(classes, settings.attention_heads, settings.project_queries)
         norm = keras.layers.LayerNormalization(epsilon=1e-6)
-        twin_heads = layers.TwinHeads(classes, settings.standard_group, settings.paired_units)
+        twin_heads = layers.TwinHeads(
+            classes, settings.standard_group, settings.paired_units, self.plan.head_initializer
+        )
         rotation_head = keras.layers.Dense(4, use_bias=False)
 
         def heads(features: Features, noise: Tensor | None) -> Tensors:
@@ -156,6 +168,9 @@ class BDMatch(Method):
             )
             losses[f"{group}_supervised"] = binary_loss(labeled + margin, labels)
             losses[f"{group}_consistency"] = warm * settings.consistency_weight * binary_loss(strong, targets, mask)
+            if settings.pool_seeding:
+                seeds = step.streams["unlabeled"]["seed"]
+                losses[f"{group}_seed"] = settings.seed_weight * binary_loss(weak + margin, seeds)
             prefix = "" if group == "balanced" else "standard_"
             diagnostics[f"{prefix}accepted"] = ops.mean(mask)
             diagnostics[f"{prefix}accepted_positive"] = ops.mean(ops.max(mask * targets, axis=-1))

@@ -20,7 +20,9 @@ class Supervised(Method):
     threshold_rule = "novel if the top probability is below 0.95"
 
     def make_heads(self) -> Heads:
-        classifier = keras.layers.Dense(self.plan.num_classes, kernel_initializer="glorot_normal", name="head")
+        classifier = keras.layers.Dense(
+            self.plan.num_classes, kernel_initializer=self.plan.head_initializer, name="head"
+        )
         return lambda features, noise: {"logits": classifier(features.pooled)}
 
     def decide(self, heads: Tensors) -> Tensors:

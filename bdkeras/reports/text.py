@@ -5,6 +5,8 @@ from typing import Any
 
 Lines = list[tuple[str, str]]
 
+SUSPECTS_SHOWN = 10
+TRAINING = {"scratch": "from scratch", "frozen": "frozen", "finetuned": "fine-tuned"}
 METRICS = {
     "inlier_accuracy": ("Inlier accuracy", "known images given the right class, flags aside"),
     "overall_accuracy": ("Overall accuracy", "mean recall over the classes and 'novel'"),
@@ -37,13 +39,17 @@ def model_lines(description: Mapping[str, Any]) -> Lines:
         progress = f"step {description['step']:,} of {description['steps']:,}"
         return [("Status", f"unfinished, saved at {progress}; the same `bdkeras fit` resumes it")]
     made, size = description["provenance"], description["image_size"]
+    backbone = f"{made['backbone']} ({TRAINING[made['training']]})"
     counts = zip(description["class_names"], made["labeled_counts"], strict=True)
     lines = [
         ("Model", f"{description['model_id']} (format {description['format_version']}, {description['status']})"),
         ("Classes (labels)", ", ".join(f"{name} ({count:,})" for name, count in counts)),
         ("Unlabelled images", f"{made['unlabeled_count']:,}"),
         ("Input", f"{size}×{size} RGB, resized by {description['resize']}"),
-        ("Training", f"{made['method']} with {made['backbone']}, {made['steps']:,} steps, seed {made['seed']}"),
+        (
+            "Training",
+            f"{made['method']} with {backbone}, {made['steps']:,} steps, seed {made['seed']}",
+        ),
         ("Threshold", f"{description['threshold']:.4g}: {description['calibration']['rule']}"),
         ("Made", f"{made['created']} by bdkeras {made['bdkeras']} on {made['device']}"),
     ]
@@ -54,9 +60,38 @@ def _finding_lines(findings: Mapping[str, Any]) -> Lines:
     lines: Lines = []
     if count := findings.get("unreadable_images"):
         lines.append(("Unreadable files", f"{count:,}, listed in skipped.csv"))
+    if validation := findings.get("cross_validation"):
+        lines += _cross_validation_lines(validation)
+    if count := findings.get("pool_left_out"):
+        lines.append(("Left out", f"{count:,} pool images, by the time limit"))
+    if (share := findings.get("novel_share")) is not None:
+        estimate = f"about {share:.0%}" if share else "0%: no novel category stands out, given this many labels"
+        lines.append(("Novel in the pool", estimate))
+    if pool := findings.get("pool"):
+        lines += _pool_lines(pool)
     if "test" in findings:
         lines += evaluation_lines(findings["test"])
     if best := findings.get("best_on_test"):
         figures = f"{percent(best['inlier_accuracy'])} inlier, {percent(best['overall_accuracy'])} overall"
         lines.append(("Best on test", f"{figures} at step {best['step']:,} (picked on test images; not this model)"))
     return lines
+
+
+def _cross_validation_lines(validation: Mapping[str, Any]) -> Lines:
+    accuracy = f"{percent(validation['accuracy'])} accuracy on {validation['images']:,} labelled images"
+    lines = [("Cross-validation", f"{accuracy}; a labels-only probe gets {percent(validation['probe_accuracy'])}")]
+    suspects = validation["suspect_labels"]
+    for suspect in suspects[:SUSPECTS_SHOWN]:
+        verdict = (
+            f"labelled {suspect['label']}, but looks like {suspect['closest_class']} ({suspect['confidence']:.2f})"
+        )
+        lines.append(("Check this label", f"{suspect['path']} is {verdict}"))
+    if len(suspects) > SUSPECTS_SHOWN:
+        lines.append(("Check this label", f"and {len(suspects) - SUSPECTS_SHOWN:,} more, in `bdkeras info --json`"))
+    return lines
+
+
+def _pool_lines(pool: Mapping[str, Any]) -> Lines:
+    known = ", ".join(f"{name} {count:,}" for name, count in pool["known"].items())
+    lines = [("Pool", f"{percent(pool['flagged_share'])} flagged; {known} (rows in pool_predictions.csv)")]
+    return lines + [("Warning", warning) for warning in pool["warnings"]]

@@ -10,6 +10,9 @@ from bdkeras.data.schedule import Batch, Schedule
 from bdkeras.training.trainer import Trainer
 from bdscreen.console import counted
 from bdscreen.errors import Error
+from bdscreen.parallel import map_ahead
+
+BATCHES_AHEAD = 3
 
 
 def choose_strategy() -> tuple[tf.distribute.Strategy, str]:
@@ -31,36 +34,27 @@ class Stepper:
     """Feeds a trainer from a schedule. The step is traced once, however many schedules follow."""
 
     def __init__(self, strategy: tf.distribute.Strategy, trainer: Trainer) -> None:
-        self._strategy = strategy
+        replicas = strategy.num_replicas_in_sync
 
-        def step(batch: Batch) -> dict[str, tf.Tensor]:
-            return strategy.experimental_local_results(strategy.run(trainer.train_step, (batch,)))[0]
+        def step(batch: Batch, number: tf.Tensor) -> dict[str, tf.Tensor]:
+            def share(context: tf.distribute.experimental.ValueContext) -> Batch:
+                # Dealt like cards, so that "the first n of the batch" means the same on any number of replicas.
+                first = context.replica_id_in_sync_group
+                return tf.nest.map_structure(lambda values: values[first::replicas], batch) | {"step": number}
+
+            shares = strategy.experimental_distribute_values_from_function(share)
+            return strategy.experimental_local_results(strategy.run(trainer.train_step, (shares,)))[0]
 
         self._step = tf.function(step, autograph=False)
 
     def run(self, schedule: Schedule, start: int, stop: int) -> Iterator[dict[str, float]]:
         """Take one step for each item asked for, and yield its logs."""
-        for batch in self._strategy.distribute_datasets_from_function(lambda _: self._shares(schedule, start, stop)):
+        for number, batch in enumerate(map_ahead(schedule.batch, range(start, stop), BATCHES_AHEAD), start):
             try:
-                logs = self._step(batch)
+                logs = self._step(batch, np.array(number, np.int32))
             except tf.errors.ResourceExhaustedError as error:
                 raise Error(
-                    "The device ran out of memory. Lower train.unlabeled_batch or data.image_size, "
-                    "and pass --overwrite."
+                    "The device ran out of memory. Lower train.unlabeled_batch (finetune.unlabeled_batch when "
+                    "fine-tuning) or data.image_size, and pass --overwrite."
                 ) from error
             yield {name: float(value) for name, value in logs.items()}
-
-    def _shares(self, schedule: Schedule, start: int, stop: int) -> tf.data.Dataset:
-        replicas = self._strategy.num_replicas_in_sync
-
-        def shares(first: int, end: int) -> Iterator[Batch]:
-            for step in range(first, end):
-                batch = schedule.batch(step)
-                for replica in range(replicas):
-                    # Dealt like cards, so that "the first n of the batch" means the same on any number of replicas.
-                    share = tf.nest.map_structure(lambda values, r=replica: values[r::replicas], batch)
-                    yield share | {"step": np.int32(step)}
-
-        signature = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), next(shares(0, 1)))
-        dataset = tf.data.Dataset.from_generator(lambda: shares(start, stop), output_signature=signature)
-        return dataset.prefetch(2 * replicas)

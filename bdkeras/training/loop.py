@@ -72,5 +72,6 @@ def _diverged(job: Job, step: int, saved_step: int) -> Error:
     kept = f"the checkpoint of step {saved_step:,} is kept" if saved_step else "there was no checkpoint yet"
     return Error(
         f"The loss or the weights stopped being finite at step {step:,}; {kept}. Try a lower rate: "
-        f"--set train.learning_rate={job.settings.train.learning_rate / 3:.2g} with --overwrite or another --out."
+        f"--set {job.settings.tuning_section}.learning_rate={job.settings.train.learning_rate / 3:.2g} "
+        "with --overwrite or another --out."
     )

@@ -11,10 +11,10 @@ from bdkeras.data.listing import Labeled
 from bdkeras.data.store import Store, content_key
 from bdkeras.metrics import class_numbers, open_set_metrics
 from bdkeras.run_folder import RunFolder
+from bdkeras.training.inference import run_rows
 from bdkeras.training.loop import Monitor
 from bdkeras.training.metrics_log import read_metrics
 from bdscreen.errors import Error
-from bdscreen.model_file import batch_size_for
 
 LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc")
 
@@ -28,13 +28,11 @@ def monitor_on(test: Labeled, settings: Settings, class_names: list[str], thresh
     if not any(label in class_names for _, label in readable):
         raise Error("train.test_every needs readable test images of the known classes, and there are none.")
     truth = class_numbers([label for _, label in readable], class_names)
-    rows, batch = store.rows_of([key for key, _ in readable]), batch_size_for(size)
+    rows = store.rows_of([key for key, _ in readable])
 
     def monitor(classifier: keras.Model) -> dict[str, float]:
-        images = store.array()
-        parts = [classifier.predict_on_batch(images[rows[at : at + batch]]) for at in range(0, len(rows), batch)]
-        scores, novelty = (np.concatenate([part[name] for part in parts]) for name in ("scores", "novelty"))
-        figures = open_set_metrics(truth, scores, novelty, threshold, class_names)
+        outputs = run_rows(classifier.predict_on_batch, store.array(), rows)
+        figures = open_set_metrics(truth, outputs["scores"], outputs["novelty"], threshold, class_names)
         return {f"test_{name}": figures[name] for name in LOGGED if figures[name] is not None}
 
     return monitor

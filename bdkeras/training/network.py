@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from bdkeras.backbones import find_backbone
+from bdkeras import layers
 from bdkeras.backbones.base import Features
-from bdkeras.config import Settings
+from bdkeras.backbones.encoder import HEADS
 from bdkeras.methods.base import Method
+from bdkeras.novelty.guard import Guard
+from bdkeras.training.trunks import Trunk
 
 
 @dataclass(frozen=True)
 class Network:
     """Two models that share their weights.
 
-    `training` takes a view as `input` and per-image `noise` to the head outputs. `classifier` takes a uint8
-    `image` to the exported outputs.
+    `training` takes a view as `input` and per-image `noise` to the head outputs. `classifier` takes what
+    the store holds to the exported outputs.
     """
 
     training: keras.Model
@@ -28,18 +30,42 @@ class Network:
         return self.classifier
 
 
-def build_network(settings: Settings, method: Method) -> Network:
-    keras.utils.set_random_seed(settings.seed)
-    record, size = find_backbone(settings.backbone), settings.image_size
-    backbone = record.build(size, method.plan.decay(record.batch_norm_momentum))
-    heads = method.make_heads()
+def build_network(trunk: Trunk, method: Method, seed: int) -> Network:
+    keras.utils.set_random_seed(seed)
+    backbone, heads = trunk.build(method.plan), method.make_heads()
+    shape = backbone.input.shape[1:]
 
-    view, noise = keras.Input((size, size, 3), name="input"), keras.Input((), name="noise")
+    view, noise = keras.Input(shape, name="input"), keras.Input((), name="noise")
     # Keras refuses an input that leads nowhere, and not every method uses the noise.
     outputs = heads(Features(**backbone(view)), noise) | {"noise": keras.layers.Identity()(noise)}
     training = keras.Model({"input": view, "noise": noise}, outputs)
 
-    image = keras.Input((size, size, 3), dtype="uint8", name="image")
-    features = Features(**backbone(image))
+    stored = keras.Input(shape, dtype=trunk.stored_dtype, name="image")
+    features = Features(**backbone(stored))
     decision = method.decide(heads(features, None)) | {"embedding": features.pooled}
-    return Network(training, keras.Model(image, decision, name="classifier"))
+    return Network(training, keras.Model(stored, decision, name="classifier"))
+
+
+def copy_heads(source: keras.Model, target: keras.Model) -> None:
+    """Between two models of one method, whatever their backbones."""
+    weights = (
+        [w for layer in model.layers if layer.name != "backbone" for w in layer.weights] for model in (source, target)
+    )
+    for original, copy in zip(*weights, strict=True):
+        copy.assign(original.numpy())
+
+
+def guarded(heads: keras.Model, guard: Guard | None) -> keras.Model:
+    """The model from tokens to outputs, with the distance guard added to its novelty."""
+    tokens = keras.Input(heads.input.shape[1:], name="tokens")
+    outputs = dict(heads(tokens))
+    if guard:
+        layer = layers.DistanceGuard(guard.junk.shape[1], guard.onset, guard.slope, guard.junk_onset, guard.junk_slope)
+        outputs["novelty"] = layer(tokens, outputs["novelty"])
+        layer.set_weights([guard.mean, guard.whitening, guard.junk])
+    return keras.Model(tokens, outputs, name=HEADS)
+
+
+def behind_encoder(encoder: keras.Model, heads: keras.Model) -> keras.Model:
+    image = keras.Input(encoder.input.shape[1:], dtype="uint8", name="image")
+    return keras.Model(image, heads(encoder(image)), name="classifier")

@@ -13,6 +13,10 @@ from bdkeras.config import TrainSettings
 from bdkeras.data.schedule import Batch
 from bdkeras.methods.base import Method, Outputs, Step
 from bdkeras.runtime import Tensor, Tensors
+from bdkeras.training.network import copy_heads
+
+# With weight_decay null: a head's positives are 1/K of the data, so its penalty shrinks with them.
+DECAY_FOR_ONE_CLASS = 3.0
 
 MakeView = Callable[[str, Tensor, Tensor], Tensor]
 
@@ -63,8 +67,17 @@ def mean_over_replicas(values: Any) -> Any:
 class Trainer(keras.Model):
     """Trains `network` by `method`, and keeps an exponential moving average (EMA) of its weights."""
 
-    def __init__(self, network: keras.Model, method: Method, make_view: MakeView, settings: TrainSettings) -> None:
+    def __init__(
+        self,
+        network: keras.Model,
+        method: Method,
+        make_view: MakeView,
+        settings: TrainSettings,
+        backbone_rate: float | None = None,
+    ) -> None:
+        """A pretrained backbone has a `backbone_rate`: the share of the learning rate that its weights get."""
         super().__init__()
+        self.backbone_rate = backbone_rate
         self.network, self.method, self.make_view, self.settings = network, method, make_view, settings
         self.method_state = {name: self._variable_like(value) for name, value in method.initial_state().items()}
         # Keras's own use_ema leaves the batch-norm statistics out.
@@ -97,8 +110,9 @@ class Trainer(keras.Model):
         logs = {"loss": loss, **objective.losses, **objective.diagnostics}
         logs = mean_over_replicas(logs) | {"learning_rate": self.optimizer.learning_rate}
         self.optimizer.apply(self._with_weight_decay(gradients, weights), weights)
-        moving_statistics = mean_over_replicas(passes.moving_statistics)
-        for variable, value in zip(self.network.non_trainable_variables, moving_statistics, strict=True):
+        pairs = zip(self.network.non_trainable_variables, passes.moving_statistics, strict=True)
+        moving = [(variable, value) for variable, value in pairs if variable.name.startswith("moving_")]
+        for (variable, _), value in zip(moving, mean_over_replicas([value for _, value in moving]), strict=True):
             variable.assign(value)
         for name, value in state.items():
             self.method_state[name].assign(value)
@@ -108,16 +122,34 @@ class Trainer(keras.Model):
     def _with_weight_decay(self, gradients: list[Tensor], weights: list[keras.Variable]) -> list[Tensor]:
         """Coupled decay, of kernels only; Keras's own is decoupled. The optimiser sums over replicas."""
         replicas = tf.distribute.get_replica_context().num_replicas_in_sync
-        return [
-            (gradient + self.settings.weight_decay * weight if len(weight.shape) > 1 else gradient) / replicas
-            for gradient, weight in zip(gradients, weights, strict=True)
-        ]
+        decay = self.settings.weight_decay
+        if decay is None:
+            decay = DECAY_FOR_ONE_CLASS / self.method.plan.num_classes
+        pretrained = self.network.get_layer("backbone").trainable_variables if self.backbone_rate else []
+        slow = {id(weight) for weight in pretrained}
+        adjusted = []
+        for gradient, weight in zip(gradients, weights, strict=True):
+            if id(weight) in slow:  # Decay would pull these away from what they have learned.
+                gradient = gradient * self.backbone_rate
+            elif len(weight.shape) > 1:
+                gradient = gradient + decay * weight
+            adjusted.append(gradient / replicas)
+        return adjusted
 
     def _update_averages(self) -> None:
         decay = self.method.plan.decay(self.settings.ema_decay)
         for average, weight in zip(self.averages, self.network.weights, strict=True):
-            averaged = weight.trainable or self.settings.ema_batch_norm
-            average.assign(decay * average + (1 - decay) * weight if averaged else weight.value)
+            if weight.trainable or weight.name.startswith("moving_"):
+                averaged = weight.trainable or self.settings.ema_batch_norm
+                average.assign(average + (1 - decay) * (weight - average) if averaged else weight.value)
+
+    def continue_from(self, other: "Trainer") -> None:
+        """Start from the heads and state that another trainer of this method has reached."""
+        copy_heads(other.network, self.network)
+        for name, variable in self.method_state.items():
+            variable.assign(other.method_state[name].numpy())
+        for average, weight in zip(self.averages, self.network.get_weights(), strict=True):
+            average.assign(weight)
 
     def _everything(self) -> list[keras.Variable]:
         return [*self.network.weights, *self.averages, *self.method_state.values(), *self.optimizer.variables]

@@ -1,0 +1,15 @@
+"""`bdkeras cache`."""
+
+import shutil
+from typing import Any
+
+from bdkeras.data.cache import cache_entries, cache_folder
+
+
+def cache(*, clear: bool = False) -> dict[str, Any]:
+    """Return the `path` and size in `bytes` of the cache that runs share. With `clear`, empty it first."""
+    if clear:
+        for entry in cache_entries():
+            shutil.rmtree(entry)
+    size = sum(file.stat().st_size for entry in cache_entries() for file in entry.rglob("*") if file.is_file())
+    return {"path": str(cache_folder()), "bytes": size}

@@ -1,0 +1,53 @@
+"""`bdkeras calibrate`."""
+
+from pathlib import Path
+from typing import Any
+
+from bdkeras.api.export import require_replaceable
+from bdkeras.api.info import info
+from bdkeras.config import NoveltySettings
+from bdkeras.exporting.metadata_update import copy_with_metadata
+from bdkeras.novelty.calibration import calibrated, known_images, novelty_of, unseen
+from bdkeras.reports.run_report import write_run_report
+from bdkeras.run_folder import RunFolder
+from bdscreen.files import StrPath, write_text
+from bdscreen.model_file import ModelFile
+from bdscreen.thresholds import threshold_keeping
+
+
+def calibrate(
+    model: StrPath, known_dir: StrPath, *, keep_known: float = NoveltySettings().keep_known, out: StrPath | None = None
+) -> dict[str, Any]:
+    """Set a model's threshold from known images that it was not trained on, and return `info` of the result.
+
+    Args:
+        model: A run folder or an ONNX file.
+        known_dir: Images of the known classes, in class folders or not.
+        keep_known: The share of known images that the threshold should keep.
+        out: An ONNX file to write, leaving `model` as it is. Without it, `model` itself changes.
+    """
+    model_file = ModelFile(model)
+    if out is not None:
+        require_replaceable(Path(out), "onnx")
+    run = RunFolder(model_file.path.parent)
+    in_a_run = model_file.path == run.onnx_model and run.is_a_run()
+    trained_on = run.read_image_keys() if in_a_run else None
+    images = unseen(known_images(Path(known_dir), model_file.metadata.class_names), trained_on or set())
+    threshold_keeping(keep_known, [0.0] * len(images))  # Refuse an unsupported rate before the slow part.
+    metadata = calibrated(
+        model_file.metadata, novelty_of(model_file.run_files(images), len(images)), keep_known, "calibrate"
+    )
+
+    if out is not None or not in_a_run:
+        copy_with_metadata(model_file.path, metadata, Path(out or model_file.path))
+        return info(out or model_file.path)
+    with run.claimed():
+        record = run.read_record()
+        assert record
+        record.metadata = metadata
+        run.write_record(record)
+        copy_with_metadata(run.onnx_model, metadata, run.onnx_model)
+        if (asset := run.saved_model / "assets" / "metadata.json").exists():
+            write_text(asset, metadata.to_json())
+        write_run_report(run, description := info(run.path))
+    return description

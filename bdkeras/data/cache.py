@@ -1,0 +1,19 @@
+"""The cache that runs share: frozen features, and pretrained backbones converted to ONNX."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+# A change to the reader's pixels or the encoder's tokens needs a new number here.
+FEATURES = "features-1"
+GRAPHS = "graphs-1"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("BDKERAS_CACHE") or user_cache_path("bdkeras", appauthor=False))
+
+
+def cache_entries() -> list[Path]:
+    """Only what bdkeras wrote: BDKERAS_CACHE may name a folder that holds other things too."""
+    return [path for name in (FEATURES, GRAPHS) if (path := cache_folder() / name).is_dir()]

@@ -1,0 +1,65 @@
+"""Running a Keras classifier over what a store holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bdkeras.data.dataset import Keys
+from bdkeras.data.store import Store
+from bdscreen import console
+from bdscreen.metadata import Metadata
+from bdscreen.model_file import Outputs, run_inputs
+from bdscreen.reading import Unreadable
+from bdscreen.rows import to_row
+from bdscreen.screening import Screening, count_row
+from bdscreen.writers import open_writer
+
+Run = Callable[[np.ndarray], Any]
+
+VALUES_AT_ONCE = 8 * 224 * 224 * 3
+
+
+def runner(model: keras.Model) -> Run:
+    """The model as a function of arrays, traced once for any batch size."""
+    function = tf.function(model, [tf.TensorSpec(model.input.shape, model.input.dtype)], autograph=False)
+    return lambda inputs: tf.nest.map_structure(np.asarray, function(np.asarray(inputs, model.input.dtype)))
+
+
+def rows_at_once(inputs: np.ndarray) -> int:
+    return max(1, VALUES_AT_ONCE // inputs[0].size)
+
+
+def run_rows(run: Run, inputs: np.ndarray, rows: np.ndarray) -> Outputs:
+    size = rows_at_once(inputs)
+    parts = [run(inputs[rows[start : start + size]]) for start in range(0, len(rows), size)]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def stored_results(
+    run: Run, paths: list[Path], keys: Keys, store: Store, unreadable: Mapping[Path, str]
+) -> Iterator[tuple[Path, Outputs | Unreadable]]:
+    """A result for each of `paths` that was stored or found unreadable; a time limit may have left others out."""
+    inputs, paths = store.array(), [path for path in paths if path in unreadable or keys[path] in store]
+    stored = (
+        (path, Unreadable(unreadable[path]) if path in unreadable else inputs[store.rows_of([keys[path]])[0]])
+        for path in paths
+    )
+    with console.progress("Screening the pool", len(paths)) as advance:
+        for result in run_inputs(run, stored, rows_at_once(inputs)):
+            advance()
+            yield result
+
+
+def write_predictions(
+    results: Iterable[tuple[Path, Outputs | Unreadable]], metadata: Metadata, file: Path
+) -> Screening:
+    screening = Screening(threshold=metadata.threshold, known=dict.fromkeys(metadata.class_names, 0))
+    with open_writer(file) as write:
+        for path, outputs in results:
+            write(row := to_row(path.absolute(), outputs, metadata, metadata.threshold))
+            count_row(screening, row)
+    return screening

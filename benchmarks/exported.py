@@ -1,0 +1,56 @@
+"""Running many exported models that share one frozen encoder, with that encoder run once for each image."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.utils
+
+from bdkeras.data.dataset import IMAGES_PER_WRITE
+from bdkeras.data.store import Store, content_key
+from bdscreen.model_file import ModelFile, Outputs, open_session, run_files
+from bdscreen.parallel import batched
+from bdscreen.reading import Unreadable
+
+
+class Exported:
+    """A run's model.onnx, cut at its `tokens` tensor. What comes out is checked against the uncut file."""
+
+    def __init__(self, run: Path, memory: Path) -> None:
+        self._whole = ModelFile(run)
+        self.metadata = self._whole.metadata
+        extractor = onnx.utils.Extractor(model := onnx.load(self._whole.path))
+        self._encoder = extractor.extract_model(["image"], ["tokens"])
+        self._heads = open_session(extractor.extract_model(["tokens"], ["scores", "novelty"]).SerializeToString())
+        digest = hashlib.sha256(b"".join(sorted(weights.raw_data for weights in self._encoder.graph.initializer)))
+        tokens = next(value for value in model.graph.value_info if value.name == "tokens")
+        shape = tuple(size.dim_value for size in tokens.type.tensor_type.shape.dim[1:])
+        self._store = Store(memory / digest.hexdigest()[:16], shape, np.float32)
+
+    def tokens(self, paths: list[Path]) -> np.ndarray:
+        keys = {path: content_key(path) for path in paths}
+        if missing := [path for path in keys if keys[path] not in self._store]:
+            session = open_session(self._encoder.SerializeToString())
+            results = run_files(
+                lambda images: {"tokens": session.run(None, {"image": images})[0]},
+                missing,
+                self.metadata.image_size,
+                self.metadata.resize,
+            )
+            for batch in batched(results, IMAGES_PER_WRITE):
+                self._store.add([keys[path] for path, _ in batch], np.stack([_ok(row)["tokens"] for _, row in batch]))
+        return np.asarray(self._store.array()[self._store.rows_of([keys[path] for path in paths])])
+
+    def run(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and novelty."""
+        scores, novelty = self._heads.run(None, {"tokens": self.tokens(paths)})
+        _, uncut = next(self._whole.run_files(paths[:1]))
+        np.testing.assert_allclose(novelty[0], _ok(uncut)["novelty"], atol=1e-3)
+        return scores, novelty
+
+
+def _ok(result: Outputs | Unreadable) -> Outputs:
+    if isinstance(result, Unreadable):
+        raise ValueError(f"A benchmark image is unreadable: {result.reason}")
+    return result

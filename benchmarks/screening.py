@@ -1,0 +1,162 @@
+"""The default `fit` on real screening tasks, scored through its exported file. docs/results.md has the layout.
+
+python benchmarks/screening.py TASKS OUT
+
+Finished cases are skipped, so it can be stopped and started again.
+"""
+
+import csv
+import json
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from exported import Exported
+from PIL import Image
+from probes import probe_figures
+
+import bdkeras
+from bdkeras.data.listing import Labeled, list_labeled
+from bdkeras.metrics import class_numbers, open_set_metrics
+
+POOLS = ("standard", "no novel images", "3% novel images", "long tail", "two classes, one label", "10% wrong labels")
+TAIL_RATIO = 20
+NOISE_IMAGES = 100
+HEADLINE = ("inlier_accuracy", "overall_accuracy", "auroc")
+
+
+@dataclass(frozen=True)
+class Task:
+    labeled: Labeled
+    pool: Labeled
+    test: Labeled
+
+
+def read_task(folder: Path) -> Task:
+    return Task(*(list_labeled([folder / part])[0] for part in ("labeled", "pool-truth.csv", "test")))
+
+
+def varied(task: Task, pool: str) -> Task:
+    generator, classes = np.random.default_rng(0), sorted({label for _, label in task.labeled})
+    known, novel = ([pair for pair in task.pool if (pair[1] in classes) == wanted] for wanted in (True, False))
+    if pool == "no novel images":
+        return replace(task, pool=known)
+    if pool == "3% novel images":
+        return replace(task, pool=known + [novel[i] for i in generator.permutation(len(novel))[: len(known) * 3 // 97]])
+    if pool == "long tail":
+        for rank, name in enumerate(classes):
+            members = [pair for pair in known if pair[1] == name]
+            novel += members[: round(len(members) * TAIL_RATIO ** (-rank / (len(classes) - 1)))]
+        return replace(task, pool=novel)
+    if pool == "two classes, one label":
+        parts = (task.labeled, task.pool, task.test)
+        return Task(*([(path, classes[0] if name == classes[-1] else name) for path, name in part] for part in parts))
+    if pool == "10% wrong labels":
+        labeled = list(task.labeled)
+        for index in generator.permutation(len(labeled))[: round(len(labeled) / 10)]:
+            path, name = labeled[index]
+            labeled[index] = (path, str(generator.choice([other for other in classes if other != name])))
+        return replace(task, labeled=labeled)
+    return task
+
+
+def write_noise(folder: Path) -> list[Path]:
+    """Uniform, Gaussian, salt-and-pepper and grey noise, and blank frames, at several sizes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    generator = np.random.default_rng(0)
+    for index in range(NOISE_IMAGES):
+        shape = (side := int(generator.choice([32, 64, 224])), side, 3)
+        kinds = (
+            generator.uniform(0, 256, shape),
+            generator.normal(128, 64, shape),
+            generator.integers(0, 2, shape) * 255,
+            generator.uniform(0, 256, (side, side, 1)) * np.ones(3),
+            np.full(shape, generator.choice([0, 128, 255])),
+        )
+        Image.fromarray(kinds[index % 5].clip(0, 255).astype(np.uint8)).save(folder / f"{index:03d}.png")
+    return sorted(folder.iterdir())
+
+
+def paths_of(images: Labeled) -> list[Path]:
+    return [path for path, _ in images]
+
+
+def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path) -> dict[str, Any]:
+    with (out / "labels.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("path", "label"), *task.labeled])
+    shutil.rmtree(out / "run", ignore_errors=True)
+    findings = bdkeras.fit(labeled=out / "labels.csv", unlabeled=paths_of(task.pool), out=out / "run")["findings"]
+
+    model = Exported(out / "run", out / "tokens")
+    names, threshold = model.metadata.class_names, model.metadata.threshold
+    labels, truth = (class_numbers([name for _, name in part], names) for part in (task.labeled, task.test))
+    train, test = (model.tokens(paths_of(part))[:, 0] for part in (task.labeled, task.test))
+    noise_flagged = model.run(noise)[1] > threshold
+    return {
+        "bdkeras": open_set_metrics(truth, *model.run(paths_of(task.test)), threshold, names),
+        **probe_figures(train, labels, test, truth, names),
+        "extra": {
+            "noise": float(np.delete(noise_flagged, np.s_[4::5]).mean()),
+            "blank": float(noise_flagged[4::5].mean()),
+            "foreign": float(np.mean(model.run(foreign)[1] > threshold)),
+            "estimated": findings["novel_share"],
+            "true": float(np.mean([name not in names for _, name in task.pool])),
+        },
+    }
+
+
+def means(results: Iterable[dict[str, Any]], part: str, *names: str) -> str:
+    values = np.mean([[result[part][name] for name in names] for result in results], axis=0)
+    return " / ".join(f"{100 * value:.1f}" for value in values)
+
+
+def print_tables(results: list[dict[str, Any]]) -> None:
+    cells, pools = defaultdict(list), defaultdict(list)
+    for result in results:
+        pools[result["pool"]].append(result)
+        if result["pool"] == "standard":
+            cells[f"{result['task']}, {result['labels']}"].append(result)
+    print("| Task, labels | Best-of-four probe | bdkeras | Overall, range | Known flagged |\n" + "|---" * 5 + "|")
+    for name, group in [*cells.items(), ("mean", pools["standard"])]:
+        overall = [100 * result["bdkeras"]["overall_accuracy"] for result in group]
+        columns = [means(group, "best", *HEADLINE), means(group, "bdkeras", *HEADLINE)]
+        columns += [f"{min(overall):.1f} to {max(overall):.1f}", means(group, "bdkeras", "false_flag_rate")]
+        print("|", " | ".join([name, *columns]), "|")
+    print("\n| Pool | Runs | Plain probe | bdkeras | Novel share: true / estimated (highest) |\n" + "|---" * 5 + "|")
+    for name, group in pools.items():
+        columns = [means(group, part, *HEADLINE, "false_flag_rate") for part in ("plain", "bdkeras")]
+        highest = 100 * max(result["extra"]["estimated"] for result in group)
+        shares = f"{means(group, 'extra', 'true', 'estimated')} ({highest:.1f})"
+        print("|", " | ".join([name, str(len(group)), *columns, shares]), "|")
+    print("\n| Task, labels | Flagged: noise / blank frames / another task's images |\n|---|---|")
+    for name, group in [*cells.items(), ("mean", pools["standard"])]:
+        print(f"| {name} | {means(group, 'extra', 'noise', 'blank', 'foreign')} |")
+
+
+def main(tasks: Path, out: Path) -> None:
+    """Task folders are called NAME-LABELS-DRAW. The awkward pools are made from draw 0."""
+    noise = write_noise(out / "noise")
+    folders = {folder: folder.name.rsplit("-", 2) for folder in sorted(tasks.iterdir())}
+    samples = {name: paths_of(read_task(folder).test)[::10] for folder, (name, _, _) in folders.items()}
+    results = []
+    for pool in POOLS:
+        for folder, (name, labels, draw) in folders.items():
+            if pool != "standard" and draw != "0":
+                continue
+            file = out / f"{folder.name}-{POOLS.index(pool)}.json"
+            if not file.exists():
+                print(f"\n{folder.name}, {pool}", file=sys.stderr)
+                foreign = [path for other, paths in samples.items() if other != name for path in paths]
+                result = run_case(varied(read_task(folder), pool), foreign, noise, out)
+                file.write_text(json.dumps(result | {"task": name, "labels": labels, "pool": pool}))
+            results.append(json.loads(file.read_text()))
+    print_tables(results)
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).absolute() for argument in sys.argv[1:]))

@@ -1,0 +1,227 @@
+"""The default pipeline, on a tiny backbone from a local folder."""
+
+import csv
+import itertools
+import json
+import shutil
+from pathlib import Path
+from unittest.mock import Mock
+
+import huggingface_hub
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+import bdkeras
+from bdkeras.backbones.encoder import load_encoder, unfreeze
+from bdkeras.backbones.pretrained import find_weights
+from bdkeras.config import DataSettings
+from bdkeras.data.dataset import identify
+from bdkeras.data.listing import list_folders
+from bdkeras.data.store import Store
+from bdkeras.recipes import resolve
+from bdkeras.training import encoding
+from bdkeras.training.job import Job
+from bdkeras.training.pretrained import FrozenFitting
+from bdscreen.model_file import ModelFile
+from helpers import COLORS, finish, invoke, start, without, write_image
+from tiny_dinov2 import DEVIATION, MEAN, SIZE, write_tiny_dinov2
+
+SEEDS = itertools.count(10_000)
+SMALL = {"data.image_size": SIZE, "frozen.grid": 2, "novelty.folds": 2, "train.unlabeled_batch": 32}
+IMAGES = np.random.default_rng(0).integers(0, 256, (7, SIZE, SIZE, 3), dtype=np.uint8)
+
+
+def write_varied(folder, color, count):
+    """Each image has blotches of its own, or they would all be near-duplicates."""
+    for seed in itertools.islice(SEEDS, count):
+        blotches = np.tile(np.random.default_rng(seed).normal(0, 60, (4, 4, 3)), (4, 4, 1))
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((color + blotches).clip(0, 255).astype(np.uint8)).save(folder / f"{seed}.png")
+
+
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    return write_tiny_dinov2(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    for name, color in (COLORS | {"other": (220, 220, 40)}).items():
+        write_varied(folder / "unlabeled" / name, color, 40)
+        write_varied(folder / "test" / name, color, 20)
+        if name != "other":
+            write_varied(folder / "labeled" / name, color, 12)
+    write_image(folder / "labeled" / "1" / "wrong.png", COLORS["2"])
+    (folder / "unlabeled" / "broken.png").write_text("no")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def arguments(backbone, images):
+    return {"labeled": images / "labeled", "unlabeled": images / "unlabeled", "backbone": str(backbone)}
+
+
+@pytest.fixture(scope="module")
+def frozen_run(arguments, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("frozen")
+    bdkeras.fit(out=folder, settings=SMALL | {"novelty.keep_known": 0.8}, **arguments)
+    return folder
+
+
+def test_it_learns_the_pool_s_novel_category(frozen_run, images):
+    result = bdkeras.evaluate(frozen_run, images / "test")
+    assert result["inlier_accuracy"] == 1 and result["auroc"] > 0.95 and result["novel_recall"] > 0.9
+
+
+def test_the_exported_graph_flags_noise(frozen_run):
+    model = ModelFile(frozen_run)
+    assert np.all(model.run(IMAGES)["novelty"] > model.metadata.threshold)
+
+
+def test_it_tells_how_it_went(frozen_run, images):
+    described = bdkeras.info(frozen_run)
+    findings = described["findings"]
+    assert described["calibration"]["source"] == "cross-validation"
+    assert 0.15 < findings["novel_share"] < 0.4
+    assert findings["cross_validation"]["accuracy"] == pytest.approx(36 / 37)
+    assert [Path(row["path"]).name for row in findings["cross_validation"]["suspect_labels"]] == ["wrong.png"]
+    for text in (invoke("info", frozen_run).stdout, (frozen_run / "report.html").read_text(encoding="utf-8")):
+        assert "90% range" in text and "wrong.png" in text and "labels-only probe" in text
+
+    with (frozen_run / "pool_predictions.csv").open() as file:
+        stored = list(csv.DictReader(file))
+    rows = bdkeras.predict(frozen_run, images / "unlabeled").rows
+    assert [(row["path"], row["status"]) for row in stored] == [(row.path, row.status) for row in rows]
+    novelty = [float(row["novelty"]) for row in stored if row["novelty"]]
+    assert novelty == pytest.approx([row.novelty for row in rows if row.status == "ok"], abs=0.05)
+
+
+def test_the_run_needs_neither_the_weights_nor_the_cache(frozen_run, backbone, tmp_path, monkeypatch):
+    copy = shutil.copytree(frozen_run, tmp_path / "run")
+    monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "no cache"))
+    backbone.rename(tmp_path / "away")
+    try:
+        saved = tf.saved_model.load(bdkeras.export(copy, format="savedmodel"))
+    finally:
+        (tmp_path / "away").rename(backbone)
+    for count in (1, 7):
+        expected = saved.signatures["serving_default"](image=IMAGES[:count])
+        for name, values in ModelFile(copy).run(IMAGES[:count]).items():
+            np.testing.assert_allclose(values, expected[name], atol=1e-4)
+    assert expected["attention"].shape == (7, 2, 2)
+    assert str(backbone.parent).encode() not in (copy / "model.onnx").read_bytes()
+
+
+def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path, monkeypatch):
+    seen, run = [], Job.run
+
+    def recording(job, start=0):
+        seen.append({name: set(stream.rows) for name, stream in job.schedule.streams.items()})
+        return run(job, start)
+
+    monkeypatch.setattr(Job, "run", recording)
+    result = bdkeras.fit(out=tmp_path, method="fixmatch", steps=2, val=images / "test", settings=SMALL, **arguments)
+    *folds, final = seen
+    held_out = [final["labeled"] - fold["labeled"] for fold in folds]
+    assert len(folds) == 2 and set.union(*held_out) == final["labeled"]
+    assert all(not held & fold["unlabeled"] for held, fold in zip(held_out, folds, strict=True))
+    # --val wins, less its folder that is no class.
+    assert result["calibration"]["source"] == "validation" and len(result["calibration"]["known_novelty"]) == 60
+    assert bdkeras.evaluate(tmp_path, images / "test")["false_flag_rate"] == pytest.approx(0.05, abs=0.02)
+
+
+def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arguments, backbone, images, tmp_path):
+    settings = SMALL | {"finetune.blocks": 1, "augment.operations": 1, "augment.presets": "keep-color"}
+    result = bdkeras.fit(out=tmp_path, finetune=True, steps=3, settings=settings, **arguments)
+    assert result["provenance"]["training"] == "finetuned"
+    assert bdkeras.evaluate(tmp_path, images / "test")["auroc"] > 0.95
+    before = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2).get_layer("pretrained")
+    after = keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder").get_layer("pretrained")
+    parts = ([network.embeddings, *network.encoder.layers] for network in (before, after))
+    changed = [
+        any(not np.array_equal(*pair) for pair in zip(old.get_weights(), new.get_weights(), strict=True))
+        for old, new in zip(*parts, strict=True)
+    ]
+    assert changed == [False, False, True]
+
+
+def test_a_run_cut_by_its_time_limit_resumes_with_the_same_pool(arguments, tmp_path, monkeypatch):
+    monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(FrozenFitting, "_encoding_deadline", lambda self: 1e-9)
+    arguments = arguments | {"out": tmp_path / "run", "steps": 2, "time_limit": 1, "settings": SMALL}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(FrozenFitting, "_classifiers", Mock(side_effect=KeyboardInterrupt))
+        bdkeras.fit(**arguments)
+    result = bdkeras.fit(**arguments)
+    # The batch that held the last labelled images had room for three more files.
+    assert result["findings"]["pool_left_out"] == 161 - 3
+    assert result["provenance"]["unlabeled_count"] <= 3
+
+
+def test_encoding_costs_only_what_is_new_and_stops_at_the_deadline(images, tmp_path, monkeypatch):
+    batches = []
+
+    def encoder(pixels):
+        batches.append(len(pixels))
+        return pixels.mean(axis=(1, 2))
+
+    monkeypatch.setattr(encoding, "runner", lambda model: model)
+    listing = list_folders(DataSettings(labeled=images / "labeled", unlabeled=images / "unlabeled"))
+    keys, settings = identify(listing), resolve(None, SMALL)
+
+    def encoded(deadline):
+        batches.clear()
+        encoding.encode(encoder, Store(tmp_path, (3,), np.float16), listing, keys, settings, deadline)
+        return sum(batches)
+
+    first = encoded(deadline=1e-9)
+    assert 37 <= first <= 40
+    assert (encoded(None), encoded(None)) == (37 + 160 - first, 0)
+
+
+def test_the_encoder_uses_the_backbone_s_own_preprocessing(backbone):
+    encoder = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2)
+    tokens = encoder.get_layer("pretrained")({"images": np.float32((IMAGES / 255 - MEAN) / DEVIATION)}).numpy()
+    cells = tokens[:, 1:].reshape(7, 2, 2, 2, 2, -1).mean(axis=(2, 4)).reshape(7, 4, -1)
+    np.testing.assert_allclose(encoder(IMAGES), np.concatenate([tokens[:, :1], cells], axis=1), atol=1e-4)
+
+
+def test_clearing_the_cache_spares_other_files(frozen_run, tmp_path, monkeypatch):
+    shutil.copytree(bdkeras.cache()["path"], tmp_path / "cache")
+    monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "cache" / "mine.txt").touch()
+    assert bdkeras.cache()["bytes"] > 0
+    assert invoke("cache", "--clear").stdout.endswith(": 0 MB\n")
+    assert [path.name for path in (tmp_path / "cache").iterdir()] == ["mine.txt"]
+
+
+def test_with_no_network_the_error_names_both_ways_on(task, tmp_path):
+    offline = f"import os; os.environ.update(HF_HUB_OFFLINE='1', HF_HOME={str(tmp_path)!r}); {without('tensorflow')}"
+    result = finish(start("fit", "--labeled", task / "labeled", "--out", tmp_path / "run", before=offline))
+    assert result.returncode == 1
+    assert "--backbone FOLDER" in result.stderr and "from scratch" in result.stderr
+
+
+def test_unusable_backbones_are_refused(backbone, tmp_path):
+    with pytest.raises(bdkeras.UsageError, match="multiple of 4"):
+        find_weights(str(backbone), 18)
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
+    with pytest.raises(bdkeras.UsageError, match="DINOv2 or one of timm's ResNets"):
+        find_weights(str(tmp_path), 224)
+
+
+@pytest.mark.skipif(
+    not isinstance(huggingface_hub.try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str),
+    reason="needs `hf download timm/resnet18.a1_in1k config.json model.safetensors`",
+)
+def test_a_timm_resnet_encodes_and_thaws_block_by_block():
+    encoder = load_encoder(find_weights("hf://timm/resnet18.a1_in1k", 64), 64, 2)
+    tokens = encoder(np.tile(IMAGES, (1, 4, 4, 1))).numpy()
+    assert tokens.shape == (7, 5, 512) and not encoder.trainable_weights
+    np.testing.assert_allclose(tokens[:, 0], tokens[:, 1:].mean(axis=1), atol=1e-5)
+    unfreeze(encoder, 1)
+    assert [tuple(weight.shape) for weight in encoder.trainable_weights] == [(3, 3, 512, 512)] * 2

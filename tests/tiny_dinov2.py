@@ -1,0 +1,38 @@
+"""A two-block DINOv2 with random weights, in the files that Hugging Face serves."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+WIDTH, PATCH, SIZE = 64, 4, 16
+MEAN, DEVIATION = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
+
+
+def write_tiny_dinov2(folder):
+    config = {"model_type": "dinov2", "hidden_size": WIDTH, "patch_size": PATCH, "image_size": SIZE, "mlp_ratio": 1}
+    config |= {"num_hidden_layers": 2, "num_attention_heads": 2, "layerscale_value": 1.0, "use_swiglu_ffn": False}
+    config |= {"hidden_dropout_prob": 0.0, "drop_path_rate": 0.0}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": DEVIATION}))
+
+    shapes = {
+        "embeddings.cls_token": (1, 1, WIDTH),
+        "embeddings.mask_token": (1, WIDTH),
+        "embeddings.position_embeddings": (1, 1 + (SIZE // PATCH) ** 2, WIDTH),
+        "embeddings.patch_embeddings.projection.weight": (WIDTH, 3, PATCH, PATCH),
+        "embeddings.patch_embeddings.projection.bias": (WIDTH,),
+    }
+    norms, ones = ["layernorm"], []
+    for block in (f"encoder.layer.{number}" for number in range(2)):
+        attention = [f"attention.attention.{part}" for part in ("query", "key", "value")]
+        for dense in (*attention, "attention.output.dense", "mlp.fc1", "mlp.fc2"):
+            shapes |= {f"{block}.{dense}.weight": (WIDTH, WIDTH), f"{block}.{dense}.bias": (WIDTH,)}
+        norms += [f"{block}.norm1", f"{block}.norm2"]
+        ones += [f"{block}.layer_scale1.lambda1", f"{block}.layer_scale2.lambda1"]
+    shapes |= {f"{norm}.bias": (WIDTH,) for norm in norms}
+    generator = np.random.default_rng(0)
+    weights = {name: generator.normal(0, 0.1, shape).astype("float32") for name, shape in shapes.items()}
+    weights |= {name: np.ones(WIDTH, "float32") for name in [*ones, *(f"{norm}.weight" for norm in norms)]}
+    save_file(weights, folder / "model.safetensors")
+    return folder
