@@ -5,7 +5,7 @@ from bdkeras import Error
 from bdkeras.config import DataSettings
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.label_csv import read_label_csv
-from bdkeras.data.listing import list_folders
+from bdkeras.data.listing import class_name, list_folders
 from bdkeras.data.schedule import Schedule, Stream, View
 from bdkeras.data.store import Store
 from helpers import write_image
@@ -39,6 +39,10 @@ def test_a_bad_label_csv_says_why(content, message, tmp_path):
     (tmp_path / "labels.csv").write_bytes(content)
     with pytest.raises(Error, match=message):
         read_label_csv(tmp_path / "labels.csv")
+
+
+def test_names_that_look_the_same_are_one_class():
+    assert class_name("cafe\N{COMBINING ACUTE ACCENT}\N{NO-BREAK SPACE}noir") == "café noir"
 
 
 def test_clutter_is_neither_class_nor_image(tmp_path):

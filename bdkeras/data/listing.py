@@ -73,8 +73,8 @@ def _class_folders(root: Path) -> dict[Path, list[Path]]:
 
 
 def class_name(name: str) -> str:
-    # macOS stores accents in folder names decomposed, and people type them composed.
-    return unicodedata.normalize("NFC", name)
+    # macOS stores accents in folder names decomposed, and pasted text brings no-break spaces; both look the same.
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:
