@@ -36,7 +36,7 @@ def open_set_metrics(
         "class_recall": {name: recalls.get(number) for number, name in enumerate(class_names)},
         "known_images": int(known.sum()),
         "novel_images": int((~known).sum()),
-        "threshold": threshold,
+        "threshold": float(threshold),
     }
 
 
