@@ -49,13 +49,13 @@ class FrozenFitting(Fitting):
         self.stage = FrozenStage(settings, dataset, junk, self._frozen_steps(), self.strategy)
         if len(dataset.unlabeled.rows) and self.stage.seeded.novel_share is not None:
             self.findings["novel_share"] = self.stage.seeded.novel_share
-        self.validation = self.stage.cross_validate()
-        if self.validation:
+        self.cross_validation = self.stage.cross_validate()
+        if self.cross_validation:
             self.findings["cross_validation"] = cross_validation_findings(
-                self.validation.folds,
+                self.cross_validation.folds,
                 self.stage.labeled_features,
                 dataset.labeled.columns["label"],
-                self.validation.scores,
+                self.cross_validation.scores,
                 dataset.labeled_paths,
                 dataset.class_names,
             )
@@ -99,13 +99,13 @@ class FrozenFitting(Fitting):
         return behind_encoder(self.encoder, heads), heads
 
     def _held_out_novelty(self) -> tuple[np.ndarray, str] | None:
-        if self.validation is None:
+        if self.cross_validation is None:
             console.warn(
                 "no labelled image could be held out, so the threshold is the method's own and not calibrated."
             )
             return None
         return (
-            self.validation.novelty,
+            self.cross_validation.novelty,
             "frozen-cross-validation" if self.settings.finetune.enabled else "cross-validation",
         )
 
