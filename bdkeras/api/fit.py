@@ -1,6 +1,7 @@
 """`bdkeras fit`."""
 
 import csv
+import gc
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from time import monotonic
@@ -117,6 +118,8 @@ def _fit(settings: Settings, run: RunFolder, overwrite: bool, began: float) -> N
     _write_skipped(run, fitting.unreadable)
     classifier = fitting.train(record, validation)
     run.write_record(record)
+    del fitting  # The export needs its memory.
+    gc.collect()
     _finish(classifier, run, record, listing)
 
 

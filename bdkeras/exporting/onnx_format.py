@@ -1,7 +1,8 @@
 """The ONNX export."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,12 +44,27 @@ class _Erfc:
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
+@contextmanager
+def _prompt_collection() -> Iterator[None]:
+    """tf2onnx copies the graph, weights and all, for each of its passes, and the old copies are cyclic garbage.
+
+    Python collects that the more rarely the more objects it tracks, so TensorFlow's are hidden from it meanwhile.
+    """
+    gc.freeze()
+    gc.collect()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 def _converted(
     function: Callable[[Tensor], Tensors], spec: tf.TensorSpec, shapes: Mapping[str, Any]
 ) -> onnx.ModelProto:
     """`shapes` gives the outputs in their order."""
     traced = tf.function(function, input_signature=[spec], autograph=False)
-    model, _ = tf2onnx.convert.from_function(traced, input_signature=[spec], opset=OPSET)
+    with _prompt_collection():
+        model, _ = tf2onnx.convert.from_function(traced, input_signature=[spec], opset=OPSET)
     del model.graph.output[:]
     for name, shape in shapes.items():
         model.graph.output.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["N", *shape[1:]]))
