@@ -30,6 +30,7 @@ from bdscreen.model_file import run_files
 from bdscreen.reading import read_image
 
 VERIFICATION_IMAGES = 7
+GUARD_NOTE = ", after the distance guard's penalties"
 
 
 class Fitting:
@@ -140,6 +141,7 @@ class Fitting:
         digest = hashlib.sha256(ascii(self.dataset.class_names).encode())
         for weight in classifier.get_weights():
             digest.update(weight.tobytes())
+        guarded = self.settings.pretrained and self.settings.novelty.guarded
         return Metadata(
             # The letter keeps spreadsheets from reading an id such as 12e345 as a number.
             model_id=f"m{digest.hexdigest()[:11]}",
@@ -147,7 +149,7 @@ class Fitting:
             image_size=self.settings.image_size,
             resize=self.settings.data.resize,
             threshold=job.method.threshold,
-            calibration={"source": "method", "rule": job.method.threshold_rule},
+            calibration={"source": "method", "rule": job.method.threshold_rule + (GUARD_NOTE if guarded else "")},
             provenance=self._provenance(job.steps),
         )
 
