@@ -91,6 +91,7 @@ def fit(**arguments: Any) -> None:
 @main.command()
 @click.argument("model")
 @click.argument("test_dir")
+@screening.report_option
 @screening.keep_known_option
 @screening.threshold_option
 @json_option

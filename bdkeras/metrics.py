@@ -1,10 +1,29 @@
 """Open-set metrics."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 NOVEL_CLASS = -1
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model's outputs for the readable test images, and why the others could not be read."""
+
+    class_names: list[str]
+    paths: list[Path]
+    labels: list[str]
+    scores: np.ndarray
+    novelty: np.ndarray
+    unreadable: dict[str, str]
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return class_numbers(self.labels, self.class_names)
 
 
 def class_numbers(labels: list[str], class_names: list[str]) -> np.ndarray:

@@ -18,9 +18,9 @@ from bdkeras.recipes import PATH_KEYS, flattened
 from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath, replacing, write_text
+from bdscreen.formats import is_clutter
 from bdscreen.metadata import Metadata
 from bdscreen.model_file import ONNX_NAME
-from bdscreen.scanning import is_clutter
 
 FORMAT_VERSION = 1
 OVERWRITE_ADVICE = "Choose another --out, or pass --overwrite to replace it."

@@ -1,3 +1,4 @@
+import hypothesis
 import pytest
 
 import bdkeras
@@ -5,6 +6,8 @@ from bdkeras.runtime import load_keras
 from helpers import TINY, write_task
 
 load_keras()
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure():

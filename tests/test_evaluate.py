@@ -40,3 +40,10 @@ def test_classes_are_matched_by_name(folders, run, task, tmp_path):
     assert result["novel_images"] == (10 if "other" in folders else 0)
     assert (result["auroc"] is None) == (len(folders) <= 2)
     assert ("n/a" in invoke("evaluate", run, tmp_path).stdout) == (len(folders) <= 2)
+
+
+def test_an_image_under_two_labels_is_named(run, task, tmp_path):
+    image = task / "test" / "1" / "0.png"
+    (tmp_path / "test.csv").write_text(f"path,label\n{image},1\n{image},2\n")
+    with pytest.raises(bdkeras.Error, match=r"0\.png is labelled both '1' and '2'"):
+        bdkeras.evaluate(run, tmp_path / "test.csv")

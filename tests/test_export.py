@@ -1,5 +1,5 @@
-import importlib.util
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -8,12 +8,15 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import bdkeras
 from bdkeras.exporting import onnx_format
+from bdkeras.exporting.metadata_update import copy_with_metadata
 from bdkeras.methods import METHODS
+from bdkeras.run_folder import RunFolder
 from bdscreen.model_file import ModelFile
-from helpers import TINY, contents
+from helpers import COLORS, TINY, contents, write_image
 
 PAPER = {"attention_heads": 1, "project_queries": False, "class_feature": "attention", "paired_units": False}
 CASES = {name: {"method": name} for name in METHODS} | {
@@ -78,11 +81,37 @@ def test_an_export_replaces_only_an_export(run, tmp_path, format, target):
     assert (tmp_path / "mine.txt").read_text() == "mine"
 
 
-def test_the_example_consumer_agrees_with_predict(run, task):
-    spec = importlib.util.spec_from_file_location("consumer", Path(__file__).parents[1] / "export" / "onnx_consumer.py")
-    consumer = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(consumer)
-    rows = bdkeras.predict(run, task / "test").rows
-    results = list(consumer.classify(str(run / "model.onnx"), [row.path for row in rows]))
-    assert [label for _, label, _ in results] == [row.label for row in rows]
-    assert [novelty for _, _, novelty in results] == pytest.approx([row.novelty for row in rows], abs=1e-4)
+@pytest.mark.parametrize("resize", ["stretch", "center_crop"])
+def test_the_example_consumers_agree_with_predict_on_photos(resize, run, tmp_path, monkeypatch, capsys):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "run.json").write_text((run / "run.json").read_text().replace('"stretch"', f'"{resize}"'))
+    copy_with_metadata(run / "model.onnx", RunFolder(copy).read_record().metadata, copy / "model.onnx")
+    photos, exif = [], Image.Exif()
+    for index, size in enumerate([(1600, 900), (300, 500), (97, 41)]):
+        exif[0x0112] = (6, 1, 3)[index]
+        photos.append(write_image(tmp_path / f"{index}.jpg", list(COLORS.values())[index]))
+        picture = Image.open(photos[-1]).resize(size)
+        picture.paste((255, 255, 0), (0, 0, size[0] // 5, size[1] // 3))
+        picture.save(photos[-1], exif=exif)
+    rows = bdkeras.predict(copy, photos).rows
+    for script, model in (("onnx", copy / "model.onnx"), ("saved_model", bdkeras.export(copy, format="savedmodel"))):
+        monkeypatch.setattr("sys.argv", ["consumer", str(model), *map(str, photos)])
+        runpy.run_path(Path(__file__).parents[1] / "export" / f"{script}_consumer.py", run_name="__main__")
+        results = [line.split("\t") for line in capsys.readouterr().out.splitlines()]
+        assert [label for _, label, _ in results] == [row.label for row in rows]
+        assert [float(novelty) for *_, novelty in results] == pytest.approx([row.novelty for row in rows], abs=1e-4)
+
+
+def test_neither_a_model_nor_a_recipe_runs_code(run, tmp_path):
+    copy, trace = shutil.copytree(run, tmp_path / "run"), str(tmp_path / "ran")
+    layer = keras.layers.Lambda(
+        lambda x, trace: __import__("pathlib").Path(trace).touch() or x, arguments={"trace": trace}
+    )
+    keras.Sequential([keras.Input((1,)), layer]).save(copy / "model.keras")
+    Path(trace).unlink()
+    with pytest.raises(bdkeras.Error, match="cannot be loaded"):
+        bdkeras.export(copy)
+    (tmp_path / "recipe.yaml").write_text(f"seed: !!python/object/apply:os.mkdir [{trace}]")
+    with pytest.raises(bdkeras.UsageError, match="not valid YAML"):
+        bdkeras.fit(tmp_path / "recipe.yaml", out=tmp_path / "out")
+    assert not Path(trace).exists()

@@ -5,11 +5,10 @@ import os
 import shutil
 from pathlib import Path
 
-import onnx
 import pytest
 
 import bdkeras
-from bdscreen.writers import as_text
+from bdscreen.cells import as_text
 from helpers import finish, invoke, start, without, write_image
 
 
@@ -73,20 +72,9 @@ def test_an_image_reached_twice_gets_one_row(run, tmp_path):
         assert len(bdkeras.predict(run, inputs).rows) == 1
 
 
-def test_model_files_that_cannot_be_used_say_why(run, task, tmp_path):
-    model = onnx.load(run / "model.onnx")
-    metadata = json.loads(model.metadata_props[0].value)
-    for properties, message in (
-        ({}, "did not export"),
-        ({"bdkeras": json.dumps(metadata | {"format_version": 2})}, "format 2"),
-    ):
-        onnx.helper.set_model_props(model, properties)
-        onnx.save(model, tmp_path / "model.onnx")
-        with pytest.raises(bdkeras.Error, match=message):
-            bdkeras.predict(tmp_path / "model.onnx", task)
-    (tmp_path / "model.onnx").write_bytes((run / "model.onnx").read_bytes()[:5000])
-    with pytest.raises(bdkeras.Error, match="damaged"):
-        bdkeras.predict(tmp_path / "model.onnx", task)
+def test_a_result_does_not_depend_on_its_batch(run, task):
+    together = bdkeras.predict(run, task / "test").rows
+    assert [bdkeras.predict(run, row.path).rows[0] for row in together[::4]] == together[::4]
 
 
 def test_info_reads_a_lone_onnx_file(run, tmp_path):

@@ -1,40 +1,186 @@
+import io
+import os
+import struct
+import zlib
+
 import numpy as np
 import pytest
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageFile
 
-from bdscreen.reading import Unreadable, read_image
+from bdscreen import reading
+from bdscreen.reading import Unreadable, read_image, read_picture
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
+QUARTERS = np.kron([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [250, 250, 0]]], np.ones((32, 48, 1))).astype(np.uint8)
+FORMATS = ["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF"]
+# How a camera stores the upright picture under each EXIF orientation.
+STORED = {
+    1: lambda a: a,
+    2: np.fliplr,
+    3: lambda a: np.rot90(a, 2),
+    4: np.flipud,
+    5: lambda a: a.transpose(1, 0, 2),
+    6: np.rot90,
+    7: lambda a: np.rot90(a, 2).transpose(1, 0, 2),
+    8: lambda a: np.rot90(a, -1),
+}
 
 
-def read_back(image, tmp_path, resize="stretch", **options):
-    image.save(tmp_path / "image.jpg", **{"format": "PNG"} | options)
-    return read_image(tmp_path / "image.jpg", 8, resize)
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    """Its extension is wrong for most of what is written to it."""
+    return tmp_path_factory.mktemp("reading") / "image.jpg"
 
 
-@pytest.mark.parametrize("format", ["PNG", "TIFF"])
-def test_orientation_is_applied_once_and_content_decides_the_format(format, tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    result = read_back(Image.fromarray(PIXELS), tmp_path, format=format, exif=exif)
-    np.testing.assert_array_equal(result, np.rot90(PIXELS, -1))
+def encoded(image, format="PNG", **options):
+    content = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(content, format, **options)
+    return content.getvalue()
 
 
-def test_transparent_pixels_are_white(tmp_path):
-    assert (read_back(Image.new("RGBA", (5, 9), (255, 0, 0, 0)), tmp_path) == 255).all()
+def read(file, content):
+    file.write_bytes(content)
+    picture = read_picture(file, 8, Image.Image.copy)
+    return picture if isinstance(picture, Unreadable) else np.asarray(picture).astype(int)
 
 
-def test_16_bit_grey_is_stretched_over_its_range(tmp_path):
-    result = read_back(Image.fromarray(np.arange(300, 364, dtype=np.uint16).reshape(8, 8)), tmp_path)
-    np.testing.assert_array_equal(result[..., 1].ravel(), np.rint(np.linspace(0, 255, 64)))
+def png(width, height, depth, color_type, rows=b""):
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
 
 
-def test_center_crop_drops_the_sides(tmp_path):
-    wide = Image.fromarray(np.pad(PIXELS, ((0, 0), (4, 4), (0, 0))))
-    np.testing.assert_array_equal(read_back(wide, tmp_path, "center_crop"), PIXELS)
+def png_16(values):
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in values)
+    return png(values.shape[1], len(values), 16, {1: 0, 2: 4, 3: 2, 4: 6}[values.shape[2]], rows)
 
 
-def test_half_a_picture_is_unreadable(tmp_path):
-    Image.fromarray(np.tile(PIXELS, (20, 20, 1))).save(tmp_path / "a.jpg")
-    (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:3000])
-    assert isinstance(read_image(tmp_path / "a.jpg", 8, "stretch"), Unreadable)
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
+def test_every_orientation_is_applied_once(format, file):
+    for orientation, store in STORED.items():
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        assert np.abs(read(file, encoded(store(QUARTERS), format, exif=exif)) - QUARTERS).mean() < 6
+
+
+@pytest.mark.parametrize(
+    ("mode", "format", "options"),
+    [
+        ("CMYK", "JPEG", {}),
+        ("RGB", "JPEG", {"progressive": True}),
+        ("RGB", "JPEG", {"exif": b"Exif\0\0II*\0\xff\xff\xff", "icc_profile": b"damaged"}),
+        ("CMYK", "TIFF", {}),
+        ("P", "PNG", {}),
+        ("P", "BMP", {}),
+        *(
+            ("RGB", format, {"save_all": True, "append_images": [Image.new("RGB", (96, 64))]})
+            for format in ("MPO", "GIF", "WEBP", "TIFF", "PNG", "AVIF")
+        ),
+    ],
+)
+def test_modes_and_first_frames(mode, format, options, file):
+    image = Image.fromarray(QUARTERS).convert(mode, dither=Image.Dither.NONE)
+    assert np.abs(read(file, encoded(image, format, **options)) - QUARTERS).mean() < 6
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_transparent_pixels_are_white(mode, file):
+    image = Image.new("RGBA", (2, 1), (0, 0, 0, 0))
+    image.putpixel((1, 0), (0, 0, 0, 255))
+    assert read(file, encoded(image.convert(mode))).tolist() == [[[255] * 3, [0] * 3]]
+
+
+def test_a_color_profile_is_converted_to_srgb(file):
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    red, blue = profile.index(b"rXYZ"), profile.index(b"bXYZ")
+    profile[red], profile[blue] = ord("b"), ord("r")
+    swapped = bytes(profile).replace("sRGB".encode("utf-16-be"), "BGR!".encode("utf-16-be"))
+    assert np.abs(read(file, encoded(QUARTERS, icc_profile=swapped)) - QUARTERS[..., ::-1]).max() <= 2
+
+
+@given(low=st.integers(0, 65000), span=st.integers(1, 65535), channels=st.sampled_from([1, 2, 3, 4]))
+def test_16_bit_data_is_scaled_if_wide_and_stretched_if_narrow(file, low, span, channels):
+    ramp = np.rint(np.linspace(low, min(low + span, 65535), 64)).reshape(8, 8, 1)
+    values = np.tile(ramp, channels)
+    if channels % 2 == 0:
+        values[..., -1] = 65535
+    result = read(file, png_16(values))
+    stretched = np.abs(result - 255 * (ramp - low) / np.ptp(ramp)).max() <= 1
+    scaled = np.abs(result - ramp / 257).max() <= 1
+    assert stretched if np.ptp(ramp) < 16000 else scaled if np.ptp(ramp) > 16700 else stretched or scaled
+    assert np.ptp(result) > 60
+
+
+@given(scale=st.floats(1e-6, 1e30), offset=st.floats(-3, 3))
+def test_floats_are_stretched_whatever_their_scale(file, scale, offset):
+    values = ((np.linspace(0, 1, 64) + offset) * scale).astype(np.float32).reshape(8, 8)
+    values[3, 3:6] = np.nan, np.inf, -np.inf
+    result = read(file, encoded(values, "TIFF"))[..., 0]
+    assert result[3, 3:6].tolist() == [0, 255, 0]
+    np.testing.assert_allclose(result[[0, -1]], np.linspace(0, 255, 64).reshape(8, 8)[[0, -1]], atol=1)
+
+
+def test_neither_a_hot_pixel_nor_a_constant_gives_black(file):
+    values = np.random.default_rng(0).integers(300, 700, (64, 64)).astype(np.uint16)
+    values[0, 0] = 65535
+    assert 120 < read(file, encoded(values)).mean() < 135
+    assert (read(file, encoded(values * 0)) == 128).all()
+
+
+def test_center_crop_drops_the_sides(file):
+    file.write_bytes(encoded(np.pad(PIXELS, ((0, 0), (4, 4), (0, 0)))))
+    np.testing.assert_array_equal(read_image(file, 8, "center_crop"), PIXELS)
+
+
+def test_a_large_jpeg_is_decoded_small_and_looks_the_same(file):
+    large = Image.fromarray(QUARTERS).resize((2100, 1400))
+    assert read(file, encoded(large, "JPEG")).shape == (350, 525, 3)
+    assert np.abs(read_image(file, 32, "stretch") - np.asarray(large.resize((32, 32)), float)).mean() < 1
+
+
+@given(format=st.sampled_from(FORMATS), share=st.floats(0, 1))
+def test_a_cut_file_is_whole_or_unreadable(file, format, share):
+    content = encoded(np.tile(PIXELS, (5, 5, 1)), format)
+    whole, cut = read(file, content), read(file, content[: int(len(content) * share)])
+    assert isinstance(cut, Unreadable) or np.array_equal(cut, whole)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(format=st.sampled_from(FORMATS), edits=st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=4))
+def test_a_damaged_file_gives_pixels_or_a_reason(file, format, edits):
+    content = bytearray(encoded(PIXELS, format))
+    for place, value in edits:
+        content[place % len(content)] = value
+    file.write_bytes(content)
+    result = read_image(file, 8, "stretch")
+    assert result.reason if isinstance(result, Unreadable) else (result.shape, result.dtype) == ((8, 8, 3), np.uint8)
+
+
+def test_half_a_jpeg_is_unreadable_even_if_closed_or_if_the_host_allows_it(file, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    half = encoded(np.tile(PIXELS, (20, 20, 1)), "JPEG")[:3000]
+    for content in (half, half + b"\xff\xd9", half + bytes(20_000)):
+        assert "truncated" in read(file, content).reason
+    assert ImageFile.LOAD_TRUNCATED_IMAGES
+    grey = encoded(Image.new("RGB", (64, 64), (128, 128, 128)), "JPEG")
+    assert (read(file, grey) == 128).all() and (read(file, grey + bytes(100)) == 128).all()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_oversized_files_are_refused_from_their_header(file, monkeypatch):
+    for width, height in ((16_000, 16_000), (60_000, 60_000), (1, 1_000_000)):
+        assert "too large" in read(file, png(width, height, 8, 0)).reason
+    # A 200-megapixel phone photo is past Pillow's own limit, but within ours.
+    assert "truncated" in read(file, png(16_320, 12_240, 1, 0)[:45]).reason
+    monkeypatch.setattr(reading, "MOST_BYTES", 100)
+    assert "too large" in read(file, encoded(PIXELS)).reason
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs named pipes")
+def test_a_pipe_is_not_waited_for(tmp_path):
+    os.mkfifo(tmp_path / "pipe.png")
+    assert read_image(tmp_path / "pipe.png", 8, "stretch") == Unreadable("not a regular file")

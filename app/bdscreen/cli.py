@@ -1,7 +1,9 @@
 """The `bdscreen` command, which is also `bdkeras predict`."""
 
 import io
+import os
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -9,6 +11,7 @@ import click
 import bdscreen
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+TOO_MANY_NOVEL, INTERRUPTED = 3, 130
 
 
 class Command(click.Command):
@@ -18,6 +21,8 @@ class Command(click.Command):
         if isinstance(sys.stdout, io.TextIOWrapper):
             # Any file name must be printable whatever the locale, and the CSV writer ends its own lines.
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
+        # Pillow's remarks name no file, and a file that cannot be read is reported by name anyway.
+        warnings.filterwarnings("ignore", module=r"PIL\.")
         try:
             return super().invoke(ctx)
         except bdscreen.Error as error:
@@ -27,8 +32,17 @@ class Command(click.Command):
         except OSError as error:
             place = f" ({error.filename})" if error.filename else ""
             message, status = f"{error.strerror or error}{place}.", 1
+            _drop_unwritable_output()
         click.echo(f"Error: {message}", err=True)
         raise click.exceptions.Exit(status)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to write it once more on exit, and print a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 keep_known_option = click.option(
@@ -37,18 +51,35 @@ keep_known_option = click.option(
 threshold_option = click.option(
     "--threshold", type=float, metavar="T", help="Flag images with novelty above T, not the model's own threshold."
 )
+report_option = click.option("--report", metavar="FILE.html", help="Also write a page with charts and pictures.")
 
 
 @click.command("predict", cls=Command, context_settings=HELP_OPTIONS)
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("--out", metavar="FILE", help="A .csv or .jsonl file. Without it, CSV goes to standard output.")
+@click.option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file. Without it, CSV goes to standard output.")
+@click.option("--resume", is_flag=True, help="Keep the rows that are in --out, and screen only the other files.")
+@report_option
+@click.option("--sort-into", metavar="DIR", help="Link each image into DIR/CLASS or DIR/novel. Originals stay put.")
+@click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")
+@click.option("--embeddings", metavar="FILE.npy", help="Also save each row's embedding.")
 @keep_known_option
 @threshold_option
+@click.option("--max-novel-rate", type=float, metavar="R", help="Exit with status 3 if more than this share is novel.")
+@click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", show_default=True)
 @click.version_option(bdscreen.__version__)
 def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Classify images, and flag those that belong to none of the classes.
 
-    MODEL is a run folder or an ONNX file. Each INPUT is a folder or an image file.
+    MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image file, a quoted glob such as
+    'shots/**/*.jpg', or - for a list of paths on standard input.
     """
-    click.echo(bdscreen.predict(model, inputs, out=out or sys.stdout, **options), err=True)
+    try:
+        result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)
+    except KeyboardInterrupt:
+        click.echo("Stopped." + " The same command with --resume finishes the job." * bool(out), err=True)
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    click.echo(result, err=True)
+    if result.too_many_novel:
+        click.echo(f"That is above --max-novel-rate {result.max_novel_rate:g}.", err=True)
+        raise click.exceptions.Exit(TOO_MANY_NOVEL)

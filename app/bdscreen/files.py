@@ -1,9 +1,13 @@
-"""Writing a file so that a crash leaves either the old one or the new one."""
+"""File names, and writing files so that a crash loses nothing."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
+
+from bdscreen.errors import UsageError
 
 StrPath = str | os.PathLike[str]
 
@@ -13,7 +17,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The suffix is kept because Keras and NumPy go by it.
-    temporary = path.with_name(f".{path.stem}.partial{path.suffix}")
+    temporary = path.with_name(f".{path.stem[:32]}-{zlib.crc32(os.fsencode(path.name)):x}.partial{path.suffix[:16]}")
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -21,6 +25,64 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+class AppendedFile:
+    """Unbuffered, so that what has been appended outlasts `kill -9`. A failure names the file."""
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path, self._is_new = path, not path.exists()
+        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        unused = self._is_new and not os.fstat(self.descriptor).st_size
+        os.close(self.descriptor)
+        if unused:
+            self.path.unlink(missing_ok=True)
+
+    def cut_to(self, size: int) -> None:
+        if os.fstat(self.descriptor).st_size > size:
+            os.ftruncate(self.descriptor, size)
+
+    def append(self, content: bytes) -> None:
+        self._write(content, os.SEEK_END)
+
+    def replace_start(self, content: bytes) -> None:
+        self._write(content, os.SEEK_SET)
+
+    def _write(self, content: bytes, where: int) -> None:
+        try:
+            os.lseek(self.descriptor, 0, where)
+            while content:
+                content = content[os.write(self.descriptor, content) :]
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.path) from error
+
+
+def require_output(path: StrPath | None, suffix: str) -> Path | None:
+    """Refuse a wrong name before the slow work, and never write over a file of another kind."""
+    if path is None:
+        return None
+    if (path := Path(path)).suffix.lower() != suffix or path.is_dir():
+        raise UsageError(f"Cannot write {path}: name a file that ends in {suffix}.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
+    return path
+
+
+def portable(path: str) -> str:
+    """The text that UTF-8 turns into this path's own bytes, whatever the locale."""
+    return path if path.isascii() else os.fsencode(path).decode("utf-8", "surrogateescape")
+
+
+def native(text: str) -> str:
+    """The reverse of `portable`."""
+    return text if text.isascii() else os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,7 @@
 """What an exported model says about itself. export/README.md specifies it."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
@@ -31,13 +32,25 @@ class Metadata:
         try:
             stored = json.loads(text)
             if stored["format_version"] > FORMAT_VERSION:
-                raise Error(
-                    f"{origin} has model format {stored['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade to use it."
-                )
+                raise too_new(origin, stored["format_version"])
             metadata = cls(**{field.name: stored[field.name] for field in fields(cls)})
-            if metadata.resize not in get_args(ResizeRule):
-                raise ValueError(f"unknown resize rule {metadata.resize!r}")
+            metadata._check()
         except (ValueError, KeyError, TypeError) as error:
             raise Error(f"{origin} has damaged metadata ({error}). Export the model again.") from error
         return metadata
+
+    def _check(self) -> None:
+        if self.resize not in get_args(ResizeRule):
+            raise ValueError(f"unknown resize rule {self.resize!r}")
+        if not isinstance(self.class_names, list) or not all(isinstance(name, str) for name in self.class_names):
+            raise ValueError("the class names are not a list of strings")
+        if not math.isfinite(self.threshold):
+            raise ValueError("the threshold is not a finite number")
+        if not isinstance(self.calibration, dict) or not isinstance(self.provenance, dict):
+            raise ValueError("the calibration or provenance is not an object")
+
+
+def too_new(origin: Path, version: int) -> Error:
+    return Error(
+        f"{origin} has model format {version}, and this release reads up to {FORMAT_VERSION}. Upgrade to use it."
+    )

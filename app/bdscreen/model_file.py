@@ -1,22 +1,33 @@
 """An exported ONNX model, ready to run."""
 
+import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import onnxruntime
 
-from bdscreen.errors import Error, UsageError
+from bdscreen.errors import Error, UsageError, first_line, suggestion
 from bdscreen.files import StrPath
-from bdscreen.metadata import ONNX_KEY, Metadata
-from bdscreen.parallel import batched, map_ahead
+from bdscreen.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
+from bdscreen.parallel import batches_ahead
 from bdscreen.reading import Pixels, ResizeRule, Unreadable, read_image
 
+Name = TypeVar("Name", str, Path)
 Outputs = dict[str, np.ndarray]
+Results = list[tuple[Name, Outputs | Unreadable]]
+Run = Callable[[np.ndarray], Outputs]
+Device = Literal["auto", "cpu", "gpu"]
 
 ONNX_NAME = "model.onnx"
 PIXELS_PER_BATCH = 8 * 224 * 224
 LARGEST_BATCH = 64
+METADATA_AT_MOST = 2**20
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
 def locate(model: StrPath) -> Path:
@@ -32,62 +43,119 @@ def locate(model: StrPath) -> Path:
         raise Error(f"{path} has no {ONNX_NAME} yet. Write it with `bdkeras export {path}`.")
     if (path / "run.json").is_file():
         raise Error(f"{path} has not finished training. Run the same `bdkeras fit` again to resume it.")
+    if (path / "saved_model.pb").is_file():
+        raise UsageError(f"{path} is a SavedModel. Give the run folder or its ONNX file.")
     raise UsageError(f"{path} is neither a run folder nor an ONNX file.")
 
 
-def open_session(source: Path | bytes, cpu_only: bool = False) -> onnxruntime.InferenceSession:
+def open_session(source: Path | bytes, gpu: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # Spinning threads would take the cores from those that decode images.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers = ["CPUExecutionProvider"]
-    if not cpu_only and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+    providers: list[Any] = [CPU]
+    if gpu:
         onnxruntime.preload_dlls()
-        providers.insert(0, "CUDAExecutionProvider")
-    return onnxruntime.InferenceSession(source, options, providers=providers)
+        # TF32 would make an image's result depend on the size of its batch.
+        providers.insert(0, (CUDA, {"use_tf32": "0"}))
+    if isinstance(source, Path) and not str(source).isascii():
+        source = source.read_bytes()  # onnxruntime opens only paths that are valid Unicode.
+    # Its fallback would leave the GPU without a word, and print to standard output.
+    return onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=0)
 
 
 def batch_size_for(image_size: int) -> int:
     return max(1, min(LARGEST_BATCH, PIXELS_PER_BATCH // image_size**2))
 
 
-class ModelFile:
-    def __init__(self, model: StrPath) -> None:
-        self.path = locate(model)
+def _session_on(path: Path, device: Device) -> onnxruntime.InferenceSession:
+    if device not in get_args(Device):
+        raise UsageError(f"Unknown device '{device}'; {suggestion(device, get_args(Device))}")
+    problem = "this onnxruntime has no CUDA support; install onnxruntime-gpu"
+    if device != "cpu" and CUDA in onnxruntime.get_available_providers():
         try:
-            self._session = open_session(self.path)
+            if CUDA in (session := open_session(path, gpu=True)).get_providers():
+                return session
+            problem = "CUDA did not start; check the driver and CUDA_VISIBLE_DEVICES"
         except Exception as error:  # onnxruntime's exceptions share no base class.
-            raise Error(f"{self.path} cannot be loaded: it is damaged, or is not an ONNX file.") from error
+            problem = first_line(error)
+    try:
+        session = open_session(path)
+    except Exception as error:
+        raise _load_failure(path, error) from error
+    if device == "gpu":
+        raise Error(f"No GPU can be used: {problem}.")
+    return session
+
+
+def _load_failure(path: Path, error: Exception) -> Error:
+    with path.open("rb") as file:
+        start = file.read(2)
+        file.seek(max(0, path.stat().st_size - METADATA_AT_MOST))
+        version = re.search(rb'"format_version": (\d+)', file.read())
+    if version and int(version[1]) > FORMAT_VERSION:
+        return too_new(path, int(version[1]))
+    if not start:
+        return Error(f"{path} is damaged: the file is empty. Copy or export it again.")
+    if start == b"PK":
+        return Error(f"{path} is not an ONNX file. If it is a run's model.keras, give the run folder.")
+    if not start.startswith(b"\x08"):  # The tag of ir_version, which every ONNX writer puts first.
+        return Error(f"{path} is not an ONNX file.")
+    return Error(f"{path} is a damaged or cut-off ONNX file ({first_line(error)[-80:]}). Copy or export it again.")
+
+
+class ModelFile:
+    def __init__(self, model: StrPath, device: Device = "auto") -> None:
+        self.path = locate(model)
+        self._session = _session_on(self.path, device)
         stored = self._session.get_modelmeta().custom_metadata_map
         if ONNX_KEY not in stored:
             raise Error(f"{self.path} is an ONNX file, but bdkeras did not export it.")
         self.metadata = Metadata.from_json(stored[ONNX_KEY], self.path)
+        self.provider: str = self._session.get_providers()[0]
+        self._shapes = {port.name: port.shape[1:] for port in self._session.get_inputs() + self._session.get_outputs()}
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
+        size, classes = self.metadata.image_size, len(self.metadata.class_names)
+        for name, shape in {"image": [size, size, 3], "scores": [classes], "novelty": []}.items():
+            if self._shapes.get(name) != shape:
+                raise Error(f"{self.path} is damaged: its `{name}` does not fit its metadata. Export it again.")
+
+    @property
+    def embedding_width(self) -> int:
+        return int(self._shapes["embedding"][0])
 
     def run(self, images: Pixels, names: Sequence[str] | None = None) -> Outputs:
         """The named outputs, or all, for uint8 images of shape (N, H, W, 3)."""
         names = list(names or self.output_names)
         return dict(zip(names, self._session.run(names, {"image": images}), strict=True))
 
-    def run_files(self, paths: Iterable[Path]) -> Iterator[tuple[Path, Outputs | Unreadable]]:
-        """Yield each file, in order, with its own `scores` and `novelty`."""
-        size, resize = self.metadata.image_size, self.metadata.resize
-        return run_files(lambda images: self.run(images, ["scores", "novelty"]), paths, size, resize)
+    def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
+        """Yield the files in order, a batch at a time, each with its own row of the named outputs."""
+        return run_batches(partial(self.run, names=names), paths, self.metadata.image_size, self.metadata.resize)
+
+    def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
+        return chain.from_iterable(self.run_batches(paths, ["scores", "novelty"]))
 
 
 def run_files(
-    run: Callable[[Pixels], Outputs], paths: Iterable[Path], size: int, resize: ResizeRule
-) -> Iterator[tuple[Path, Outputs | Unreadable]]:
-    return run_inputs(run, map_ahead(lambda path: (path, read_image(path, size, resize)), paths), batch_size_for(size))
+    run: Run, paths: Iterable[Name], size: int, resize: ResizeRule
+) -> Iterator[tuple[Name, Outputs | Unreadable]]:
+    return chain.from_iterable(run_batches(run, paths, size, resize))
 
 
-def run_inputs(
-    run: Callable[[np.ndarray], Outputs], inputs: Iterable[tuple[Path, np.ndarray | Unreadable]], batch_size: int
-) -> Iterator[tuple[Path, Outputs | Unreadable]]:
-    """Run in batches, and give each file its own row of every output."""
-    for batch in batched(inputs, batch_size):
-        arrays = [array for _, array in batch if not isinstance(array, Unreadable)]
-        outputs = run(np.stack(arrays)) if arrays else {}
-        rows = (dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True))
-        for path, array in batch:
-            yield path, array if isinstance(array, Unreadable) else next(rows)
+def run_batches(run: Run, paths: Iterable[Name], size: int, resize: ResizeRule) -> Iterator[Results[Name]]:
+    batches = batches_ahead(lambda path: (path, read_image(path, size, resize)), paths, batch_size_for(size))
+    return (run_batch(run, batch) for batch in batches)
+
+
+def run_batch(run: Run, batch: Sequence[tuple[Name, np.ndarray | Unreadable]]) -> Results[Name]:
+    """Give each file its own row of every output."""
+    arrays = [array for _, array in batch if not isinstance(array, Unreadable)]
+    outputs = run(np.stack(arrays)) if arrays else {}
+    rows = (_if_finite(dict(zip(outputs, row, strict=True))) for row in zip(*outputs.values(), strict=True))
+    return [(path, array if isinstance(array, Unreadable) else next(rows)) for path, array in batch]
+
+
+def _if_finite(outputs: Outputs) -> Outputs | Unreadable:
+    # NaN is above no threshold, so it would pass for a known image.
+    return outputs if math.isfinite(outputs.get("novelty", 0)) else Unreadable("the model gave no finite score")

@@ -1,11 +1,9 @@
 """A prediction row, and how a model's outputs become one."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
+from bdscreen.files import StrPath
 from bdscreen.metadata import Metadata
 from bdscreen.model_file import Outputs
 from bdscreen.reading import Unreadable
@@ -28,10 +26,10 @@ class Prediction:
     model: str
 
 
-def to_row(path: Path, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
+def to_row(path: StrPath, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
     if isinstance(result, Unreadable):
         return Prediction(path=str(path), status="error", error=result.reason, model=metadata.model_id)
-    closest = int(np.argmax(result["scores"]))
+    closest = int(result["scores"].argmax())
     is_novel = float(result["novelty"]) > threshold
     return Prediction(
         path=str(path),

@@ -1,26 +1,29 @@
-"""Finding the image files under a path, in a stable order."""
+"""Finding the image files that the inputs stand for, in a stable order and in little memory."""
 
+import heapq
+import io
 import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+from typing import BinaryIO
 
 from bdscreen.console import warn
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath
+from bdscreen.formats import IMAGE_SUFFIXES, is_clutter, is_image_file, suffix_of
+from bdscreen.parallel import batched
+from bdscreen.path_set import FileSet, PathSet
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".gif", ".bmp"}
-    | {".avif", ".avifs", ".heic", ".heif", ".ppm", ".pgm", ".pbm"}
-)
+NAMES_SORTED_AT_ONCE = 8192
+SUFFIXES_COUNTED = 20
+WILDCARD = re.compile(r"[*?[]")
 
-
-def is_clutter(name: str) -> bool:
-    """Whether this is something that operating systems and notebooks leave among people's files."""
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def is_image_name(name: str) -> bool:
-    return not is_clutter(name) and Path(name).suffix.lower() in IMAGE_SUFFIXES
+# What is left of a glob to match, one part for each level of folders. With no part left, everything matches.
+Pattern = tuple[str, ...]
+EVERYTHING: frozenset[Pattern] = frozenset({()})
 
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -33,38 +36,103 @@ def require_existing(paths: Iterable[Path]) -> None:
             raise UsageError(f"{path} does not exist.")
 
 
+def is_glob(path: str) -> bool:
+    """A name that exists stands for itself, whatever characters it holds."""
+    return bool(WILDCARD.search(path)) and not os.path.lexists(path)
+
+
 def find_images(paths: Iterable[Path]) -> Iterator[Path]:
     """Yield the images under each folder, and each file as it is. What is reached twice is yielded once."""
-    visited: set[Path] = set()
-    named: set[Path] = set()
-    for path in paths:
-        if path.is_dir():
-            yield from (image for image in _walk(path, visited) if not named or _place(image) not in named)
-        elif (place := _place(path)) not in named and not (place.parent in visited and is_image_name(path.name)):
-            named.add(place)
+    scanner = Scanner()
+    return (Path(image) for path in paths for image in scanner.at(str(path)))
+
+
+def listed_paths(stream: BinaryIO) -> Iterator[str]:
+    """Yield the paths of a list as they arrive. They end in a newline, or in NUL as `find -print0` writes them."""
+    # Unbuffered: a thread that waits inside a buffered reader keeps Python from exiting.
+    source, rest, separator = getattr(stream, "raw", stream), b"", None
+    while chunk := source.read(io.DEFAULT_BUFFER_SIZE):
+        rest += chunk
+        if separator is None and (b"\0" in rest or b"\n" in rest):
+            separator, rest = b"\0" if b"\0" in rest else b"\n", rest.removeprefix(b"\xef\xbb\xbf")
+        if separator:
+            *lines, rest = rest.split(separator)
+            stripped = (line.removesuffix(b"\r") if separator == b"\n" else line for line in lines)
+            yield from (os.fsdecode(line) for line in stripped if line.strip())
+    if rest.strip():
+        yield os.fsdecode(rest)
+
+
+class Scanner:
+    """Yields no file twice, nor any that was added to `seen` beforehand. `excluded` folders are not entered."""
+
+    def __init__(self, excluded: Iterable[Path] = ()) -> None:
+        self.seen = FileSet()
+        self.other_files: Counter[str] = Counter()
+        self._excluded = {os.path.realpath(folder) for folder in excluded}
+        self._visited = PathSet()
+
+    def at(self, path: str) -> Iterator[str]:
+        if os.path.isdir(path):  # noqa: PTH112
+            yield from self._walk(str(PurePath(path)), EVERYTHING)
+        elif self.seen.add(path):
             yield path
 
+    def matching(self, glob: str) -> Iterator[str]:
+        """The images that match, or lie in a folder that does. `**` stands for any depth of folders."""
+        parts = PurePath(glob).parts
+        fixed = next(index for index in range(len(parts)) if is_glob(str(PurePath(*parts[: index + 1]))))
+        if (root := Path(*parts[:fixed])).is_dir():
+            yield from self._walk(str(root), frozenset({parts[fixed:]}))
 
-def _place(file: Path) -> Path:
-    return file.parent.resolve() / file.name
+    def _walk(self, folder: str, patterns: frozenset[Pattern]) -> Iterator[str]:
+        real = os.path.realpath(folder)
+        if real in self._excluded or not self._visited.add(f"{real}\0{sorted(patterns)}"):
+            return
+        prefix = "" if folder == os.curdir else os.path.join(folder, "")  # noqa: PTH118
+        for entry in _sorted_entries(folder):
+            name = entry.removesuffix("/")
+            path, remaining = prefix + name, _after(patterns, name)
+            if name != entry:
+                # A link to a folder above would loop, and would bring in that folder's other children.
+                if remaining and not Path(real).is_relative_to(os.path.realpath(path)):
+                    yield from self._walk(path, remaining)
+            elif () in remaining and self.seen.add(path):
+                if is_image_file(path):
+                    yield path
+                else:
+                    suffix = suffix_of(name)
+                    counted = suffix in self.other_files or len(self.other_files) < SUFFIXES_COUNTED
+                    self.other_files[suffix if counted else ""] += 1
 
 
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in visited:
-        return
-    visited.add(real)
+def _after(patterns: frozenset[Pattern], name: str) -> frozenset[Pattern]:
+    if () in patterns:
+        return EVERYTHING
+    remaining: set[Pattern] = set()
+    for pattern in patterns:
+        if pattern[0] == "**":
+            remaining |= {pattern} | _after(frozenset({pattern[1:]}), name)
+        elif fnmatchcase(_lower_suffix(name), _lower_suffix(pattern[0])) or fnmatchcase(name, pattern[0]):
+            remaining.add(pattern[1:])
+    return EVERYTHING if () in remaining else frozenset(remaining)
+
+
+def _lower_suffix(name: str) -> str:
+    suffix = suffix_of(name)
+    return name[: -len(suffix)] + suffix if suffix in IMAGE_SUFFIXES else name
+
+
+def _sorted_entries(folder: str) -> Iterator[str]:
+    """Names, with "/" after a folder's. They wait as joined, sorted runs: a list would take five times the memory."""
     try:
         with os.scandir(folder) as listing:
-            entries = sorted((entry.name, _is_folder(entry)) for entry in listing if not is_clutter(entry.name))
+            names = (entry.name + "/" * _is_folder(entry) for entry in listing if not is_clutter(entry.name))
+            runs = ["\0".join(sorted(run)) for run in batched(names, NAMES_SORTED_AT_ONCE)]
     except OSError as error:
         warn(f"cannot list {folder}: {error.strerror}.")
-        return
-    for name, is_folder in entries:
-        if is_folder:
-            yield from _walk(folder / name, visited)
-        elif is_image_name(name):
-            yield folder / name
+        runs = []
+    return heapq.merge(*((match[0] for match in re.finditer("[^\0]+", run)) for run in runs))
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -1,44 +1,31 @@
 """Screening: files in, one row for each out."""
 
-from collections.abc import Iterable
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, nullcontext
 from itertools import chain
+from pathlib import Path
+from time import monotonic
 from typing import TextIO
 
 from bdscreen import console
-from bdscreen.errors import Error
-from bdscreen.files import StrPath
-from bdscreen.model_file import ModelFile
+from bdscreen.embeddings import EmbeddingFile
+from bdscreen.errors import Error, UsageError
+from bdscreen.files import AppendedFile, StrPath, require_output
+from bdscreen.model_file import Device, ModelFile
+from bdscreen.report.sample import Sample
+from bdscreen.row_files import RowFile, journal_of, open_rows, require_row_path
+from bdscreen.row_formats import Csv
 from bdscreen.rows import Prediction, to_row
-from bdscreen.scanning import as_paths, find_images, require_existing
-from bdscreen.thresholds import choose_threshold
-from bdscreen.writers import open_writer
+from bdscreen.scanning import Scanner, is_glob, listed_paths, require_existing
+from bdscreen.sorting import Sorter
+from bdscreen.summary import Screening, count_row
+from bdscreen.thresholds import choose_threshold, expected_false_flags
 
-
-@dataclass(kw_only=True)
-class Screening:
-    """What `predict` found. `rows` stays empty when they were written to `out`."""
-
-    threshold: float
-    known: dict[str, int]
-    novel: int = 0
-    errors: int = 0
-    rows: list[Prediction] = field(default_factory=list, repr=False)
-
-    def __str__(self) -> str:
-        known = sum(self.known.values())
-        images = console.counted(known + self.novel + self.errors, "image")
-        return f"{images}: {known:,} known, {self.novel:,} novel, {self.errors:,} unreadable."
-
-
-def count_row(screening: Screening, row: Prediction) -> None:
-    if row.label is None:
-        screening.errors += 1
-    elif row.is_novel:
-        screening.novel += 1
-    else:
-        screening.known[row.label] += 1
+STANDARD_INPUT = "-"
+# Rows hold the novelty to six decimals.
+ROUNDING = 1e-6
 
 
 def predict(
@@ -46,40 +33,163 @@ def predict(
     inputs: StrPath | Iterable[StrPath],
     *,
     out: StrPath | TextIO | None = None,
+    resume: bool = False,
+    report: StrPath | None = None,
+    sort_into: StrPath | None = None,
+    copy: bool = False,
+    embeddings: StrPath | None = None,
     keep_known: float | None = None,
     threshold: float | None = None,
+    max_novel_rate: float | None = None,
+    device: Device = "auto",
 ) -> Screening:
     """Classify every image under `inputs`, and flag those that belong to none of the model's classes.
 
     Args:
         model: A run folder or an ONNX file.
-        inputs: Folders and image files.
-        out: A .csv or .jsonl file, or an open text stream for CSV. Without it the rows are returned.
+        inputs: Folders, image files and globs. "-" reads a list of paths from standard input.
+        out: A .csv, .jsonl or .parquet file, or an open text stream for CSV. Without it the rows are returned.
+        resume: Keep the rows that are in `out`, and screen only the other files.
+        report: An .html file for the gallery.
+        sort_into: A folder that gets a link to each image, under its class or under novel/.
+        copy: Put copies there in place of links.
+        embeddings: A .npy file that gets each row's embedding.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
+        max_novel_rate: The flagged share above which the result is `too_many_novel`.
+        device: "cpu", "gpu", or "auto" for a GPU if there is one.
     """
-    paths = as_paths(inputs)
+    sources = [os.fspath(source) for source in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    paths = [Path(source) for source in sources if source != STANDARD_INPUT and not is_glob(source)]
     require_existing(paths)
-    model_file = ModelFile(model)
+    out_path = Path(out) if isinstance(out, str | os.PathLike) else None
+    _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
+    report, embeddings = require_output(report, ".html"), require_output(embeddings, ".npy")
+    model_file = ModelFile(model, device)
     metadata = model_file.metadata
-    result = Screening(
-        threshold=choose_threshold(metadata, threshold, keep_known), known=dict.fromkeys(metadata.class_names, 0)
-    )
-    images = find_images(paths)
-    if (first := next(images, None)) is None:
-        raise Error(f"Found no images in {', '.join(map(str, paths))}.")
+    threshold = choose_threshold(metadata, threshold, keep_known)
+    result = _nothing_yet(model_file, threshold, max_novel_rate)
+    sorter = Sorter(Path(sort_into), copy, metadata, threshold, paths) if sort_into else None
+    sample = Sample(metadata.class_names, threshold) if report else None
+    scanner = Scanner([sorter.root] if sorter else [])
+    images = _images(scanner, sources)
+    resume = bool(resume and out_path and (out_path.exists() or journal_of(out_path).exists()))
+    if not resume:
+        if (first := next(images, None)) is None:
+            raise Error(f"Found no images in {', '.join(sources[:5]) or 'the inputs'}.{_passed_over(scanner)}")
+        images = chain([first], images)
 
     unreadable: dict[str, str] = {}
-    writer = nullcontext(result.rows.append) if out is None else open_writer(out)
-    rows_on_screen = getattr(out, "isatty", bool)()
-    bar = nullcontext(lambda: None) if rows_on_screen else console.progress("Screening", None)
-    with writer as write, bar as advance:
-        for path, outputs in model_file.run_files(chain([first], images)):
-            row = to_row(path, outputs, metadata, result.threshold)
-            write(row)
-            advance()
-            count_row(result, row)
-            if row.error and len(unreadable) < console.NAMED_AT_MOST:
-                unreadable[row.path] = row.error
-    console.warn_unreadable(unreadable, result.errors)
+    with ExitStack() as stack:
+        file = stack.enter_context(open_rows(out_path, resume)) if out_path else None
+        if file and resume:
+            _take_earlier_rows(file, metadata.model_id, result, scanner)
+        vectors = None
+        if embeddings:
+            vectors_file = stack.enter_context(AppendedFile(embeddings))
+            vectors = EmbeddingFile(vectors_file, model_file.embedding_width, result.resumed)
+        for row in file.earlier() if file and resume and (sorter or sample) else ():
+            if sorter:
+                sorter.place(row)
+            if sample:
+                sample.add(row, None)
+        write = _row_writer(file, out, result)
+        on_screen = getattr(out, "isatty", bool)()
+        advance = stack.enter_context(nullcontext() if on_screen else console.progress("Screening", None))
+        began = monotonic()
+        for batch in model_file.run_batches(images, None if vectors or sample else ["scores", "novelty"]):
+            rows = [to_row(path, outputs, metadata, threshold) for path, outputs in batch]
+            for row, (_, outputs) in zip(rows, batch, strict=True):
+                count_row(result, row)
+                if sorter:
+                    sorter.place(row)
+                if sample:
+                    sample.add(row, outputs)
+                if row.error and len(unreadable) < console.NAMED_AT_MOST:
+                    unreadable[row.path] = row.error
+            if vectors:
+                vectors.write([outputs for _, outputs in batch])
+            write(rows)  # Last: a written row promises that all else is done for its file.
+            if advance:
+                advance(len(rows), f"{result.novel:,} flagged")
+        result.seconds = monotonic() - began
+    console.warn_unreadable(unreadable, result.errors if unreadable else 0)
+    if note := _passed_over(scanner):
+        console.say(note.strip())
+    if report and sample:
+        from bdscreen.report.gallery import write_gallery
+
+        write_gallery(report, sample, result, model_file)
     return result
+
+
+def _check_options(out: Path | None, resume: bool, copy_alone: bool, max_novel_rate: float | None) -> None:
+    if out:
+        require_row_path(out)
+    elif resume:
+        raise UsageError("--resume needs --out, the file whose rows it continues.")
+    if copy_alone:
+        raise UsageError("--copy needs --sort-into.")
+    if max_novel_rate is not None and not 0 <= max_novel_rate <= 1:
+        raise UsageError(f"--max-novel-rate must be between 0 and 1, such as 0.1, and not {max_novel_rate:g}.")
+
+
+def _nothing_yet(model: ModelFile, threshold: float, max_novel_rate: float | None) -> Screening:
+    return Screening(
+        threshold=threshold,
+        known=dict.fromkeys(model.metadata.class_names, 0),
+        expected_novel_rate=expected_false_flags(model.metadata, threshold),
+        max_novel_rate=max_novel_rate,
+        provider=model.provider,
+        _calibration_images=len(model.metadata.calibration.get("known_novelty", ())),
+    )
+
+
+def _images(scanner: Scanner, sources: list[str]) -> Iterator[str]:
+    for source in sources:
+        if source == STANDARD_INPUT:
+            for path in listed_paths(sys.stdin.buffer):
+                yield from scanner.at(path)
+        else:
+            yield from scanner.matching(source) if is_glob(source) else scanner.at(source)
+
+
+def _passed_over(scanner: Scanner) -> str:
+    if not (total := scanner.other_files.total()):
+        return ""
+    kinds = ", ".join(f"{count:,} {suffix or 'other'}" for suffix, count in scanner.other_files.most_common(5))
+    return f" Passed over {console.counted(total, 'file')} in no supported image format ({kinds})."
+
+
+def _take_earlier_rows(file: RowFile, model_id: str, result: Screening, scanner: Scanner) -> None:
+    any_exists = False
+    for row in file.earlier():
+        if row.model != model_id:
+            raise Error(f"Cannot resume: the rows were written by another model, {row.model}. Choose another --out.")
+        margin = (row.novelty or 0) - result.threshold
+        if row.is_novel is not None and row.is_novel != (margin > 0) and abs(margin) > ROUNDING:
+            raise Error("Cannot resume: the rows were flagged at another threshold. Use that one, or another --out.")
+        if not (row.is_novel or row.label is None or row.label in result.known):
+            raise Error(f"Cannot resume: the rows have been edited, for the model has no class '{row.label}'.")
+        count_row(result, row, resumed=True)
+        scanner.seen.add(row.path)
+        any_exists = any_exists or os.path.lexists(row.path)
+    if result.resumed and not any_exists:
+        console.warn("none of the earlier rows' files exist from this working directory, so all files count as new.")
+
+
+def _row_writer(
+    file: RowFile | None, out: StrPath | TextIO | None, result: Screening
+) -> Callable[[Sequence[Prediction]], None]:
+    if file:
+        file.begin()
+        return file.write
+    if out is None or isinstance(out, str | os.PathLike):
+        return result.rows.extend
+    out.write(Csv.header)
+
+    def write(rows: Sequence[Prediction]) -> None:
+        out.write(Csv().encode(rows))
+        out.flush()
+
+    return write

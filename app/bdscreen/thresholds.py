@@ -29,6 +29,13 @@ def threshold_keeping(share: float, known_novelty: Sequence[float]) -> float:
     return float(np.quantile(known_novelty, share, method="weibull"))
 
 
+def expected_false_flags(metadata: Metadata, threshold: float) -> float | None:
+    """The share of known images that `threshold` should flag: the reverse of `threshold_keeping`."""
+    if not (table := metadata.calibration.get("known_novelty")):
+        return None
+    return 1 - float(np.interp(threshold, table, np.arange(1, len(table) + 1) / (len(table) + 1)))
+
+
 def choose_threshold(metadata: Metadata, threshold: float | None, keep_known: float | None) -> float:
     if keep_known is not None:
         if threshold is not None:

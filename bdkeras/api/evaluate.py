@@ -1,58 +1,92 @@
 """`bdkeras evaluate`."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from bdkeras.data.listing import Labeled, list_labeled
-from bdkeras.metrics import class_numbers, open_set_metrics
+from bdkeras.metrics import Scored, open_set_metrics
 from bdscreen import console
 from bdscreen.errors import Error
-from bdscreen.files import StrPath
-from bdscreen.model_file import ModelFile
+from bdscreen.files import StrPath, require_output
+from bdscreen.model_file import ModelFile, Outputs
 from bdscreen.reading import Unreadable
 from bdscreen.scanning import require_existing
 from bdscreen.thresholds import choose_threshold
 
 
 def evaluate(
-    model: StrPath, test_dir: StrPath, *, keep_known: float | None = None, threshold: float | None = None
+    model: StrPath,
+    test_dir: StrPath,
+    *,
+    report: StrPath | None = None,
+    keep_known: float | None = None,
+    threshold: float | None = None,
 ) -> dict[str, Any]:
     """Score a model on labelled images, and return what `evaluate --json` prints.
 
     Args:
         model: A run folder or an ONNX file.
         test_dir: Class folders or a label CSV. Classes are matched by name, and any other is novel.
+        report: An .html file for the confusion matrix, the ROC curve and the worst mistakes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
     """
     require_existing([Path(test_dir)])
+    report = require_output(report, ".html")
     images, model_file = list_labeled([Path(test_dir)])[0], ModelFile(model)
-    return score_images(model_file, images, choose_threshold(model_file.metadata, threshold, keep_known))
+    threshold = choose_threshold(model_file.metadata, threshold, keep_known)
+    scored = score_images(model_file, _listed_once(images))
+    result = figures(scored, threshold, model_file.metadata.model_id)
+    if report:
+        from bdkeras.reports.evaluation_report import write_evaluation_report
+
+        write_evaluation_report(report, scored, result)
+        console.say(f"Wrote {report}.")
+    return result
 
 
-def score_images(model: ModelFile, images: Labeled, threshold: float) -> dict[str, Any]:
-    class_names = model.metadata.class_names
-    labels, scores, novelty, unreadable = [], [], [], {}
+def _listed_once(images: Labeled) -> Labeled:
+    first_seen: dict[str, tuple[Path, str]] = {}
+    for path, label in images:
+        if (other := first_seen.setdefault(os.path.realpath(path), (path, label))[1]) != label:
+            raise Error(f"{path} is labelled both '{other}' and '{label}'. Keep one label.")
+    return list(first_seen.values())
+
+
+def score_images(model: ModelFile, images: Labeled) -> Scored:
+    results = []
     with console.progress("Evaluating", len(images)) as advance:
-        for (_, label), (path, outputs) in zip(images, model.run_files(path for path, _ in images), strict=True):
+        for _, outputs in model.run_files(path for path, _ in images):
+            results.append(outputs)
             advance()
-            if isinstance(outputs, Unreadable):
-                unreadable[str(path)] = outputs.reason
-            else:
-                labels.append(label)
-                scores.append(outputs["scores"])
-                novelty.append(outputs["novelty"])
+    return gathered(model.metadata.class_names, images, results)
+
+
+def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs | Unreadable]) -> Scored:
+    paths, labels, scores, novelty, unreadable = [], [], [], [], {}
+    for (path, label), outputs in zip(images, results, strict=True):
+        if isinstance(outputs, Unreadable):
+            unreadable[str(path)] = outputs.reason
+        else:
+            paths.append(path)
+            labels.append(label)
+            scores.append(outputs["scores"])
+            novelty.append(outputs["novelty"])
     console.warn_unreadable(unreadable)
     if not labels:
         raise Error("None of the test images could be read.")
-    present = set(labels)
-    if absent := [name for name in class_names if name not in present]:
+    if absent := [name for name in class_names if name not in labels]:
         console.warn(f"there are no test images of {', '.join(absent)}; the figures cover the other classes.")
-    truth = class_numbers(labels, class_names)
-    return open_set_metrics(truth, np.stack(scores), np.stack(novelty), threshold, class_names) | {
-        "novel_classes": sorted(present - set(class_names)),
-        "unreadable": unreadable,
-        "model": model.metadata.model_id,
+    return Scored(class_names, paths, labels, np.stack(scores), np.stack(novelty), unreadable)
+
+
+def figures(scored: Scored, threshold: float, model_id: str) -> dict[str, Any]:
+    return open_set_metrics(scored.truth, scored.scores, scored.novelty, threshold, scored.class_names) | {
+        "novel_classes": sorted(set(scored.labels) - set(scored.class_names)),
+        "unreadable": scored.unreadable,
+        "model": model_id,
     }

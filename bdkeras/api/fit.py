@@ -7,7 +7,7 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from bdkeras.api.evaluate import score_images
+from bdkeras.api.evaluate import figures, score_images
 from bdkeras.api.export import load_classifier, write_export
 from bdkeras.api.info import info
 from bdkeras.backbones.pretrained import find_weights
@@ -20,11 +20,11 @@ from bdkeras.recipes import resolve
 from bdkeras.run_folder import Record, RunFolder, request_of
 from bdkeras.runtime import load_keras
 from bdscreen import console
+from bdscreen.cells import as_text, path_as_text
 from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath
 from bdscreen.model_file import ModelFile
 from bdscreen.scanning import as_paths
-from bdscreen.writers import as_text, path_as_text
 
 if TYPE_CHECKING:
     from bdkeras.training.fitting import Fitting
@@ -173,6 +173,7 @@ def _finish(classifier: Any, run: RunFolder, record: Record, listing: Listing) -
     assert record.metadata
     write_export(classifier, record.metadata, run, "onnx", run.onnx_model)
     if listing.test:
-        record.findings["test"] = score_images(ModelFile(run.path), listing.test, record.metadata.threshold)
+        scored = score_images(ModelFile(run.path), listing.test)
+        record.findings["test"] = figures(scored, record.metadata.threshold, record.metadata.model_id)
         run.write_record(record)
     write_run_report(run, info(run.path))

@@ -1,12 +1,13 @@
 """The cache that runs share: frozen features, and pretrained backbones converted to ONNX."""
 
 import os
+import re
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 # A change to the reader's pixels or the encoder's tokens needs a new number here.
-FEATURES = "features-1"
+FEATURES = "features-2"
 GRAPHS = "graphs-1"
 
 
@@ -16,4 +17,4 @@ def cache_folder() -> Path:
 
 def cache_entries() -> list[Path]:
     """Only what bdkeras wrote: BDKERAS_CACHE may name a folder that holds other things too."""
-    return [path for name in (FEATURES, GRAPHS) if (path := cache_folder() / name).is_dir()]
+    return [path for path in cache_folder().glob("*") if re.fullmatch(r"(features|graphs)-\d+", path.name)]

@@ -2,26 +2,35 @@
 
 import csv
 import io
+import os
+import re
 from pathlib import Path
 
+from bdscreen.cells import from_text
 from bdscreen.console import counted, warn
 from bdscreen.errors import Error
-from bdscreen.scanning import is_image_name
+from bdscreen.files import native
+from bdscreen.formats import is_image_name
 
 DELIMITERS = ",;\t"
+NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 
 def read_label_csv(file: Path) -> list[tuple[Path, str]]:
     """Return (image path, label) pairs. Relative paths start from the CSV's own folder."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Error(f"{file} is not a UTF-8 text file. Save it as 'CSV UTF-8'.") from error
+    text = file.read_bytes().decode("utf-8-sig", "surrogateescape")
+    wrong_encoding = Error(f"{file} is not a UTF-8 text file. Save it as 'CSV UTF-8'.")
+    if "\0" in text:
+        raise wrong_encoding
     pairs, unlabeled_lines = [], []
     for line, path, label in _rows(file, text):
-        if path and label:
-            pairs.append((_located(file.parent, path), label))
-        elif path:
+        if path.strip() and label:
+            image = _located(file.parent, path)
+            # Bytes that are not UTF-8 are right only as the name of a file that is really called so.
+            if NOT_UTF_8.search(label) or (NOT_UTF_8.search(path) and not _exists(image)):
+                raise wrong_encoding
+            pairs.append((image, from_text(label)))
+        elif path.strip():
             unlabeled_lines.append(line)
         elif label:
             raise Error(f"Line {line} of {file} has the label '{label}' but no path.")
@@ -29,7 +38,7 @@ def read_label_csv(file: Path) -> list[tuple[Path, str]]:
         warn(
             f"left out {counted(len(unlabeled_lines), 'row')} of {file} with no label, from line {unlabeled_lines[0]}."
         )
-    if pairs and not any(path.exists() for path, _ in pairs):
+    if pairs and not any(_exists(path) for path, _ in pairs):
         raise Error(f"No image listed in {file} exists, such as {pairs[0][0]}. Paths start from the CSV's folder.")
     return pairs
 
@@ -42,19 +51,18 @@ def _rows(file: Path, text: str) -> list[tuple[int, str, str]]:
         raise Error(f"{file} cannot be read as CSV: {error}.") from error
     for table in tables:
         for index, (_, cells) in enumerate(table):
-            header = [cell.lower() for cell in cells]
+            header = [cell.strip().lower() for cell in cells]
             if "path" in header and "label" in header:
                 return _columns(file, table[index + 1 :], header.index("path"), header.index("label"), len(header))
     for table in tables:
-        if table and all(len(cells) == 2 and is_image_name(Path(cells[0]).name) for _, cells in table):
+        if table and all(len(cells) == 2 and is_image_name(Path(cells[0].strip()).name) for _, cells in table):
             return _columns(file, table, 0, 1, 2)
     raise Error(f"{file} needs a header row with the columns 'path' and 'label'.")
 
 
 def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
 
 
 def _columns(
@@ -62,13 +70,18 @@ def _columns(
 ) -> list[tuple[int, str, str]]:
     rows = []
     for line, cells in table:
-        if any(cells[width:]):
+        if "".join(cells[width:]).strip():
             raise Error(f"Line {line} of {file} has more cells than the header. Quote values that hold the separator.")
         padded = cells + [""] * width
-        rows.append((line, padded[path], padded[label]))
+        rows.append((line, padded[path], padded[label].strip()))
     return rows
 
 
 def _located(folder: Path, cell: str) -> Path:
-    path = folder / cell
-    return folder / cell.replace("\\", "/") if "\\" in cell and not path.exists() else path
+    """Backslashes and outer spaces count as part of the name only if such a file exists."""
+    spellings = [folder / native(text) for text in (cell, cell.strip(), cell.strip().replace("\\", "/"))]
+    return next((path for path in spellings[:-1] if path == spellings[-1] or _exists(path)), spellings[-1])
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)

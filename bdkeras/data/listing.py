@@ -10,7 +10,9 @@ from bdkeras.config import DataSettings
 from bdkeras.data.label_csv import read_label_csv
 from bdscreen.console import counted, warn
 from bdscreen.errors import Error, UsageError
-from bdscreen.scanning import find_images, is_clutter, is_image_name, require_existing
+from bdscreen.files import portable
+from bdscreen.formats import is_clutter, is_image_file
+from bdscreen.scanning import find_images, require_existing
 
 Labeled = list[tuple[Path, str]]
 
@@ -33,12 +35,12 @@ def list_folders(data: DataSettings) -> Listing:
     labeled, empty_folders = list_labeled(data.labeled)
     classes = {label for _, label in labeled}
     for folder in empty_folders:
-        if class_name(folder.name) not in classes:
+        if class_name(portable(folder.name)) not in classes:
             raise Error(f"The class '{folder.name}' is empty: {folder} holds no images.")
     if len(classes) < 2:
         raise Error(f"At least two classes are needed, and the only one is '{labeled[0][1]}'.")
     for path in data.unlabeled:
-        if path.is_file() and not is_image_name(path.name):
+        if path.is_file() and not is_image_file(path):
             raise UsageError(f"--unlabeled takes folders or images, and {path} is neither.")
         if next(find_images([path]), None) is None:
             raise Error(f"Found no images in {path}.")
@@ -52,7 +54,7 @@ def list_labeled(sources: Iterable[Path]) -> tuple[Labeled, list[Path]]:
     for source in sources:
         if source.is_dir():
             folders = _class_folders(source)
-            pairs = [(path, folder.name) for folder, paths in folders.items() for path in paths]
+            pairs = [(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]
             empty_folders += [folder for folder, paths in folders.items() if not paths]
         else:
             pairs = read_label_csv(source)
@@ -64,12 +66,17 @@ def list_labeled(sources: Iterable[Path]) -> tuple[Labeled, list[Path]]:
 
 def _class_folders(root: Path) -> dict[Path, list[Path]]:
     entries = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name))
-    folders = {entry: list(find_images([entry])) for entry in entries if entry.is_dir()}
+    folders = {entry: list(find_images([entry])) for entry in entries if _is_class(entry, root)}
     if not folders:
         raise Error(f"{root} has no class folders: put each class's images in a folder named after it.")
-    if loose := [entry for entry in entries if entry not in folders and is_image_name(entry.name)]:
+    if loose := [entry for entry in entries if entry not in folders and is_image_file(entry)]:
         warn(f"left out {counted(len(loose), 'image')} in no class folder, such as {loose[0]}.")
     return folders
+
+
+def _is_class(entry: Path, root: Path) -> bool:
+    """A link back to the root, or above it, would be a class of all the images."""
+    return entry.is_dir() and not root.resolve().is_relative_to(entry.resolve())
 
 
 def class_name(name: str) -> str:

@@ -109,7 +109,7 @@ def write_onnx(classifier: keras.Model, metadata: Metadata, samples: Pixels, pat
     onnx.helper.set_model_props(model, {ONNX_KEY: metadata.to_json()})
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
-        return verify(classifier, partial(_run, open_session(temporary, cpu_only=True)), samples)
+        return verify(classifier, partial(_run, open_session(temporary)), samples)
 
 
 def _run(session: onnxruntime.InferenceSession, images: Pixels) -> Outputs:

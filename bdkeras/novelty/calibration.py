@@ -12,10 +12,12 @@ from bdkeras.data.listing import class_name
 from bdkeras.data.store import content_key
 from bdscreen import console
 from bdscreen.errors import Error
+from bdscreen.files import portable
+from bdscreen.formats import is_clutter, is_image_file
 from bdscreen.metadata import Metadata
 from bdscreen.model_file import Outputs
 from bdscreen.reading import Unreadable
-from bdscreen.scanning import find_images, is_clutter, is_image_name, require_existing
+from bdscreen.scanning import find_images, require_existing
 from bdscreen.thresholds import highest_supported_share, threshold_keeping
 
 LARGEST_TABLE = 10_000
@@ -59,7 +61,7 @@ def known_images(source: Path, class_names: list[str]) -> list[Path]:
     require_existing([source])
     if source.is_dir():
         entries = sorted(entry for entry in source.iterdir() if not is_clutter(entry.name))
-        parts = [(entry, entry.name) for entry in entries if entry.is_dir() or is_image_name(entry.name)]
+        parts = [(entry, portable(entry.name)) for entry in entries if entry.is_dir() or is_image_file(entry)]
     else:
         parts = read_label_csv(source)
     known = [path for path, name in parts if class_name(name) in class_names]

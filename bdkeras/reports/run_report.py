@@ -1,26 +1,28 @@
 """report.html: one self-contained page about a run."""
 
-import base64
-import io
 from collections.abc import Mapping
 from typing import Any
 
-from jinja2 import Environment, PackageLoader
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from bdkeras.reports.text import model_lines
+from bdkeras.reports.charts import chart_address, new_chart
+from bdkeras.reports.text import SUSPECTS_SHOWN, model_lines
 from bdkeras.run_folder import RunFolder
 from bdkeras.training.metrics_log import read_metrics
-from bdscreen.files import write_text
+from bdscreen.report.page import thumbnail, write_page
 
 
 def write_run_report(run: RunFolder, description: Mapping[str, Any]) -> None:
-    templates = Environment(loader=PackageLoader("bdkeras.reports", "."), autoescape=True)
-    page = templates.get_template("run_report.html").render(
-        title=run.path.resolve().name, lines=model_lines(description), charts=_charts(read_metrics(run.metrics))
+    suspects = description["findings"].get("cross_validation", {}).get("suspect_labels", [])[:SUSPECTS_SHOWN]
+    write_page(
+        run.report,
+        "bdkeras.reports",
+        "run_report.html",
+        name=run.path.resolve().name,
+        lines=model_lines(description),
+        suspects=[(suspect, thumbnail(suspect["path"])) for suspect in suspects],
+        charts=_charts(read_metrics(run.metrics)),
     )
-    write_text(run.report, page)
 
 
 def _charts(rows: list[dict[str, float]]) -> dict[str, str]:
@@ -39,8 +41,7 @@ def _charts(rows: list[dict[str, float]]) -> dict[str, str]:
 
 def _chart(rows: list[dict[str, float]], names: list[str], shares: bool) -> str:
     """The curves as an SVG data address."""
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = new_chart(10, 3)
     for name in names:
         points = [(row["step"], row[name]) for row in rows if name in row]
         axes.plot(*zip(*points, strict=True), label=name.replace("_", " "), marker="." if len(points) < 10 else "")
@@ -48,8 +49,5 @@ def _chart(rows: list[dict[str, float]], names: list[str], shares: bool) -> str:
     axes.set_ylim(0, 1.02 if shares else None)
     if shares:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+    return chart_address(figure)

@@ -12,11 +12,12 @@ from bdkeras.data.dataset import Keys
 from bdkeras.data.store import Store
 from bdscreen import console
 from bdscreen.metadata import Metadata
-from bdscreen.model_file import Outputs, run_inputs
+from bdscreen.model_file import Outputs, run_batch
+from bdscreen.parallel import batched
 from bdscreen.reading import Unreadable
+from bdscreen.row_files import open_rows
 from bdscreen.rows import to_row
-from bdscreen.screening import Screening, count_row
-from bdscreen.writers import open_writer
+from bdscreen.summary import Screening, count_row
 
 Run = Callable[[np.ndarray], Any]
 
@@ -49,17 +50,18 @@ def stored_results(
         for path in paths
     )
     with console.progress("Screening the pool", len(paths)) as advance:
-        for result in run_inputs(run, stored, rows_at_once(inputs)):
-            advance()
-            yield result
+        for batch in batched(stored, rows_at_once(inputs)):
+            yield from run_batch(run, batch)
+            advance(len(batch))
 
 
 def write_predictions(
     results: Iterable[tuple[Path, Outputs | Unreadable]], metadata: Metadata, file: Path
 ) -> Screening:
     screening = Screening(threshold=metadata.threshold, known=dict.fromkeys(metadata.class_names, 0))
-    with open_writer(file) as write:
+    with open_rows(file) as rows:
+        rows.begin()
         for path, outputs in results:
-            write(row := to_row(path.absolute(), outputs, metadata, metadata.threshold))
+            rows.write([row := to_row(path.absolute(), outputs, metadata, metadata.threshold)])
             count_row(screening, row)
     return screening

@@ -1,0 +1,32 @@
+"""Use a bdkeras SavedModel with TensorFlow and Pillow: python saved_model_consumer.py FOLDER IMAGE..."""
+
+import io
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageCms, ImageOps
+
+
+def prepare(path: str, size: int, resize: str) -> np.ndarray:
+    """An opaque 8-bit photo as the model takes it. tf.io and tf.image would give other pixels."""
+    with Image.open(path) as file:
+        file.draft(None, (max(336, size * 3 // 2),) * 2)
+        image = ImageOps.exif_transpose(file).convert("RGB")
+        if file.mode == "RGB" and (profile := file.info.get("icc_profile")):
+            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
+    fit = ImageOps.fit if resize == "center_crop" else Image.Image.resize
+    return np.asarray(fit(image, (size, size), Image.Resampling.BICUBIC))
+
+
+if __name__ == "__main__":
+    model = tf.saved_model.load(sys.argv[1])
+    metadata = json.loads(Path(sys.argv[1], "assets", "metadata.json").read_bytes())
+    for path in sys.argv[2:]:
+        pixels = prepare(path, metadata["image_size"], metadata["resize"])
+        outputs = model.signatures["serving_default"](image=tf.constant(pixels[None]))
+        scores, novelty = outputs["scores"].numpy()[0], float(outputs["novelty"][0])
+        label = "novel" if novelty > metadata["threshold"] else metadata["class_names"][scores.argmax()]
+        print(path, label, novelty, sep="\t")

@@ -1,0 +1,196 @@
+"""The app's own behaviour, on a model that is written by hand."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pyarrow.parquet as pq
+import pytest
+
+import bdscreen
+from bdscreen import screening
+from color_model import write_color_model
+from helpers import contents, invoke, write_image
+
+RED, GREEN, BLUE, DARK = (220, 40, 40), (40, 220, 40), (40, 40, 220), (60, 60, 60)
+COMMAND = [sys.executable, "-m", "bdscreen", "model.onnx"]
+posix = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's file names, links and devices")
+
+
+@pytest.fixture(autouse=True)
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_color_model("model.onnx")
+    for index, color in enumerate([RED, RED, GREEN, BLUE, DARK]):
+        write_image(Path("in", str(index), "photo.png"), color, index)
+    Path("in", "empty.jpg").touch()
+
+
+def predict(*words):
+    return invoke("predict", "model.onnx", *words)
+
+
+def paths_in(file):
+    if file.endswith(".parquet"):
+        return pq.read_table(file)["path"].to_pylist()
+    with Path(file).open(encoding="utf-8", errors="surrogateescape", newline="") as lines:
+        return [row["path"] for row in (csv.DictReader(lines) if file.endswith(".csv") else map(json.loads, lines))]
+
+
+def test_the_summary_and_the_rate_limit():
+    result = predict("in", "--max-novel-rate", 0.2)
+    assert result.exit_code == 0
+    for part in ("6 images: 4 known, 1 novel, 1 unreadable", "red 2, green 1", "images/s on CPUExecutionProvider"):
+        assert part in result.stderr
+    assert "Flagged: 20.0%; calibration expects 5.9% if every image is known. False alarms alone" in result.stderr
+    for index in range(20):
+        write_image(Path("in", f"{index}.png"), DARK)
+    result = predict("in", "--max-novel-rate", 0.2, "--out", "rows.csv")
+    assert result.exit_code == 3 and "more than false alarms" in result.stderr and len(paths_in("rows.csv")) == 26
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--resume"], "needs --out"),
+        (["--copy"], "needs --sort-into"),
+        (["--max-novel-rate", 5], "between 0 and 1"),
+        (["--report", "in/empty.jpg"], "ends in .html"),
+        (["--report", "in/empty.jpg/page.html"], "not a writable folder"),
+        (["--out", "rows.xlsx"], ".parquet"),
+        (["--sort-into", "in"], "holds images to be screened"),
+        (["--sort-into", "in/0"], "holds images to be screened"),
+    ],
+)
+def test_wrong_usage_changes_nothing(words, message):
+    before, result = contents(Path()), predict("in", *words)
+    assert result.exit_code == 2 and message in result.stderr and contents(Path()) == before
+
+
+@pytest.mark.skipif("CUDAExecutionProvider" in onnxruntime.get_available_providers(), reason="there may be a GPU")
+def test_a_missing_gpu_is_an_error():
+    result = predict("in", "--device", "gpu")
+    assert result.exit_code == 1 and "No GPU can be used" in result.stderr and not result.stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 2}, "format 2"),
+        ({"class_names": ["a", "b"]}, "`scores` does not fit"),
+        ({"image_size": 9}, "`image` does not fit"),
+        ({"threshold": "high"}, "damaged metadata"),
+        (lambda content: content[:300], "damaged or cut-off"),
+        (lambda content: b"<html>", "not an ONNX file"),
+        (lambda content: content.replace(b"bdkeras", b"another"), "did not export"),
+        (lambda content: content.replace(b"Cast", b"Next").replace(b'version": 1', b'version": 7'), "format 7"),
+    ],
+)
+def test_model_files_that_cannot_be_used_say_why(change, message):
+    if callable(change):
+        Path("model.onnx").write_bytes(change(Path("model.onnx").read_bytes()))
+    else:
+        write_color_model("model.onnx", **change)
+    with pytest.raises(bdscreen.Error, match=message):
+        bdscreen.predict("model.onnx", "in")
+
+
+@pytest.mark.parametrize("out", ["rows.csv", "rows.jsonl", "rows.parquet"])
+def test_resume_screens_only_new_files_and_refuses_other_rows(out, monkeypatch):
+    predict("in", "--out", out, "--resume", "--embeddings", "e.npy")
+    before = paths_in(out)
+    write_image(Path("in", "0", "added.png"), BLUE)
+    screened, to_row = [], screening.to_row
+    monkeypatch.setattr(screening, "to_row", lambda path, *rest: screened.append(path) or to_row(path, *rest))
+    result = bdscreen.predict("model.onnx", Path("in").absolute(), out=out, resume=True, embeddings="e.npy")
+    assert paths_in(out) == before + screened and len(screened) == 1
+    assert (result.resumed, result.known["blue"], result.errors) == (6, 2, 1)
+    expected = np.array([RED, RED, GREEN, BLUE, DARK, [np.nan] * 3, BLUE]) / 255
+    np.testing.assert_allclose(np.load("e.npy"), expected, atol=0.02)
+
+    write_color_model("other.onnx", model_id="mother")
+    Path(f"mine{Path(out).suffix}").write_text("path,label")
+    files = contents(Path())
+    for model, options, message in (
+        ("other.onnx", {}, "another model"),
+        ("model.onnx", {"threshold": 5}, "another threshold"),
+        ("model.onnx", {"embeddings": "new.npy"}, "does not hold the embeddings"),
+        ("model.onnx", {"out": f"mine{Path(out).suffix}"}, "did not write it"),
+    ):
+        with pytest.raises(bdscreen.Error, match=message):
+            bdscreen.predict(model, "in", **{"out": out, "resume": True} | options)
+        assert contents(Path()) == files
+
+
+@posix
+@pytest.mark.parametrize("out", ["rows.csv", "rows.parquet"])
+def test_rows_stream_from_a_pipe_and_a_killed_job_resumes(out):
+    names = [str(write_image(Path("many", f"{index}.png"), RED, index)) for index in range(150)]
+    words = ["-", "--out", out, "--embeddings", "e.npy", "--sort-into", "sorted"]
+    growing = Path(out if out.endswith(".csv") else f"{out}.unfinished")
+    with subprocess.Popen([*COMMAND, *words], stdin=subprocess.PIPE) as job:
+        job.stdin.write("".join(f"{name}\n" for name in names[:70]).encode())
+        job.stdin.flush()
+        deadline = time.monotonic() + 60
+        while not (growing.exists() and names[69].encode() in growing.read_bytes()):
+            assert time.monotonic() < deadline and job.poll() is None
+            time.sleep(0.05)
+        assert "Another process" in predict("many", "--out", out, "--resume").stderr
+        job.kill()
+    growing.write_bytes(growing.read_bytes()[:-9])
+    subprocess.run([*COMMAND, *words, "--resume"], input="\0".join(names).encode(), check=True)
+    bdscreen.predict("model.onnx", names, out=f"whole-{out}", embeddings="whole.npy")
+    assert paths_in(out) == names and Path(out).read_bytes() == Path(f"whole-{out}").read_bytes()
+    assert Path("e.npy").read_bytes() == Path("whole.npy").read_bytes()
+    assert len(list(Path("sorted", "red").iterdir())) == 150 and not list(Path().glob("*.unfinished"))
+
+
+@posix
+@pytest.mark.parametrize("copy", [False, True])
+def test_sorting_keeps_every_image_and_touches_no_original(copy):
+    write_color_model("model.onnx", ["novel", "../up", "NOVEL"])
+    originals = contents(Path("in"))
+    for _ in range(2):
+        result = bdscreen.predict("model.onnx", "in", sort_into="in/sorted", copy=copy)
+        placed = {path: content for path, content in contents(Path("in/sorted")).items() if path.suffix == ".png"}
+        assert (result.novel, result.known["novel"], len(result.rows)) == (1, 2, 6)
+        folders = sorted(str(path.parent) for path in placed)
+        assert folders == ["NOVEL (class) (class)", "_._up", "novel", "novel (class)", "novel (class)"]
+        assert set(placed.values()) == set(originals.values()) - {b""}
+        assert {Path("in/sorted", path).is_symlink() for path in placed} == {not copy}
+    assert originals.items() <= contents(Path("in")).items()
+    assert "another model or threshold" in predict("in", "--sort-into", "in/sorted", "--threshold", 9).stderr
+    mine = write_image(Path("mine", "novel", "photo.png"), GREEN).read_bytes()
+    bdscreen.predict("model.onnx", "in/4", sort_into="mine", copy=copy)
+    assert Path("mine/novel/photo.png").read_bytes() == mine and len(list(Path("mine/novel").iterdir())) == 2
+
+
+@posix
+@pytest.mark.parametrize("out", ["rows.csv", "rows.jsonl"])
+def test_any_name_reopens_even_from_the_c_locale(out):
+    names = [b"caf\xc3\xa9.png", b"caf\xe9.png", b"two\nlines.png", b'"a",b.png', b"=1+1.png", b"x" * 251 + b".png"]
+    files = {write_image(Path("odd", os.fsdecode(name))) for name in names}
+    write_color_model("model.onnx", ["é", "猫", "c"], threshold=99)
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    words = ["odd", "--out", out, "--resume", "--sort-into", "sorted", "--copy", "--report", "page.html"]
+    for _ in range(2):
+        subprocess.run([*COMMAND, *words], env=environment, check=True)
+        assert sorted(map(Path, paths_in(out))) == sorted(files)
+
+
+@posix
+def test_a_full_disk_and_a_closed_pipe_end_cleanly():
+    Path("full.csv").symlink_to("/dev/full")
+    assert predict("in", "--out", "full.csv").stderr == "Error: No space left on device (full.csv).\n"
+    reader, writer = os.pipe()
+    os.close(reader)
+    for stdout, message in ((os.open("/dev/full", os.O_WRONLY), b"Error: No space left on device.\n"), (writer, b"")):
+        result = subprocess.run([*COMMAND, "in"], stdout=stdout, stderr=subprocess.PIPE)
+        os.close(stdout)
+        assert (result.returncode, result.stderr) == (1, message)
