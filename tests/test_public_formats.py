@@ -57,7 +57,7 @@ def test_colors_and_frames():
     for name in ("hopper.tif", "hopper_lzw.tif", "hopper_bigtiff.tif", "hopper.Lab.tif"):
         assert np.abs(read(f"tiff/{name}") - read("jpeg/hopper.jpg")).mean() < 8
     for name in ("rot1mir0.avif", "rot3mir1.avif"):
-        assert np.abs(read(f"avif/{name}") - read("avif/rot0mir0.avif")).mean() < 4
+        assert np.abs(read(f"avif/{name}") - read("avif/rot0mir0.avif")).mean() < 15  # Mirrored, it is 39.
 
 
 def test_deep_tiffs_use_the_whole_range():

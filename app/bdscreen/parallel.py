@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from time import monotonic
 from typing import TypeVar
 
@@ -15,7 +15,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-PATIENCE_SECONDS = 0.5
+BATCHES_AHEAD = 2
+PATIENCE_SECONDS, POLL_SECONDS = 0.5, 0.02
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 64) -> Iterator[Result]:
@@ -36,37 +37,48 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
 def batches_ahead(function: Callable[[Item], Result], items: Iterable[Item], size: int) -> Iterator[list[Result]]:
     """Like `map_ahead` in lists of `size`. If the items are slow to come, as from a pipe, the lists are shorter."""
     pool = ThreadPoolExecutor(THREADS)
-    waiting: queue.Queue[Future[Result] | BaseException | None] = queue.Queue(2 * max(size, THREADS))
+    waiting: deque[list[Future[list[Result]]]] = deque()
+    try:
+        for batch in _arriving(items, size):
+            if batch:
+                # One task for each thread: handing over a small image costs nearly as much as decoding it.
+                parts = batched(batch, -(-len(batch) // THREADS))
+                waiting.append([pool.submit(list, map(function, part)) for part in parts])
+            while len(waiting) > (BATCHES_AHEAD if len(batch) == size else 0):
+                yield [result for part in waiting.popleft() for result in part.result()]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _arriving(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Lists of `size`, or of what came in a short while, which may be nothing. The last is always short."""
+    arrived: queue.Queue[Item] = queue.Queue(4 * size)
+    outcome: Future[None] = Future()
+    abandoned = threading.Event()
 
     def feed() -> None:
         try:
-            for item in items:
-                waiting.put(pool.submit(function, item))
-            waiting.put(None)
+            for item in takewhile(lambda _: not abandoned.is_set(), items):
+                arrived.put(item)
+            outcome.set_result(None)
         except BaseException as error:
-            waiting.put(error)
+            outcome.set_exception(error)
 
     threading.Thread(target=feed, daemon=True).start()
     try:
         while True:
-            batch: list[Result] = []
-            entry, deadline = waiting.get(), monotonic() + PATIENCE_SECONDS
-            with suppress(queue.Empty):
-                while isinstance(entry, Future):
-                    batch.append(entry.result())
-                    if len(batch) == size:
-                        break
-                    entry = waiting.get(timeout=max(0, deadline - monotonic()))
-            if batch:
-                yield batch
-            if isinstance(entry, BaseException):
-                raise entry
-            if entry is None:
-                return
+            batch: list[Item] = []
+            deadline = monotonic() + PATIENCE_SECONDS
+            while len(batch) < size and monotonic() < deadline and not (outcome.done() and arrived.empty()):
+                with suppress(queue.Empty):
+                    batch.append(arrived.get(timeout=POLL_SECONDS))
+            yield batch
+            if len(batch) < size and outcome.done() and arrived.empty():
+                return outcome.result()
     finally:
-        pool.shutdown(cancel_futures=True)
-        while not waiting.empty():  # Frees the feeder, which then ends on the closed pool.
-            waiting.get()
+        abandoned.set()
+        with suppress(queue.Empty):  # The feeder may be waiting for room.
+            arrived.get_nowait()
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -35,6 +35,7 @@ LONGEST_SIDE = 250_000
 MOST_BYTES = 2**30
 # Files past either of these are decoded one at a time, so that many threads do not multiply their memory.
 LARGE_PIXELS, LARGE_BYTES = 40_000_000, 2**27
+SMALL_BYTES = 2**18
 SMALLEST_DRAFT = 336
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -97,7 +98,8 @@ def read_picture(path: StrPath, size: int, shrink: Callable[[Image.Image], Image
         with (
             _strict_pillow,
             _large_file_lock if status.st_size > LARGE_BYTES else nullcontext(),
-            _opened(path, size) as image,
+            # Each system call gives up the interpreter lock, so a small file is read in one.
+            _opened(io.BytesIO(Path(path).read_bytes()) if status.st_size < SMALL_BYTES else path, size) as image,
             _large_file_lock if image.width * image.height > LARGE_PIXELS else nullcontext(),
         ):
             return shrink(_upright_srgb(image, path, size))

@@ -93,7 +93,12 @@ function showDetail(card) {
   one("#detail-class").textContent = image.closest;
   one("#detail-path").textContent = image.path;
   one("#attention").hidden = !image.attention;
-  if (image.attention) one("#veil").src = image.attention;
+  if (image.attention) {
+    const { veil, ratio } = image.attention;
+    one("#veil").src = veil;
+    one("#detail-ratio").textContent =
+      ratio < 1.5 ? `nearly evenly: the brightest part weighs ${percent(ratio - 1)} more than the darkest` : "bright is strongest";
+  }
   one("#detail").showModal();
 }
 

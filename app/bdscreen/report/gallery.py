@@ -122,8 +122,9 @@ def _histogram(sample: Sample, metadata: Metadata, classes: list[str]) -> dict[s
     }
 
 
-def _shade(attention: np.ndarray) -> str:
-    """A dark veil that is clear where the attention was strongest. The browser smooths it."""
-    opacity = Image.fromarray(np.uint8(215 * (1 - attention / (attention.max() or 1))))
+def _shade(attention: np.ndarray) -> dict[str, Any]:
+    """A veil, dark at the weakest attention and clear at the strongest, and the ratio of those two."""
+    opacity = Image.fromarray(np.uint8(215 * (attention.max() - attention) / (np.ptp(attention) or 1)))
     opacity.thumbnail((LARGEST_ATTENTION_SIDE, LARGEST_ATTENTION_SIDE))
-    return picture_address(Image.merge("LA", [Image.new("L", opacity.size), opacity]), "png")
+    veil = picture_address(Image.merge("LA", [Image.new("L", opacity.size), opacity]), "png")
+    return {"veil": veil, "ratio": float(attention.max() / max(attention.min(), 1e-6))}
