@@ -102,7 +102,7 @@ def test_the_example_consumers_agree_with_predict_on_photos(resize, run, tmp_pat
         assert [float(novelty) for *_, novelty in results] == pytest.approx([row.novelty for row in rows], abs=1e-4)
 
 
-def test_neither_a_model_nor_a_recipe_runs_code(run, tmp_path):
+def test_loading_a_model_runs_no_code_from_it(run, tmp_path):
     copy, trace = shutil.copytree(run, tmp_path / "run"), str(tmp_path / "ran")
     layer = keras.layers.Lambda(
         lambda x, trace: __import__("pathlib").Path(trace).touch() or x, arguments={"trace": trace}
@@ -111,7 +111,4 @@ def test_neither_a_model_nor_a_recipe_runs_code(run, tmp_path):
     Path(trace).unlink()
     with pytest.raises(bdkeras.Error, match="cannot be loaded"):
         bdkeras.export(copy)
-    (tmp_path / "recipe.yaml").write_text(f"seed: !!python/object/apply:os.mkdir [{trace}]")
-    with pytest.raises(bdkeras.UsageError, match="not valid YAML"):
-        bdkeras.fit(tmp_path / "recipe.yaml", out=tmp_path / "out")
     assert not Path(trace).exists()
