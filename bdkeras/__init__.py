@@ -7,6 +7,7 @@ from bdscreen import Error, UsageError
 from bdscreen import __version__ as __version__
 
 if TYPE_CHECKING:
+    from bdkeras.api.benchmark import benchmark
     from bdkeras.api.cache import cache
     from bdkeras.api.calibrate import calibrate
     from bdkeras.api.demo import demo
@@ -16,7 +17,19 @@ if TYPE_CHECKING:
     from bdkeras.api.info import info
     from bdscreen import predict
 
-__all__ = ["Error", "UsageError", "cache", "calibrate", "demo", "evaluate", "export", "fit", "info", "predict"]
+__all__ = [
+    "Error",
+    "UsageError",
+    "benchmark",
+    "cache",
+    "calibrate",
+    "demo",
+    "evaluate",
+    "export",
+    "fit",
+    "info",
+    "predict",
+]
 
 
 def __getattr__(name: str) -> Any:

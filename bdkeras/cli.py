@@ -58,13 +58,28 @@ def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[st
     return settings
 
 
+def _parse_list(ctx: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    return [part.strip() for part in text.split(",") if part.strip()] if text else None
+
+
+data_option = click.option("--data", metavar="DIR", help="A data set with train/ and test/, for the recipe to split.")
+steps_option = click.option("--steps", type=int, metavar="N", help="Train for N steps.")
+time_limit_option = click.option("--time-limit", metavar="TIME", help="Plan a run to end within 90s, 10m, 2h or so.")
+set_option = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help="Any setting. Repeatable."
+)
+
+
 @main.command()
 @click.argument("recipe", required=False)
 @click.option("--labeled", multiple=True, metavar="PATH", help="Class folders, or a CSV of path and label. Repeatable.")
 @click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder of any images. Repeatable.")
 @click.option("--val", metavar="PATH", help="Other known images, on which to calibrate the threshold.")
+@data_option
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
-@click.option("--method", metavar="M", help="bdmatch (the default), fixmatch or supervised.")
+@click.option(
+    "--method", metavar="M", help="bdmatch (the default); abc or l2ac for long-tailed classes; or a baseline."
+)
 @click.option(
     "--backbone",
     metavar="B",
@@ -72,17 +87,15 @@ def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[st
 )
 @click.option("--finetune", is_flag=True, help="Train the pretrained backbone's last blocks too. Slow on a CPU.")
 @click.option("--augment", multiple=True, metavar="PRESET", help="no-flip, any-rotation or keep-color. Repeatable.")
-@click.option("--steps", type=int, metavar="N", help="Train for N steps.")
-@click.option("--time-limit", metavar="TIME", help="Plan the run to end within a time such as 90s, 10m or 2h.")
+@steps_option
+@time_limit_option
 @click.option("--seed", type=int, metavar="S", help="Decides starting weights, batches and augmentation.")
-@click.option(
-    "--set", "settings", multiple=True, metavar="KEY=VALUE", callback=_parse_settings, help="Any setting. Repeatable."
-)
+@set_option
 @click.option("--overwrite", is_flag=True, help="Replace the run that is in RUN.")
 def fit(**arguments: Any) -> None:
     """Train a model and write RUN/model.onnx.
 
-    RECIPE is a YAML file of settings, or a shipped one: cpu, cifar10, digits. Flags override it.
+    RECIPE is a YAML file of settings, or a shipped one such as cpu or cifar10. Flags override it.
     The same command again resumes a run that was stopped.
     """
     click.echo(aligned(model_lines(bdkeras.fit(**arguments))))
@@ -115,6 +128,31 @@ def export(**arguments: Any) -> None:
 
 
 main.add_command(screening.main)
+
+
+@main.command()
+@click.argument("recipe")
+@click.option("--out", required=True, metavar="DIR", help="The folder for the runs and the tables.")
+@click.option("--methods", metavar="A,B", callback=_parse_list, help="The rows. 'bdmatch:*' is with all its ablations.")
+@click.option("--cases", metavar="A,B", callback=_parse_list, help="The columns, out of those that the recipe names.")
+@click.option("--seeds", metavar="0,1,2", callback=_parse_list, help="The default is 0,1,2.")
+@data_option
+@click.option("--backbone", metavar="B", help="As for fit.")
+@steps_option
+@time_limit_option
+@set_option
+@click.option("--keep-models", is_flag=True, help="Also save and export each run's model.")
+@click.option("--overwrite", is_flag=True, help="Replace runs in DIR that were made with other settings or images.")
+def benchmark(**arguments: Any) -> None:
+    """Compare methods over cases and seeds, beside the published figures.
+
+    RECIPE is a YAML file, or a shipped one: cifar10, cifar100, imagenet30, abc-paper, l2ac-paper.
+    The same command again does only the runs that are missing.
+    """
+    result = bdkeras.benchmark(**{name: value for name, value in arguments.items() if value is not None})
+    click.echo(result["markdown"])
+    if result["failed"]:
+        raise bdkeras.Error(f"{len(result['failed'])} of the runs failed. The table names them and their causes.")
 
 
 @main.command()

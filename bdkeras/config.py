@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from bdkeras.backbones import find_backbone
+from bdkeras.backbones.from_keras_cv import require_keras_cv
 from bdkeras.backbones.pretrained import IMAGE_SIZE, is_pretrained
 from bdkeras.section import Decay, Section, Share
 from bdscreen.errors import UsageError
@@ -50,16 +51,40 @@ def _as_seconds(value: Any) -> Any:
 
 
 Paths = Annotated[list[Annotated[Path, AfterValidator(home_expanded)]], BeforeValidator(_as_list)]
+Ratio = Annotated[float, Field(ge=1)]
 Seconds = Annotated[PositiveFloat, BeforeValidator(_as_seconds)]
 
 
 class TfdsSettings(Section):
     name: str
-    known_classes: Annotated[list[str], AfterValidator(lambda names: list(dict.fromkeys(names))), Field(min_length=2)]
-    labels_per_class: PositiveInt
     train_split: str = "train"
     test_split: str | None = "test"
+    pool_split: str | None = None
+    other_test: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list)
     data_dir: str | None = None
+
+
+class SplitSettings(Section):
+    classes: Annotated[list[str], AfterValidator(lambda names: list(dict.fromkeys(names)))] | None = None
+    known: Annotated[int, Field(ge=2)] | None = None
+    labels_per_class: PositiveInt
+    pool_per_class: NonNegativeInt | None = None
+    novel_per_class: NonNegativeInt | None = None
+    imbalance: Ratio = 1.0
+    pool_imbalance: Ratio | None = None
+    shape: Literal["long-tailed", "step"] = "long-tailed"
+    pool: Literal["matched", "uniform", "reversed"] = "matched"
+    shuffle: bool = True
+    allow_short_pool: bool = False
+    test: Literal["uniform", "matched", "reversed", "random"] = "uniform"
+    test_per_class: PositiveInt | None = None
+    test_imbalance: Ratio = 10.0
+
+    @model_validator(mode="after")
+    def _pool_has_a_size(self) -> Self:
+        if self.pool_per_class is None and (self.pool != "matched" or self.pool_imbalance):
+            raise UsageError("Shaping the pool needs data.split.pool_per_class, the size of its largest class.")
+        return self
 
 
 class DataSettings(Section):
@@ -67,15 +92,32 @@ class DataSettings(Section):
     unlabeled: Paths = Field(default_factory=list)
     val: Paths = Field(default_factory=list)
     test: Paths = Field(default_factory=list)
+    other_test: Paths = Field(default_factory=list)
+    noise_test: NonNegativeInt = 0
+    folder: Annotated[Path, AfterValidator(home_expanded)] | None = None
     tfds: TfdsSettings | None = None
+    split: SplitSettings | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None = None
+    crop_from: Annotated[int, Field(ge=8, le=2048)] | None = None
     resize: ResizeRule = "stretch"
     pool_includes_labeled: bool = True
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(map(bool, (self.labeled, self.folder, self.tfds))) > 1:
+            raise UsageError("Give only one of --labeled, --data and data.tfds.")
+        if (self.folder or self.tfds) and not self.split:
+            raise UsageError("A data set needs a split. Set at least data.split.labels_per_class.")
+        if self.labeled and self.split:
+            raise UsageError("data.split is for a whole data set. Give that as --data, in place of --labeled.")
+        return self
 
 
 class AugmentSettings(Section):
     presets: Annotated[list[Preset], BeforeValidator(_as_list)] = Field(default_factory=list)
     shift: Annotated[float, Field(ge=0, le=0.5)] = 0.125
+    padding: Literal["reflect", "black"] = "reflect"
+    policy: Literal["fixmatch", "keras-cv"] = "fixmatch"
     operations: NonNegativeInt = 3
     cutout: Share = 0.5
 
@@ -83,9 +125,12 @@ class AugmentSettings(Section):
 class TrainSettings(Section):
     labeled_batch: PositiveInt = 64
     unlabeled_batch: PositiveInt = 448
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    schedule: Literal["cosine", "constant"] = "cosine"
     learning_rate: PositiveFloat = 0.03
     momentum: Decay = 0.9
     weight_decay: NonNegativeFloat | None = 5e-4
+    decoupled_decay: NonNegativeFloat = 0.0
     ema_decay: Decay = 0.999
     ema_batch_norm: bool = True
     horizon_share: Annotated[float, Field(gt=0)] = 0.05
@@ -113,7 +158,7 @@ class FinetuneSettings(Section):
 class NoveltySettings(Section):
     threshold: Literal["calibrated", "method"] = "calibrated"
     keep_known: Annotated[float, Field(gt=0, lt=1)] = 0.95
-    folds: Annotated[int, Field(ge=2)] = 5
+    folds: Annotated[int, Field(ge=2)] | None = 5
     distance_guard: bool = True
 
     @property
@@ -134,7 +179,8 @@ class Settings(Section):
     frozen: FrozenSettings = FrozenSettings()
     finetune: FinetuneSettings = FinetuneSettings()
     novelty: NoveltySettings = NoveltySettings()
-    method_settings: SerializeAsAny[Section] = Section()
+    # The method's own settings, then those of any method that it wraps.
+    method_sections: dict[str, SerializeAsAny[Section]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -144,9 +190,18 @@ class Settings(Section):
             raise UsageError(f"--finetune needs a pretrained backbone, and {self.backbone} trains from scratch.")
         if self.train.test_every and self.pretrained:
             raise UsageError("train.test_every is for training from scratch. Set it to null.")
+        if self.data.crop_from and (self.pretrained or self.data.crop_from <= self.image_size):
+            raise UsageError("data.crop_from is for training from scratch, and must exceed data.image_size.")
+        if self.augment.policy == "keras-cv":
+            require_keras_cv()
+            if "keep-color" in self.augment.presets:
+                raise UsageError("keras-cv's RandAugment always changes colours, so it cannot go with keep-color.")
         if self.data.val and self.novelty.threshold == "method":
             raise UsageError("--val is for calibrating, and novelty.threshold is 'method'. Set it to 'calibrated'.")
         return self
+
+    def section(self, method: str) -> Any:
+        return self.method_sections[method]
 
     @property
     def pretrained(self) -> bool:
@@ -164,6 +219,6 @@ class Settings(Section):
     def as_recipe(self) -> dict[str, Any]:
         """Plain values in a recipe's layout, where a method's settings stand under its name."""
         recipe = self.model_dump(mode="json")
-        recipe[self.method] = recipe.pop("method_settings")
+        recipe |= recipe.pop("method_sections")
         recipe["data"]["image_size"] = self.image_size
         return recipe

@@ -1,5 +1,6 @@
-"""Open-set metrics."""
+"""Open-set and class-imbalance metrics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +33,12 @@ def class_numbers(labels: list[str], class_names: list[str]) -> np.ndarray:
 
 
 def open_set_metrics(
-    truth: np.ndarray, scores: np.ndarray, novelty: np.ndarray, threshold: float, class_names: list[str]
+    truth: np.ndarray,
+    scores: np.ndarray,
+    novelty: np.ndarray,
+    threshold: float,
+    class_names: list[str],
+    label_counts: Sequence[int] = (),
 ) -> dict[str, Any]:
     """`truth` holds class numbers, or NOVEL_CLASS. A figure that these images cannot give is None."""
     from sklearn.metrics import roc_auc_score
@@ -48,6 +54,7 @@ def open_set_metrics(
     return {
         "inlier_accuracy": _mean(closest[known] == truth[known]),
         "overall_accuracy": float(np.mean(list(recalls.values()))),  # BDMatch's Eq. 16
+        **_closed_set_metrics(truth[known], closest[known], label_counts),
         "auroc": auroc,
         "fpr95": fpr95,
         "novel_recall": recalls.get(NOVEL_CLASS),
@@ -56,6 +63,19 @@ def open_set_metrics(
         "known_images": int(known.sum()),
         "novel_images": int((~known).sum()),
         "threshold": float(threshold),
+    }
+
+
+def _closed_set_metrics(truth: np.ndarray, closest: np.ndarray, label_counts: Sequence[int]) -> dict[str, float | None]:
+    present = np.unique(truth)
+    recalls = np.array([np.mean(closest[truth == number] == number) for number in present])
+    # As in DARP's code, a recall of 0 counts as 1 / (100 K), or one class would make the mean 0.
+    logarithm = _mean(np.log(np.where(recalls > 0, recalls, 1 / (100 * max(1, len(recalls))))))
+    rarer_half = np.argsort(-np.array(label_counts, int), kind="stable")[len(label_counts) // 2 :]
+    return {
+        "balanced_accuracy": _mean(recalls),
+        "geometric_mean": None if logarithm is None else float(np.exp(logarithm)),
+        "minority_accuracy": _mean(recalls[np.isin(present, rarer_half)]) if len(set(label_counts)) > 1 else None,
     }
 
 

@@ -1,6 +1,7 @@
 """From a recipe and overrides to checked settings."""
 
-from collections.abc import Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from bdkeras.backbones.pretrained import is_pretrained
 from bdkeras.config import Settings, home_expanded
-from bdkeras.methods import METHODS
+from bdkeras.methods import METHODS, bases_of, method_overrides
 from bdscreen.console import warn
 from bdscreen.errors import UsageError, suggestion
 from bdscreen.files import StrPath
@@ -18,7 +19,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 DEFAULT_TIME_LIMIT = "10m"
 SCHEDULE_KEYS = ("steps", "time_limit")
-PATH_KEYS = ("labeled", "unlabeled", "val", "test")
+PATH_KEYS = ("labeled", "unlabeled", "val", "test", "other_test")
 # Heads on fixed features are a small, nearly convex problem, which suits other values than training from scratch.
 PRETRAINED_DEFAULTS = {
     "train.labeled_batch": 32,
@@ -27,7 +28,6 @@ PRETRAINED_DEFAULTS = {
     "train.weight_decay": None,
     "train.horizon_share": 0.15,
     "train.log_every": 10,
-    "bdmatch.pool_seeding": True,
 }
 
 
@@ -38,28 +38,59 @@ def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def read_recipe(recipe: StrPath) -> dict[str, Any]:
-    path, shipped = Path(recipe), shipped_recipes()
-    if not path.is_file():
-        if (name := str(recipe).removesuffix(".yaml")) not in shipped:
-            raise UsageError(f"'{recipe}' is neither a file nor a shipped recipe; {suggestion(name, shipped)}")
-        path = shipped[name]
+def recipe_file(recipe: StrPath, folder: Path = Path()) -> Path:
+    if (path := folder / recipe).is_file():
+        return path
+    if (name := str(recipe).removesuffix(".yaml")) not in (shipped := shipped_recipes()):
+        raise UsageError(f"'{recipe}' is neither a file nor a shipped recipe; {suggestion(name, shipped)}")
+    return shipped[name]
+
+
+def recipe_content(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(path.read_bytes()) or {}
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise UsageError(f"{path} is not a recipe: it should hold `key: value` lines.")
+    return content
+
+
+def read_recipe(recipe: StrPath, extending: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Its dotted settings, over those of the recipe that it `extends`."""
+    path = recipe_file(recipe)
+    if path.resolve() in extending:
+        raise UsageError(f"{path} extends itself.")
+    content = recipe_content(path)
+    content.pop("benchmark", None)
+    parent = content.pop("extends", None)
+    inherited = read_recipe(recipe_file(str(parent), path.parent), (*extending, path.resolve())) if parent else {}
+    return laid_over(inherited, anchored(content, path.parent))
+
+
+def anchored(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Dotted settings whose relative paths start from `folder`."""
     values = dict(flattened(content))
     for key in (f"data.{name}" for name in PATH_KEYS):
         if given := values.get(key):
             entries = given if isinstance(given, list) else [given]
-            values[key] = [path.parent / home_expanded(Path(str(entry))) for entry in entries]
-    if (store := values.get("data.tfds.data_dir")) and "://" not in str(store):
-        values["data.tfds.data_dir"] = str(path.parent / home_expanded(Path(str(store))))
-    if (path.parent / str(values.get("backbone")) / "config.json").is_file():
-        values["backbone"] = str(path.parent / values["backbone"])
+            values[key] = [folder / home_expanded(Path(str(entry))) for entry in entries]
+    for key in ("data.folder", "data.tfds.data_dir"):
+        if (place := values.get(key)) and "://" not in str(place):
+            values[key] = str(folder / home_expanded(Path(str(place))))
+    if (folder / str(values.get("backbone")) / "config.json").is_file():
+        values["backbone"] = str(folder / values["backbone"])
     return values
+
+
+def laid_over(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A new length replaces the old one whichever way each is given, and so does a new source of images."""
+    replaced: tuple[str, ...] = SCHEDULE_KEYS if any(key in overrides for key in SCHEDULE_KEYS) else ()
+    if overrides.get("data.labeled") and any(key.startswith("data.split.") for key in values):
+        replaced += ("data.tfds", "data.folder", "data.split", "data.noise_test", "train.test_every")
+    if overrides.get("data.folder"):
+        replaced += ("data.tfds", "data.labeled")
+    return {key: value for key, value in values.items() if not key.startswith(replaced)} | dict(overrides)
 
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -71,18 +102,16 @@ def flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def resolve(recipe: StrPath | None, overrides: Mapping[str, Any]) -> Settings:
+def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused: bool = True) -> Settings:
     """Lay `overrides`, which may be nested or dotted, over the recipe, and that over the defaults."""
-    values = {} if recipe is None else read_recipe(recipe)
     overrides = dict(flattened(overrides))
-    if any(key in overrides for key in SCHEDULE_KEYS):
-        values = {key: value for key, value in values.items() if key not in SCHEDULE_KEYS}
-    if "data.labeled" in overrides and values.get("data.tfds.name"):
-        values = {key: value for key, value in values.items() if not key.startswith(("data.tfds", "train.test_every"))}
-    values |= overrides
+    values = laid_over({} if recipe is None else read_recipe(recipe), overrides)
+    values |= method_overrides(str(values.get("method", Settings.model_fields["method"].default)))
+    names = _method_and_base(values)
     pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
     if pretrained:
-        values = PRETRAINED_DEFAULTS | values
+        values = PRETRAINED_DEFAULTS | _merged(METHODS[name].pretrained_defaults for name in names) | values
+    values = _merged(METHODS[name].defaults for name in names) | values
     frozen = pretrained and not values.get("finetune.enabled")
     if not frozen and all(values.get(key) is None for key in SCHEDULE_KEYS):
         values["time_limit"] = DEFAULT_TIME_LIMIT
@@ -91,21 +120,35 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any]) -> Settings:
     _reject_unknown_keys(values)
 
     tree = _nested(values)
-    sections = {name: _checked(method.Settings, tree.pop(name, {}), f"{name}.") for name, method in METHODS.items()}
-    settings = _checked(Settings, tree)
-    if settings.method not in METHODS:
-        raise UsageError(f"Unknown method '{settings.method}'; {suggestion(settings.method, METHODS)}")
-    for key in overrides:
-        if key.partition(".")[0] in METHODS.keys() - {settings.method}:
-            warn(f"{key} has no effect, because the method is {settings.method}.")
-    settings = settings.model_copy(update={"method_settings": sections[settings.method]})
-    METHODS[settings.method].check(settings)
+    sections = {name: checked(method.Settings, tree.pop(name, {}), f"{name}.") for name, method in METHODS.items()}
+    settings = checked(Settings, tree)
+    for key in overrides if warn_of_unused else ():
+        if key.partition(".")[0] in METHODS.keys() - set(names):
+            warn(f"{key} has no effect, because the method is {' on '.join(names)}.")
+    settings = settings.model_copy(update={"method_sections": {name: sections[name] for name in names}})
+    for name in names:
+        if METHODS[name].needs_pixels and settings.pretrained:
+            raise UsageError(
+                f"{name} mixes pixels, so it cannot train on a pretrained backbone's features. "
+                "Train from scratch, with --backbone wrn-28-2 or the `cpu` recipe."
+            )
+        METHODS[name].check(settings)
     return settings
+
+
+def _method_and_base(values: Mapping[str, Any]) -> list[str]:
+    """A base that is not one of the choices is refused later, with the other wrong settings."""
+    name, bases = values["method"], bases_of(values["method"])
+    return [name, base] if bases and (base := values.get(f"{name}.base", bases[0])) in bases else [name]
+
+
+def _merged(defaults: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    return dict(ChainMap(*map(dict, defaults)))
 
 
 def setting_names() -> list[str]:
     """Every dotted key, sections included."""
-    names = [name for name in _names_in(Settings) if name != "method_settings"]
+    names = [name for name in _names_in(Settings) if name != "method_sections"]
     for method_name, method in METHODS.items():
         names += [method_name, *_names_in(method.Settings, f"{method_name}.")]
     return names
@@ -142,7 +185,7 @@ def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def _checked(model: type[Model], values: Any, prefix: str = "") -> Model:
+def checked(model: type[Model], values: Any, prefix: str = "") -> Model:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -53,6 +53,7 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.skipped = self.path / "skipped.csv"
         self.pool_predictions = self.path / "pool_predictions.csv"
+        self.result = self.path / "result.json"
         self.image_keys = self.path / "image_keys.npy"
         self.scratch = self.path / ".scratch"
 
@@ -134,7 +135,7 @@ class RunFolder:
 
     def start(self, record: Record, settings: Settings) -> None:
         """Begin a run here. What an earlier run wrote is removed, and nothing that the user added."""
-        models = (self.onnx_model, self.keras_model, self.samples)
+        models = (self.onnx_model, self.keras_model, self.samples, self.result)
         for file in (*models, self.report, self.metrics, self.skipped, self.pool_predictions, self.image_keys):
             file.unlink(missing_ok=True)
         for folder in (self.checkpoints, self.tensorboard, self.saved_model):
@@ -145,6 +146,8 @@ class RunFolder:
         recipe: dict[str, Any] = settings.as_recipe() | {"steps": record.steps, "time_limit": None}
         for key in PATH_KEYS:
             recipe["data"][key] = [str(Path(path).absolute()) for path in recipe["data"][key]]
+        if settings.data.folder:
+            recipe["data"]["folder"] = str(settings.data.folder.absolute())
         if Path(settings.backbone).is_dir() and settings.pretrained:
             recipe["backbone"] = str(Path(settings.backbone).absolute())
         if (tfds := recipe["data"]["tfds"]) and tfds["data_dir"] and "://" not in tfds["data_dir"]:
@@ -154,6 +157,9 @@ class RunFolder:
 
 def request_of(settings: Settings) -> dict[str, Any]:
     """The settings that make a run the same run. Images are compared by content, so their paths may change."""
-    free = {f"data.{key}" for key in PATH_KEYS} | {"data.tfds.data_dir", "train.log_every", "train.checkpoint_every"}
+    places = {f"data.{key}" for key in (*PATH_KEYS, "folder", "tfds.data_dir")}
+    free = places | {"train.log_every", "train.checkpoint_every"}
     request = {key: value for key, value in flattened(settings.as_recipe()) if key not in free}
-    return request | {f"data.{key}": "given" if getattr(settings.data, key) else "absent" for key in ("val", "test")}
+    return request | {
+        f"data.{key}": "given" if getattr(settings.data, key) else "absent" for key in ("val", "test", "other_test")
+    }

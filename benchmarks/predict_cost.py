@@ -19,7 +19,7 @@ import onnxruntime
 from PIL import Image
 
 import bdscreen
-from bdscreen.model_file import ModelFile, batch_size_for
+from bdscreen.model_file import ModelFile
 from bdscreen.parallel import batched
 from bdscreen.scanning import find_images
 
@@ -51,6 +51,10 @@ def twelve_megapixels(image: Image.Image) -> bytes:
     return jpeg(Image.fromarray((np.asarray(image.resize((4000, 3000))) + grain).clip(0, 255).astype(np.uint8)))
 
 
+def usual_batch(size: int) -> int:
+    return 8 if size > 64 else 64
+
+
 def plain_session(model: ModelFile) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model.path, providers=["CPUExecutionProvider"])
 
@@ -79,7 +83,7 @@ def photos(model: ModelFile, images: Path, work: Path) -> None:
     plain, ours = [], []
     for _ in range(REPEATS):
         began, labels = perf_counter(), []
-        for batch in batched(files, batch_size_for(size[0])):
+        for batch in batched(files, usual_batch(size[0])):
             pixels = [np.asarray(Image.open(file).convert("RGB").resize(size)) for file in batch]
             for scores, novelty in zip(*session.run(["scores", "novelty"], {"image": np.stack(pixels)}), strict=True):
                 labels.append("novel" if novelty > metadata.threshold else metadata.class_names[scores.argmax()])
@@ -95,7 +99,7 @@ def photos(model: ModelFile, images: Path, work: Path) -> None:
 
 def small(model: ModelFile, images: Path, work: Path) -> None:
     size, session = model.metadata.image_size, plain_session(model)
-    batch = np.random.default_rng(0).integers(0, 256, (batch_size_for(size), size, size, 3), dtype=np.uint8)
+    batch = np.random.default_rng(0).integers(0, 256, (usual_batch(size), size, size, 3), dtype=np.uint8)
 
     def bare_rate(seconds: float) -> float:
         began, done = perf_counter(), 0

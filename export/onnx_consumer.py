@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from contextlib import suppress
 
 import numpy as np
 import onnxruntime
@@ -15,9 +16,11 @@ def prepare(path: str, size: int, resize: str) -> np.ndarray:
         file.draft(None, (max(336, size * 3 // 2),) * 2)
         image = ImageOps.exif_transpose(file).convert("RGB")
         if file.mode == "RGB" and (profile := file.info.get("icc_profile")):
-            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
-    fit = ImageOps.fit if resize == "center_crop" else Image.Image.resize
-    return np.asarray(fit(image, (size, size), Image.Resampling.BICUBIC))
+            with suppress(ImageCms.PyCMSError):
+                ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), inPlace=True)
+    if resize == "stretch":
+        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+    return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC, (resize == "inner_crop") / 16))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@ import hypothesis
 import pytest
 
 import bdkeras
-from bdkeras.runtime import load_keras
+from bdkeras.backbones import base, find_backbone
+from bdkeras.runtime import keras, load_keras
 from helpers import TINY, write_task
 
 load_keras()
@@ -42,3 +43,15 @@ def run(fit_arguments, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "run"
     bdkeras.fit(out=folder, **fit_arguments)
     return folder
+
+
+@pytest.fixture
+def tiny_backbone(monkeypatch):
+    """Makes "tiny" the name of one convolution and one batch norm, which trace in a fraction of a ResNet's time."""
+
+    def layers(images, momentum):
+        return keras.layers.ReLU()(base.batch_norm(base.convolution(images, 8, 3, 2), momentum))
+
+    for module in ("bdkeras.config", "bdkeras.training.trunks"):
+        tiny = base.Backbone(layers, 8, 0.9)
+        monkeypatch.setattr(f"{module}.find_backbone", lambda name: tiny if name == "tiny" else find_backbone(name))

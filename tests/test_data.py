@@ -18,6 +18,7 @@ from helpers import write_image
         "\ufeffLabel;Note;Path\r\n007;x, y;in\\a.png\r\n;;\r\ncafé;;in\\b.png\r\n",
         'My labels\n\npath\tlabel\n"in/a.png"\t007 \nin/b.png\tcafé\nin/later.png\t\n',
         "in/a.png,007\nin/b.png,café",
+        "path,label\nin/a.png,007\n\ufeffpath,label\nin/b.png,café",
     ],
 )
 def test_label_csvs_as_people_save_them(text, tmp_path):
@@ -31,6 +32,7 @@ def test_label_csvs_as_people_save_them(text, tmp_path):
     [
         (b"file,kind\na.png,x\n", "columns 'path' and 'label'"),
         (b"path,label\na.png,x,y\n", "Line 2 .* more cells"),
+        (b'path,label\na.png,"x\nb.png,y\n', "unclosed quote"),
         (b"path,label\na.png,caf\xe9\n", "UTF-8"),
         (b"path,label\nelsewhere/a.png,x\n", "start from the CSV's folder"),
     ],
@@ -85,3 +87,12 @@ def test_batches_depend_on_seed_and_step_alone_and_use_all_images_equally():
 def test_labelled_images_join_the_pool(pool, included, rows):
     dataset = Dataset(np.zeros(3), ["a", "b"], Stream(np.arange(2)), Stream(np.array(pool, dtype=int)))
     assert dataset.streams(included)["unlabeled"].rows.tolist() == rows
+
+
+def test_a_balanced_stream_takes_the_classes_in_turn_and_each_one_s_images_in_turn():
+    labels = np.repeat([0, 1, 2], [12, 4, 1])
+    streams = {"s": Stream(np.arange(17), {"label": labels}, balanced=True)}
+    schedule = Schedule(np.arange(17), streams, {"s": 4}, {"view": View("s", "weak")}, 1, 0)
+    drawn = np.concatenate([schedule.batch(step)["streams"]["s"]["input"] for step in range(9)])
+    assert (np.sort(labels[drawn].reshape(12, 3)) == [0, 1, 2]).all()
+    assert np.bincount(drawn).tolist() == [1] * 12 + [3] * 4 + [12]

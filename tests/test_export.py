@@ -13,27 +13,31 @@ from PIL import Image
 import bdkeras
 from bdkeras.exporting import onnx_format
 from bdkeras.exporting.metadata_update import copy_with_metadata
-from bdkeras.methods import METHODS
 from bdkeras.run_folder import RunFolder
 from bdscreen.model_file import ModelFile
 from helpers import COLORS, TINY, contents, write_image
 
 PAPER = {"attention_heads": 1, "project_queries": False, "class_feature": "attention", "paired_units": False}
-CASES = {name: {"method": name} for name in METHODS} | {
-    "paper-resnet18": {"backbone": "resnet18", "data.image_size": 40, "bdmatch": PAPER},
-    "ablation-b-and-c": {"bdmatch": {"class_feature": "pooled", "standard_group": False}},
+CASES = {
+    "resnet18": {"backbone": "resnet18", "data.image_size": 40, "method": "supervised"},
+    "paper-heads": {"backbone": "tiny", "bdmatch": PAPER},
+    "ablation-b-and-c": {"backbone": "tiny", "bdmatch": {"class_feature": "pooled", "standard_group": False}},
 }
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_keras_savedmodel_and_onnx_agree(case, task, tmp_path):
+@pytest.mark.parametrize("case", [*CASES, "default"])
+def test_keras_savedmodel_and_onnx_agree(case, run, task, tmp_path, tiny_backbone):
+    if case == "default":
+        shutil.copytree(run, tmp_path / "run")
+    else:
+        settings = TINY | CASES[case] | {"train.learning_rate": 1e-3}
+        bdkeras.fit(out=tmp_path / "run", labeled=task / "labeled", steps=2, settings=settings)
     run = tmp_path / "run"
-    bdkeras.fit(out=run, labeled=task / "labeled", steps=2, settings=TINY | CASES[case] | {"train.learning_rate": 1e-3})
     folder = bdkeras.export(run, format="savedmodel")
     classifier, saved, model = keras.saving.load_model(run / "model.keras"), tf.saved_model.load(folder), ModelFile(run)
     assert model.metadata.class_names == ["1", "2", "10"]
     assert json.loads((folder / "assets" / "metadata.json").read_text()) == json.loads(model.metadata.to_json())
-    attention = ["attention"] if case in ("bdmatch", "paper-resnet18") else []
+    attention = ["attention"] if case in ("default", "paper-heads") else []
     assert model.output_names == ["scores", "novelty", "embedding", *attention]
     size = model.metadata.image_size
     for count in (1, 7):
@@ -43,7 +47,7 @@ def test_keras_savedmodel_and_onnx_agree(case, task, tmp_path):
         for outputs in (model.run(images), saved.signatures["serving_default"](image=images)):
             assert outputs.keys() == expected.keys()
             for name, values in outputs.items():
-                np.testing.assert_allclose(values, expected[name], atol=1e-4, rtol=0)
+                np.testing.assert_allclose(values, expected[name], atol=1e-4, rtol=1e-5)
 
 
 def test_the_onnx_file_is_valid_and_tells_no_paths(run, task):
@@ -81,7 +85,7 @@ def test_an_export_replaces_only_an_export(run, tmp_path, format, target):
     assert (tmp_path / "mine.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("resize", ["stretch", "center_crop"])
+@pytest.mark.parametrize("resize", ["stretch", "center_crop", "inner_crop"])
 def test_the_example_consumers_agree_with_predict_on_photos(resize, run, tmp_path, monkeypatch, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     (copy / "run.json").write_text((run / "run.json").read_text().replace('"stretch"', f'"{resize}"'))

@@ -1,18 +1,14 @@
 import csv
-import json
 import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_datasets as tfds
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bdkeras
-from bdkeras.config import TfdsSettings
 from bdkeras.data.digits import write_digits
-from bdkeras.data.tfds_source import list_tfds
 from bdkeras.recipes import resolve
 from bdkeras.training import job
 from bdkeras.training.metrics_log import read_metrics
@@ -108,44 +104,6 @@ def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, ca
     # 10 s go on the trial, 20 s are kept for tracing twice more and closing, and 2 s for the pool.
     assert job.steps_until(deadline, 6, lambda _: fake) == steps
     assert ("0:00:13 over the limit" in capsys.readouterr().err) == (deadline == 25)
-
-
-@pytest.fixture
-def mocked_cifar10(monkeypatch):
-    """Random images; and as with the real set, the classes have no names until it is prepared."""
-
-    def prepare(builder):
-        names = "airplane automobile bird cat deer dog frog horse ship truck"
-        builder.info.features["label"].names = names.split()
-
-    with tfds.testing.mock_data(num_examples=100), monkeypatch.context() as patch:
-        patch.setattr(tfds.builder_cls("cifar10"), "is_prepared", lambda builder: False)
-        patch.setattr(tfds.builder_cls("cifar10"), "download_and_prepare", prepare)
-        yield
-
-
-def test_a_tfds_recipe_trains_and_reports_on_its_test_split(mocked_cifar10, tmp_path):
-    overrides = {"data.tfds.labels_per_class": 2, "data.tfds.data_dir": str(tmp_path), "train.test_every": 2}
-    result = bdkeras.fit("cifar10", out=tmp_path / "run", steps=4, settings=TINY | overrides)
-    assert result["class_names"] == ["bird", "cat", "deer", "dog", "frog", "horse"]
-    assert result["provenance"]["labeled_counts"] == [2] * 6 and result["provenance"]["unlabeled_count"] == 88
-    assert result["findings"]["test"]["novel_classes"] == ["airplane", "automobile", "ship", "truck"]
-    rows = read_metrics(tmp_path / "run" / "metrics.jsonl")
-    monitored = [row["test_inlier_accuracy"] for row in rows if "test_auroc" in row]
-    assert len(monitored) == 2 and any("rotation" in row for row in rows)
-    assert result["findings"]["test"]["inlier_accuracy"] == monitored[-1]
-    assert result["findings"]["best_on_test"]["inlier_accuracy"] == max(monitored)
-    json.dumps(result, allow_nan=False)
-
-
-@pytest.mark.parametrize(
-    ("classes", "labels", "message"),
-    [(["cat", "dgo"], 1, "did you mean 'dog'"), (["cat", "dog"], 50, "'cat' of cifar10")],
-)
-def test_a_split_that_tfds_cannot_supply_is_refused(classes, labels, message, mocked_cifar10, tmp_path):
-    source = TfdsSettings(name="cifar10", known_classes=classes, labels_per_class=labels, data_dir=str(tmp_path))
-    with pytest.raises(bdkeras.Error, match=message):
-        list_tfds(source, 0, tmp_path / "images")
 
 
 def test_the_demo_s_digits_are_split_without_overlap(tmp_path):

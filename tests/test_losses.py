@@ -24,15 +24,17 @@ def method_with(name="bdmatch", steps=262144, **settings):
     return METHODS[name](METHODS[name].Settings(**settings), Plan(COUNTS, steps, 0.05))
 
 
-def objective(method, number=5000, outputs=None):
-    outputs = outputs or tf.nest.map_structure(tf.constant, OUTPUTS)
-    step = Step(
+def step_of(number=5000, outputs=None, rate=RATE):
+    return Step(
         tf.constant(number),
-        outputs,
+        outputs or tf.nest.map_structure(tf.constant, OUTPUTS),
         {"labeled": {"label": LABELS}, "unlabeled": {"seed": SEEDS}},
-        {"positive_rate": tf.constant(RATE)},
+        {"positive_rate": tf.constant(rate)},
     )
-    return method.objective(step)
+
+
+def objective(method, number=5000, outputs=None):
+    return method.objective(step_of(number, outputs))
 
 
 def bce(logit, target):
@@ -62,7 +64,8 @@ def consistency_loss(group, adjustment, exclusive, rho=0.99):
 
 
 LOG_GAMMA = np.log([n / (50 - n) for n in COUNTS])
-ADAPTIVE = np.log(RATE / (1 - RATE))
+UPDATED = 0.999 * RATE + 0.001 * sigmoid(OUTPUTS["weak"]["balanced"]).mean(axis=0)
+ADAPTIVE = np.log(UPDATED / (1 - UPDATED))
 NONE = np.zeros(K)
 
 
@@ -115,7 +118,7 @@ def test_a_saturated_classifier_keeps_the_adjustment_finite():
 @pytest.mark.parametrize(("steps", "decay"), [(262144, 0.999), (200, 0.9)])
 def test_equation_10_and_its_horizon(steps, decay):
     method = method_with(steps=steps)
-    state = method.next_state(method.initial_state(), method.statistics(OUTPUTS))
+    state = method.objective(step_of(rate=method.initial_state()["positive_rate"])).state
     expected = decay * 0.5 + (1 - decay) * sigmoid(OUTPUTS["weak"]["balanced"]).mean(axis=0)
     np.testing.assert_allclose(state["positive_rate"], expected, rtol=1e-6)
 

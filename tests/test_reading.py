@@ -131,6 +131,26 @@ def test_neither_a_hot_pixel_nor_a_constant_gives_black(file):
     assert (read(file, encoded(values * 0)) == 128).all()
 
 
+def test_fillers_for_no_data_do_not_flatten_the_rest(file):
+    ramp = np.tile(np.arange(256), (64, 1))
+    for content in (
+        encoded(np.vstack([np.full((4, 256), -3e38), ramp]).astype(np.float32), "TIFF"),
+        *(png_16(np.dstack([np.vstack([np.full((4, 256), 65535), ramp])] * channels)) for channels in (1, 3)),
+    ):
+        assert np.abs(read(file, content)[-1, :, 0] - ramp[0]).max() <= 2
+
+
+def test_a_large_plain_tiff_on_its_side(file):
+    upright = np.kron(QUARTERS[..., 0], np.ones((8, 8), np.uint8))
+    np.testing.assert_array_equal(read(file, encoded(np.rot90(upright), "TIFF", tiffinfo={274: 6}))[..., 0], upright)
+
+
+@pytest.mark.parametrize("format", ["WEBP", "AVIF", "PNG"])
+def test_an_unfinished_download_is_unreadable(format, file):
+    content = encoded(np.random.default_rng(0).integers(0, 256, (96, 96, 3), dtype=np.uint8), format)
+    assert isinstance(read(file, content[: len(content) // 2].ljust(len(content), b"\0")), Unreadable)
+
+
 def test_center_crop_drops_the_sides(file):
     file.write_bytes(encoded(np.pad(PIXELS, ((0, 0), (4, 4), (0, 0)))))
     np.testing.assert_array_equal(read_image(file, 8, "center_crop"), PIXELS)

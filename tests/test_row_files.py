@@ -81,7 +81,9 @@ def test_no_cell_is_a_formula(folder, written):
 
 
 @given(
-    pairs=st.lists(st.tuples(file_names, awkward.map(str.strip).filter(bool)), min_size=1, max_size=3),
+    pairs=st.lists(
+        st.tuples(file_names, awkward.map(lambda name: " ".join(name.split())).filter(bool)), min_size=1, max_size=3
+    ),
     delimiter=st.sampled_from(",;\t"),
     ending=st.sampled_from(["\n", "\r\n"]),
     above=st.sampled_from(["", "\ufeff", "My labels\r\n\r\n"]),

@@ -12,9 +12,10 @@ import numpy as np
 import onnxruntime
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
 import bdscreen
-from bdscreen import screening
+from bdscreen import cli, screening
 from color_model import write_color_model
 from helpers import contents, invoke, write_image
 
@@ -65,6 +66,7 @@ def test_the_summary_and_the_rate_limit():
         (["--report", "in/empty.jpg/page.html"], "not a writable folder"),
         (["--out", "rows.xlsx"], ".parquet"),
         (["--sort-into", "in"], "holds images to be screened"),
+        (["-", "--sort-into", "."], "holds"),
         (["--sort-into", "in/0"], "holds images to be screened"),
     ],
 )
@@ -169,6 +171,20 @@ def test_sorting_keeps_every_image_and_touches_no_original(copy):
     mine = write_image(Path("mine", "novel", "photo.png"), GREEN).read_bytes()
     bdscreen.predict("model.onnx", "in/4", sort_into="mine", copy=copy)
     assert Path("mine/novel/photo.png").read_bytes() == mine and len(list(Path("mine/novel").iterdir())) == 2
+
+
+def test_a_list_brings_in_neither_clutter_nor_sorted_copies(monkeypatch):
+    write_image(Path("in", ".ipynb_checkpoints", "0.png"))
+    for _ in range(2):
+        listed = "\n".join(str(path) for path in Path("in").rglob("*") if path.is_file())
+        words = ["model.onnx", "-", "--sort-into", "in/sorted", "--copy", "--out", "rows.csv", "--resume"]
+        assert CliRunner().invoke(cli.main, words, input=listed).exit_code == 0
+        assert len(paths_in("rows.csv")) == 6
+    assert "--copy set otherwise" in predict("in", "--sort-into", "in/sorted").stderr
+    assert "nothing to go by" in predict("in/empty.jpg", "--max-novel-rate", 0.5).stderr
+    monkeypatch.chdir("in")
+    with pytest.raises(bdscreen.Error, match="same working directory"):
+        bdscreen.predict("../model.onnx", ".", out="../rows.csv", resume=True)
 
 
 @posix

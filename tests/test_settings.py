@@ -13,7 +13,7 @@ def test_shipped_recipes_resolve(name):
 
 def test_the_cifar10_recipe_is_the_published_one():
     settings = resolve("cifar10", {})
-    train, own = settings.train, settings.method_settings
+    train, own = settings.train, settings.section("bdmatch")
     assert (settings.backbone, settings.steps, settings.image_size) == ("wrn-28-2", 262144, 32)
     assert (train.labeled_batch, train.unlabeled_batch, train.learning_rate, train.weight_decay) == (
         64,
@@ -25,9 +25,9 @@ def test_the_cifar10_recipe_is_the_published_one():
 
 
 def test_only_a_pretrained_backbone_seeds_the_pool_and_published_recipes_never_do():
-    assert resolve(None, {}).backbone == "dinov2-small" and resolve(None, {}).method_settings.pool_seeding
+    assert resolve(None, {}).backbone == "dinov2-small" and resolve(None, {}).section("bdmatch").pool_seeding
     published = resolve("cifar10", {"backbone": "dinov2-small", "train.test_every": None, "bdmatch.rotation_weight": 0})
-    assert not published.method_settings.pool_seeding and published.novelty.threshold == "method"
+    assert not published.section("bdmatch").pool_seeding and published.novelty.threshold == "method"
 
 
 def test_flags_override_a_recipe_whose_paths_start_from_its_folder(tmp_path):
@@ -56,7 +56,11 @@ def test_durations(text, seconds):
         ({"steps": 0}, "'steps' cannot be 0"),
         ({"time_limit": "soon"}, "such as 90s"),
         ({"train": 3}, "'train' cannot be 3"),
-        ({"data.tfds.name": "cifar10"}, "'data.tfds.known_classes' is missing"),
+        ({"data.tfds.name": "cifar10"}, "needs a split"),
+        ({"data.split.known": 3}, "'data.split.labels_per_class' is missing"),
+        ({"method": "abc:hard"}, "no variant 'hard'"),
+        ({"method": "abc", "abc.base": "bdmatch"}, "'abc.base' cannot be"),
+        ({"method": "abc:remixmatch", "backbone": "dinov2-small"}, "remixmatch mixes pixels"),
         ({"augment.presets": "any-rotation", "bdmatch.rotation_weight": 1}, "rotation task"),
     ],
 )

@@ -1,3 +1,4 @@
+import itertools
 import math
 import sys
 
@@ -11,7 +12,8 @@ from bdkeras.data.dataset import Dataset
 from bdkeras.data.schedule import Stream
 from bdkeras.recipes import resolve
 from bdkeras.training.job import Job, batch_sizes
-from bdkeras.training.trainer import CosineRate, NetworkPasses
+from bdkeras.training.optimizers import CosineRate
+from bdkeras.training.trainer import NetworkPasses
 from bdkeras.training.trunks import scratch_trunk
 from helpers import TINY
 
@@ -80,7 +82,7 @@ def test_weight_decay_is_coupled_and_spares_biases_and_scales():
 def test_a_quiet_pass_normalises_by_its_batch_and_leaves_no_trace():
     inputs = {"input": keras.Input((2,), name="input"), "noise": keras.Input((), name="noise")}
     outputs = {"out": base.batch_norm(inputs["input"], 0.5), "noise": keras.layers.Identity()(inputs["noise"])}
-    passes = NetworkPasses(keras.Model(inputs, outputs), {"view": tf.zeros(2)})
+    passes = NetworkPasses(keras.Model(inputs, outputs), {"view": tf.zeros(2)}, 0, {})
     batch = tf.constant([[1.0, 10], [3, 30]])
     np.testing.assert_allclose(passes.quiet(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)
     np.testing.assert_array_equal(passes.moving_statistics[0], [0, 0])
@@ -93,4 +95,31 @@ def test_learning_rate():
 
 
 def test_batches_grow_to_divide_among_devices():
-    assert batch_sizes(resolve(None, TINY), 3) == {"labeled": 9, "unlabeled": 9}
+    assert batch_sizes(resolve(None, TINY), 3) == {"labeled": 9, "unlabeled": 9, "balanced": 9}
+
+
+def test_l2ac_s_attractor_learns_the_same_on_two_devices(monkeypatch):
+    monkeypatch.setattr(sys.modules["bdkeras.backbones.wide_resnet"], "batch_norm", lambda inputs, *_: inputs)
+    one, two = (job_on(replicas, method="l2ac", train={"optimizer": "adam"}) for replicas in (1, 2))
+    next(one.run()), next(two.run())
+    first, second = (job.trainer.method_state["kernel_2_mean"].numpy() for job in (one, two))
+    assert np.any(first)
+    np.testing.assert_allclose(second, first, atol=0.01 * np.abs(first).max())
+
+
+def test_decoupled_decay_shrinks_everything_after_the_average(tiny_backbone):
+    jobs = [job_on(1, method="supervised", backbone="tiny", train={"decoupled_decay": decay}) for decay in (0, 2)]
+    plain, shrunk = (next(job.run()) and job.trainer for job in jobs)
+    np.testing.assert_equal(shrunk.averaged_weights(), plain.averaged_weights())
+    for ours, theirs in zip(shrunk.network.get_weights(), plain.network.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs * (1 - 2 * 0.03), rtol=1e-5)
+
+
+def test_a_decoupled_run_trains_the_base_and_then_only_the_second_head(tiny_backbone):
+    job = job_on(1, method="abc:decoupled", backbone="tiny", train={"decoupled_decay": 0.1})
+    layers, steps = [job.trainer.network.get_layer(name) for name in ("backbone", "head", "balanced_head")], job.run()
+    for count, expected in ((80, [True, True, False]), (20, [False, False, True])):
+        before = [np.concatenate(layer.get_weights(), axis=None) for layer in layers]
+        assert len(list(itertools.islice(steps, count))) == count
+        after = [np.concatenate(layer.get_weights(), axis=None) for layer in layers]
+        assert [not np.array_equal(*pair) for pair in zip(before, after, strict=True)] == expected

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 BACKGROUND = (255, 255, 255)
 MID_GREY = 128
 # 16-bit values that span less than this come from a sensor with fewer bits, or from a narrow band of one.
 WIDE_SPAN = 2**14
 STRAY_SHARE = 0.001
+# A lowest or highest value this many spans away from all the others is a filler for "no data".
+FILL_SPANS, SMALLEST_DATA_SHARE = 16, 0.1
 VALUES_FOR_THE_RANGE = 1_000_000
 
 # For 16-bit colour, of which Pillow keeps the high bytes: a function that gives the low ones, (H, W, 3).
@@ -55,6 +57,8 @@ def _deep_grey(image: Image.Image) -> Image.Image:
     # Pillow opens 16-bit PGM files as 32-bit integers.
     sixteen_bit = image.mode.startswith("I;16") or image.format == "PPM" and image.mode == "I"  # noqa: RUF021
     grey = Image.fromarray(_scaled(values, 0, 65535) if sixteen_bit and high - low >= WIDE_SPAN else _stretched(values))
+    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:  # TIFF's "white is zero".
+        grey = ImageOps.invert(grey)
     if (key := image.info.get("transparency")) is not None:
         grey.putalpha(Image.fromarray(values != key).convert("L"))
     return grey
@@ -63,25 +67,40 @@ def _deep_grey(image: Image.Image) -> Image.Image:
 def _deep_color(image: Image.Image, low_bytes: LowBytes) -> Image.Image:
     high_bytes = np.asarray(image)[..., :3]
     low, high = _usual_range(high_bytes)
-    if high - low >= WIDE_SPAN / 256:
+    if high - low >= WIDE_SPAN / 256 and np.count_nonzero(image.histogram()[:256]) > FILL_SPANS:
         return image
-    color = Image.fromarray(_stretched(high_bytes.astype(np.uint16) << 8 | low_bytes()))
+    values = high_bytes.astype(np.uint16) << 8 | low_bytes()
+    low, high = _usual_range(values)
+    if high - low >= WIDE_SPAN:
+        return image
+    color = Image.fromarray(_stretched(values))
     if image.has_transparency_data:
         color.putalpha(image.convert("RGBA").getchannel("A"))
     return color
 
 
 def _usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Leaves out the extremes, or one hot pixel would turn all the others black."""
+    """Leaves out the extremes, or a hot pixel or a filler would turn all the others black."""
     flat = values.ravel()
     # An odd stride that is no multiple of 3 meets every channel.
     sample = flat[:: flat.size // VALUES_FOR_THE_RANGE // 6 * 6 + 1]
     sample = np.sort(sample[np.isfinite(sample)])
-    strays = int(sample.size * STRAY_SHARE)
-    if sample.size and sample[strays] < sample[-1 - strays]:
-        return float(sample[strays]), float(sample[-1 - strays])
+    if sample.size:
+        low, high = _without_strays(sample)
+        inner = sample[(sample > sample[0]) & (sample < sample[-1])]
+        if inner.size > sample.size * SMALLEST_DATA_SHARE:
+            inner_low, inner_high = _without_strays(inner)
+            if 0 < (inner_high - inner_low) * FILL_SPANS < high - low:
+                return inner_low, inner_high
+        if low < high:
+            return low, high
     finite = flat[np.isfinite(flat)]
     return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def _without_strays(ordered: np.ndarray) -> tuple[float, float]:
+    strays = int(ordered.size * STRAY_SHARE)
+    return float(ordered[strays]), float(ordered[-1 - strays])
 
 
 def _stretched(values: np.ndarray) -> np.ndarray:

@@ -30,6 +30,13 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in CLUTTER
 
 
+def holds_clutter(path: str) -> bool:
+    """For a listed path. A hidden folder on the way to it may well be meant."""
+    *folders, name = path.split(os.sep)  # noqa: PTH206
+    clutter = CLUTTER | {".ipynb_checkpoints"}
+    return (is_clutter(name) and name not in (os.curdir, os.pardir)) or any(f.lower() in clutter for f in folders)
+
+
 def is_image_name(name: str) -> bool:
     return not is_clutter(name) and suffix_of(name) in IMAGE_SUFFIXES
 

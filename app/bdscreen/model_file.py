@@ -24,8 +24,9 @@ Run = Callable[[np.ndarray], Outputs]
 Device = Literal["auto", "cpu", "gpu"]
 
 ONNX_NAME = "model.onnx"
-PIXELS_PER_BATCH = 8 * 224 * 224
-LARGEST_BATCH = 64
+PIXELS_PER_CPU_BATCH = 2 * 224 * 224
+LARGEST_CPU_BATCH, GPU_FACTOR = 16, 4
+LARGEST_BATCH = LARGEST_CPU_BATCH * GPU_FACTOR
 METADATA_AT_MOST = 2**20
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -51,8 +52,8 @@ def locate(model: StrPath) -> Path:
 def open_session(source: Path | bytes, gpu: bool = False) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    # Spinning threads would take the cores from those that decode images.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # One batch on each core is faster than each batch on all the cores.
+    options.intra_op_num_threads = 1
     providers: list[Any] = [CPU]
     if gpu:
         onnxruntime.preload_dlls()
@@ -64,8 +65,9 @@ def open_session(source: Path | bytes, gpu: bool = False) -> onnxruntime.Inferen
     return onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=0)
 
 
-def batch_size_for(image_size: int) -> int:
-    return max(1, min(LARGEST_BATCH, PIXELS_PER_BATCH // image_size**2))
+def batch_size_for(image_size: int, gpu: bool = False) -> int:
+    """On a CPU, small enough for a batch's activations to stay in the cache."""
+    return max(1, min(LARGEST_CPU_BATCH, PIXELS_PER_CPU_BATCH // image_size**2)) * (GPU_FACTOR if gpu else 1)
 
 
 def _session_on(path: Path, device: Device) -> onnxruntime.InferenceSession:
@@ -131,7 +133,8 @@ class ModelFile:
 
     def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
         """Yield the files in order, a batch at a time, each with its own row of the named outputs."""
-        return run_batches(partial(self.run, names=names), paths, self.metadata.image_size, self.metadata.resize)
+        run, metadata = partial(self.run, names=names), self.metadata
+        return run_batches(run, paths, metadata.image_size, metadata.resize, self.provider == CUDA)
 
     def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
         return chain.from_iterable(self.run_batches(paths, ["scores", "novelty"]))
@@ -143,9 +146,15 @@ def run_files(
     return chain.from_iterable(run_batches(run, paths, size, resize))
 
 
-def run_batches(run: Run, paths: Iterable[Name], size: int, resize: ResizeRule) -> Iterator[Results[Name]]:
-    batches = batches_ahead(lambda path: (path, read_image(path, size, resize)), paths, batch_size_for(size))
-    return (run_batch(run, batch) for batch in batches)
+def run_batches(
+    run: Run, paths: Iterable[Name], size: int, resize: ResizeRule, gpu: bool = False
+) -> Iterator[Results[Name]]:
+    """Each thread decodes a batch and runs it."""
+
+    def screen(batch: list[Name]) -> Results[Name]:
+        return run_batch(run, [(path, read_image(path, size, resize)) for path in batch])
+
+    return batches_ahead(screen, paths, batch_size_for(size, gpu))
 
 
 def run_batch(run: Run, batch: Sequence[tuple[Name, np.ndarray | Unreadable]]) -> Results[Name]:

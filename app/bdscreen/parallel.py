@@ -14,8 +14,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
-BATCHES_AHEAD = 2
+THREADS = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 PATIENCE_SECONDS, POLL_SECONDS = 0.5, 0.02
 
 
@@ -34,18 +33,16 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: 
         pool.shutdown(cancel_futures=True)
 
 
-def batches_ahead(function: Callable[[Item], Result], items: Iterable[Item], size: int) -> Iterator[list[Result]]:
-    """Like `map_ahead` in lists of `size`. If the items are slow to come, as from a pipe, the lists are shorter."""
+def batches_ahead(function: Callable[[list[Item]], Result], items: Iterable[Item], size: int) -> Iterator[Result]:
+    """`map_ahead` over lists of `size` items. If the items are slow to come, as from a pipe, the lists are shorter."""
     pool = ThreadPoolExecutor(THREADS)
-    waiting: deque[list[Future[list[Result]]]] = deque()
+    waiting: deque[Future[Result]] = deque()
     try:
         for batch in _arriving(items, size):
             if batch:
-                # One task for each thread: handing over a small image costs nearly as much as decoding it.
-                parts = batched(batch, -(-len(batch) // THREADS))
-                waiting.append([pool.submit(list, map(function, part)) for part in parts])
-            while len(waiting) > (BATCHES_AHEAD if len(batch) == size else 0):
-                yield [result for part in waiting.popleft() for result in part.result()]
+                waiting.append(pool.submit(function, batch))
+            while len(waiting) > (2 * THREADS if len(batch) == size else 0) or (waiting and waiting[0].done()):
+                yield waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 

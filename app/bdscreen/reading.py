@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pi_heif
@@ -24,7 +24,7 @@ from bdscreen.files import StrPath
 from bdscreen.formats import CAMERA_RAW_SUFFIXES, format_by_content, suffix_of
 
 Pixels = NDArray[np.uint8]
-ResizeRule = Literal["stretch", "center_crop"]
+ResizeRule = Literal["stretch", "center_crop", "inner_crop"]
 
 # Pillow knows more, but some of its decoders start other programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "HEIF", "PPM")
@@ -36,6 +36,7 @@ MOST_BYTES = 2**30
 # Files past either of these are decoded one at a time, so that many threads do not multiply their memory.
 LARGE_PIXELS, LARGE_BYTES = 40_000_000, 2**27
 SMALL_BYTES = 2**18
+ZEROS_OF_A_GAP = 512
 SMALLEST_DRAFT = 336
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -84,8 +85,13 @@ _strict_pillow = _StrictPillow()
 
 def read_image(path: StrPath, size: int, resize: ResizeRule) -> Pixels | Unreadable:
     """Return the upright first frame as sRGB, uint8, (size, size, 3), or why that cannot be done."""
-    fit = ImageOps.fit if resize == "center_crop" else Image.Image.resize
-    image = read_picture(path, size, lambda image: fit(image, (size, size), Image.Resampling.BICUBIC))
+
+    def resized(image: Image.Image) -> Image.Image:
+        if resize == "stretch":
+            return image.resize((size, size), Image.Resampling.BICUBIC)
+        return ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC, bleed=(resize == "inner_crop") / 16)
+
+    image = read_picture(path, size, resized)
     return image if isinstance(image, Unreadable) else np.asarray(image)
 
 
@@ -98,8 +104,10 @@ def read_picture(path: StrPath, size: int, shrink: Callable[[Image.Image], Image
         with (
             _strict_pillow,
             _large_file_lock if status.st_size > LARGE_BYTES else nullcontext(),
+            # Given a name, Pillow maps the file into memory, and then misreads a TIFF that is stored on its side.
+            open(path, "rb") as file,  # noqa: PTH123
             # Each system call gives up the interpreter lock, so a small file is read in one.
-            _opened(io.BytesIO(Path(path).read_bytes()) if status.st_size < SMALL_BYTES else path, size) as image,
+            _opened(io.BytesIO(file.read()) if status.st_size < SMALL_BYTES else file, size) as image,
             _large_file_lock if image.width * image.height > LARGE_PIXELS else nullcontext(),
         ):
             return shrink(_upright_srgb(image, path, size))
@@ -126,7 +134,7 @@ def _refusal(path: StrPath, status: os.stat_result) -> str | None:
     return None
 
 
-def _opened(source: StrPath | io.BytesIO, size: int) -> ImageFile.ImageFile:
+def _opened(source: BinaryIO, size: int) -> ImageFile.ImageFile:
     """Only the header is read. A large JPEG is set to decode at ½, ¼ or ⅛ of its size."""
     image = Image.open(source, formats=FORMATS)
     if image.width * image.height > MOST_PIXELS or max(image.size) > LONGEST_SIDE:
@@ -142,6 +150,10 @@ def _upright_srgb(image: ImageFile.ImageFile, path: StrPath, size: int) -> Image
     deep = SIXTEEN_BIT_COLOR.fullmatch(str(_raw_mode(image.tile[0].args))) if image.tile else None
     if image.format in JPEG_FORMATS:
         _load_whole_jpeg(image, path, size)
+    elif image.format in ("WEBP", "AVIF", "HEIF") and _ends_in_zeros(image, path):
+        raise ValueError("it ends in zeros, as an unfinished download does")
+    elif _has_unsupported_depth(image):
+        raise UnidentifiedImageError
     image.load()
     # The decoders of TIFF and HEIC turn the picture themselves, and clear the tag.
     turn = _turn(image)
@@ -173,6 +185,22 @@ def _load_whole_jpeg(image: ImageFile.ImageFile, path: StrPath, size: int) -> No
                 raise ValueError("the picture ends before its last row")
 
 
+def _ends_in_zeros(image: Image.Image, path: StrPath) -> bool:
+    """Compressed pixels never do, but padded EXIF data may."""
+    with Path(path).open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - ZEROS_OF_A_GAP))
+        return not any(file.read()) and not (image.info.get("exif") or b"").endswith(bytes(ZEROS_OF_A_GAP // 2))
+
+
+def _has_unsupported_depth(image: ImageFile.ImageFile) -> bool:
+    """Pillow would give wrong pixels for these 16-bit colour layouts, and no error."""
+    if image.mode not in ("RGB", "RGBA", "CMYK") or not image.tile:
+        return False
+    tags, tile = getattr(image, "tag_v2", {}), image.tile[0]
+    planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and max(tags.get(ExifTags.Base.BitsPerSample, [8])) > 8
+    return (planar and tile.codec_name == "raw") or (tile.codec_name == "ppm" and tile.args[-1] > 255)  # type: ignore[index, operator]
+
+
 def _raw_mode(arguments: Any) -> Any:
     return arguments[0] if isinstance(arguments, tuple) and arguments else arguments
 
@@ -181,7 +209,7 @@ def _low_bytes(path: StrPath, deep: re.Match[str]) -> np.ndarray:
     """Decode again in the other byte order, which makes Pillow keep the bytes that it dropped."""
     big_endian = deep["order"] == "B" or (deep["order"] == "N" and sys.byteorder == "big")
     swapped = "RGBA" if deep["bands"] == "LA" else f"{deep['bands'].upper()};16{'L' if big_endian else 'B'}"
-    with Image.open(path, formats=FORMATS) as image:
+    with Path(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
         image.tile = [
             tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
             for tile in image.tile

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from bdscreen.console import warn
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath
-from bdscreen.formats import IMAGE_SUFFIXES, is_clutter, is_image_file, suffix_of
+from bdscreen.formats import IMAGE_SUFFIXES, holds_clutter, is_clutter, is_image_file, suffix_of
 from bdscreen.parallel import batched
 from bdscreen.path_set import FileSet, PathSet
 
@@ -39,6 +39,12 @@ def require_existing(paths: Iterable[Path]) -> None:
 def is_glob(path: str) -> bool:
     """A name that exists stands for itself, whatever characters it holds."""
     return bool(WILDCARD.search(path)) and not os.path.lexists(path)
+
+
+def split_glob(glob: str) -> tuple[Path, Pattern]:
+    parts = PurePath(glob).parts
+    fixed = next(index for index in range(len(parts)) if is_glob(str(PurePath(*parts[: index + 1]))))
+    return Path(*parts[:fixed]), parts[fixed:]
 
 
 def find_images(paths: Iterable[Path]) -> Iterator[Path]:
@@ -80,10 +86,17 @@ class Scanner:
 
     def matching(self, glob: str) -> Iterator[str]:
         """The images that match, or lie in a folder that does. `**` stands for any depth of folders."""
-        parts = PurePath(glob).parts
-        fixed = next(index for index in range(len(parts)) if is_glob(str(PurePath(*parts[: index + 1]))))
-        if (root := Path(*parts[:fixed])).is_dir():
-            yield from self._walk(str(root), frozenset({parts[fixed:]}))
+        root, pattern = split_glob(glob)
+        if root.is_dir():
+            yield from self._walk(str(root), frozenset({pattern}))
+
+    def listed(self, stream: BinaryIO) -> Iterator[str]:
+        for path in listed_paths(stream):
+            if not holds_clutter(path) and not self._is_excluded(os.path.dirname(path)):  # noqa: PTH120
+                yield from self.at(path)
+
+    def _is_excluded(self, folder: str) -> bool:
+        return any(PurePath(os.path.realpath(folder)).is_relative_to(excluded) for excluded in self._excluded)
 
     def _walk(self, folder: str, patterns: frozenset[Pattern]) -> Iterator[str]:
         real = os.path.realpath(folder)

@@ -18,7 +18,7 @@ from bdscreen.report.sample import Sample
 from bdscreen.row_files import RowFile, journal_of, open_rows, require_row_path
 from bdscreen.row_formats import Csv
 from bdscreen.rows import Prediction, to_row
-from bdscreen.scanning import Scanner, is_glob, listed_paths, require_existing
+from bdscreen.scanning import Scanner, is_glob, require_existing, split_glob
 from bdscreen.sorting import Sorter
 from bdscreen.summary import Screening, count_row
 from bdscreen.thresholds import choose_threshold, expected_false_flags
@@ -69,7 +69,7 @@ def predict(
     metadata = model_file.metadata
     threshold = choose_threshold(metadata, threshold, keep_known)
     result = _nothing_yet(model_file, threshold, max_novel_rate)
-    sorter = Sorter(Path(sort_into), copy, metadata, threshold, paths) if sort_into else None
+    sorter = Sorter(Path(sort_into), copy, metadata, threshold, list(map(_root, sources))) if sort_into else None
     sample = Sample(metadata.class_names, threshold) if report else None
     scanner = Scanner([sorter.root] if sorter else [])
     images = _images(scanner, sources)
@@ -116,6 +116,8 @@ def predict(
     console.warn_unreadable(unreadable, result.errors if unreadable else 0)
     if note := _passed_over(scanner):
         console.say(note.strip())
+    if max_novel_rate is not None and result.novel_rate is None:
+        raise Error("No image could be read, so --max-novel-rate has nothing to go by.")
     if report and sample:
         from bdscreen.report.gallery import write_gallery
 
@@ -148,10 +150,17 @@ def _nothing_yet(model: ModelFile, threshold: float, max_novel_rate: float | Non
 def _images(scanner: Scanner, sources: list[str]) -> Iterator[str]:
     for source in sources:
         if source == STANDARD_INPUT:
-            for path in listed_paths(sys.stdin.buffer):
-                yield from scanner.at(path)
+            yield from scanner.listed(sys.stdin.buffer)
+        elif is_glob(source):
+            if len(sources) > 1 and next(Scanner().matching(source), None) is None:
+                console.warn(f"no image matches {source}.")
+            yield from scanner.matching(source)
         else:
-            yield from scanner.matching(source) if is_glob(source) else scanner.at(source)
+            yield from scanner.at(source)
+
+
+def _root(source: str) -> Path | None:
+    return None if source == STANDARD_INPUT else split_glob(source)[0] if is_glob(source) else Path(source)
 
 
 def _passed_over(scanner: Scanner) -> str:
@@ -162,7 +171,7 @@ def _passed_over(scanner: Scanner) -> str:
 
 
 def _take_earlier_rows(file: RowFile, model_id: str, result: Screening, scanner: Scanner) -> None:
-    any_exists = False
+    reachable = False
     for row in file.earlier():
         if row.model != model_id:
             raise Error(f"Cannot resume: the rows were written by another model, {row.model}. Choose another --out.")
@@ -173,9 +182,10 @@ def _take_earlier_rows(file: RowFile, model_id: str, result: Screening, scanner:
             raise Error(f"Cannot resume: the rows have been edited, for the model has no class '{row.label}'.")
         count_row(result, row, resumed=True)
         scanner.seen.add(row.path)
-        any_exists = any_exists or os.path.lexists(row.path)
-    if result.resumed and not any_exists:
-        console.warn("none of the earlier rows' files exist from this working directory, so all files count as new.")
+        # Its folder is enough, as screened files may have been cleared away.
+        reachable = reachable or Path(row.path).is_absolute() or os.path.lexists(os.path.dirname(row.path) or row.path)  # noqa: PTH120
+    if result.resumed and not reachable:
+        raise Error("Cannot resume: the rows' paths lead nowhere from here. Use the same working directory as before.")
 
 
 def _row_writer(

@@ -41,18 +41,23 @@ def _shortened(name: str) -> str:
 
 
 class Sorter:
-    def __init__(self, root: Path, copy: bool, metadata: Metadata, threshold: float, inputs: list[Path]) -> None:
+    def __init__(self, root: Path, copy: bool, metadata: Metadata, threshold: float, inputs: list[Path | None]) -> None:
+        """`inputs` has None for a list of paths, which may lead anywhere."""
         self.root, self._copy, self._folders = root, copy, folder_names(metadata.class_names)
-        self._marker = json.dumps({"model": metadata.model_id, "threshold": threshold})
+        self._marker = json.dumps({"model": metadata.model_id, "threshold": threshold, "copy": copy})
         self._taken, self._started = PathSet(), False
         real, marker = root.resolve(), root / MARKER
         if root.exists() and not root.is_dir():
             raise UsageError(f"Cannot sort into {root}: it is a file.")
         if marker.exists() and marker.read_text() != self._marker:
-            raise UsageError(f"{root} was sorted by another model or threshold. Choose a new folder for --sort-into.")
+            raise UsageError(
+                f"{root} was sorted by another model or threshold, or with --copy set otherwise. Choose a new folder."
+            )
         holds_originals = root.exists() and any(root.iterdir()) and not marker.exists()
-        for place in (path.resolve() for path in inputs):
-            if place.is_relative_to(real) or (holds_originals and real.is_relative_to(place)):
+        for place in (path and path.resolve() for path in inputs):
+            if holds_originals and place is None:
+                raise UsageError(f"Cannot sort a list into {root}, which holds other files. Choose a new folder.")
+            if place and (place.is_relative_to(real) or (holds_originals and real.is_relative_to(place))):
                 raise UsageError(f"Cannot sort into {root}: it holds images to be screened. Choose a new folder.")
 
     def place(self, row: Prediction) -> None:

@@ -1,19 +1,16 @@
 """`bdkeras evaluate`."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bdkeras.data.listing import Labeled, list_labeled
-from bdkeras.metrics import Scored, open_set_metrics
+from bdkeras.metrics import Scored
+from bdkeras.scoring import figures, gathered
 from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.files import StrPath, require_output
-from bdscreen.model_file import ModelFile, Outputs
-from bdscreen.reading import Unreadable
+from bdscreen.model_file import ModelFile
 from bdscreen.scanning import require_existing
 from bdscreen.thresholds import choose_threshold
 
@@ -40,7 +37,7 @@ def evaluate(
     images, model_file = list_labeled([Path(test_dir)])[0], ModelFile(model)
     threshold = choose_threshold(model_file.metadata, threshold, keep_known)
     scored = score_images(model_file, _listed_once(images))
-    result = figures(scored, threshold, model_file.metadata.model_id)
+    result = figures(scored, model_file.metadata, threshold)
     if report:
         from bdkeras.reports.evaluation_report import write_evaluation_report
 
@@ -64,29 +61,3 @@ def score_images(model: ModelFile, images: Labeled) -> Scored:
             results.append(outputs)
             advance()
     return gathered(model.metadata.class_names, images, results)
-
-
-def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs | Unreadable]) -> Scored:
-    paths, labels, scores, novelty, unreadable = [], [], [], [], {}
-    for (path, label), outputs in zip(images, results, strict=True):
-        if isinstance(outputs, Unreadable):
-            unreadable[str(path)] = outputs.reason
-        else:
-            paths.append(path)
-            labels.append(label)
-            scores.append(outputs["scores"])
-            novelty.append(outputs["novelty"])
-    console.warn_unreadable(unreadable)
-    if not labels:
-        raise Error("None of the test images could be read.")
-    if absent := [name for name in class_names if name not in labels]:
-        console.warn(f"there are no test images of {', '.join(absent)}; the figures cover the other classes.")
-    return Scored(class_names, paths, labels, np.stack(scores), np.stack(novelty), unreadable)
-
-
-def figures(scored: Scored, threshold: float, model_id: str) -> dict[str, Any]:
-    return open_set_metrics(scored.truth, scored.scores, scored.novelty, threshold, scored.class_names) | {
-        "novel_classes": sorted(set(scored.labels) - set(scored.class_names)),
-        "unreadable": scored.unreadable,
-        "model": model_id,
-    }

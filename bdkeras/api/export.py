@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from bdkeras.backbones.from_keras_cv import PREFIX, load_keras_cv
 from bdkeras.run_folder import RunFolder
 from bdkeras.runtime import keras, load_keras
 from bdscreen.console import say
@@ -53,6 +54,8 @@ def require_replaceable(path: Path, format: str) -> None:
 def load_classifier(run: RunFolder) -> Any:
     load_keras()
     import_module("bdkeras.layers")
+    if (record := run.read_record()) and record.request["backbone"].startswith(PREFIX):
+        load_keras_cv()
     try:
         with keras.device("cpu:0"):
             return keras.saving.load_model(run.keras_model, compile=False, safe_mode=True)

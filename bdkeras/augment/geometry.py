@@ -58,3 +58,21 @@ def cutout(images: Tensor, side: Tensor, centre: tuple[Tensor, Tensor]) -> Tenso
     columns, rows = (ops.abs(places - middle[:, None]) < side[:, None] / 2 for middle in centre)
     covered = rows[:, :, None, None] & columns[:, None, :, None]
     return ops.where(covered, ops.convert_to_tensor(CUTOUT_COLOR, "int32"), images)
+
+
+def quarter_turns(images: Tensor) -> Tensor:
+    """The batch unturned, then turned once, twice and three times."""
+    turns = [images]
+    for _ in range(3):
+        turns.append(ops.flip(ops.transpose(turns[-1], (0, 2, 1, 3)), axis=1))
+    return ops.concatenate(turns)
+
+
+def crop(images: Tensor, size: int, extent: tuple[Tensor, Tensor], place: tuple[Tensor, Tensor]) -> Tensor:
+    """Take a box of `extent` pixels to size × size. `place` is its share of the room left on each axis."""
+    centres = ((ops.arange(size, dtype="float32") + 0.5) / size)[None, :]
+    column, row = (
+        ops.cast(ops.floor(share * (images.shape[1] - length + 1))[:, None] + centres * length[:, None], "int32")
+        for length, share in zip(extent, place, strict=True)
+    )
+    return _pixels_at(images, row[:, :, None], column[:, None, :])

@@ -4,6 +4,7 @@ import re
 from functools import partial
 
 from bdkeras.backbones.base import Backbone
+from bdkeras.backbones.from_keras_cv import PREFIX, keras_cv_backbone, require_keras_cv
 from bdkeras.backbones.resnet import resnet18
 from bdkeras.backbones.wide_resnet import wide_resnet
 from bdscreen.errors import UsageError
@@ -12,6 +13,9 @@ from bdscreen.errors import UsageError
 def find_backbone(name: str) -> Backbone:
     if name == "resnet18":
         return Backbone(resnet18, image_size=224, batch_norm_momentum=0.9)
+    if name.startswith(PREFIX):
+        require_keras_cv()
+        return Backbone(partial(keras_cv_backbone, name=name.removeprefix(PREFIX)), 224, batch_norm_momentum=0.9)
     if match := re.fullmatch(r"wrn-(\d+)-([1-9]\d*)", name):
         depth, width = int(match[1]), int(match[2])
         if depth < 10 or (depth - 4) % 6:
@@ -19,5 +23,5 @@ def find_backbone(name: str) -> Backbone:
         return Backbone(partial(wide_resnet, depth=depth, width=width), image_size=32, batch_norm_momentum=0.999)
     raise UsageError(
         f"Unknown backbone '{name}'; choose dinov2-small, an hf:// name or a folder with config.json (pretrained), "
-        "or resnet18 or wrn-DEPTH-WIDTH such as wrn-28-2 (from scratch)."
+        "or resnet18, wrn-DEPTH-WIDTH such as wrn-28-2, or keras-cv:NAME (from scratch)."
     )

@@ -46,7 +46,7 @@ class Dataset:
         if pool_includes_labeled or not len(pool.rows):
             columns = {name: np.concatenate([values, labeled.columns[name]]) for name, values in pool.columns.items()}
             pool = Stream(np.concatenate([pool.rows, labeled.rows]), columns)
-        return {"labeled": labeled, "unlabeled": pool}
+        return {"labeled": labeled, "unlabeled": pool, "balanced": replace(labeled, balanced=True)}
 
     def with_pool(self, limit: int) -> "Dataset":
         """The pool is in the order of its hashes, so its start is a fair sample."""

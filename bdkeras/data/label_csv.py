@@ -24,6 +24,10 @@ def read_label_csv(file: Path) -> list[tuple[Path, str]]:
         raise wrong_encoding
     pairs, unlabeled_lines = [], []
     for line, path, label in _rows(file, text):
+        if "\n" in label or "\r" in label:
+            raise Error(f"A label that ends on line {line} of {file} spans several lines. Check for an unclosed quote.")
+        if (path.strip('\ufeff" ').lower(), label.lower()) == ("path", "label"):
+            continue  # Files that were joined repeat the header.
         if path.strip() and label:
             image = _located(file.parent, path)
             # Bytes that are not UTF-8 are right only as the name of a file that is really called so.

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bdkeras.config import DataSettings
@@ -22,10 +22,12 @@ class Listing:
     labeled: Labeled
     unlabeled: list[Path]
     test: Labeled
+    # Images of other data sets, which are all novel.
+    other_test: Labeled = field(default_factory=list)
 
     @property
     def class_names(self) -> list[str]:
-        return sorted({label for _, label in self.labeled}, key=_natural_order)
+        return sorted({label for _, label in self.labeled}, key=natural_order)
 
 
 def list_folders(data: DataSettings) -> Listing:
@@ -84,6 +86,6 @@ def class_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def _natural_order(name: str) -> tuple[list[str | int], str]:
+def natural_order(name: str) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d+)", name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

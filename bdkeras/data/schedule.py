@@ -1,7 +1,7 @@
 """Batches as a pure function of (seed, step): resuming is exact, and replicas need no generator of their own."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -17,6 +17,8 @@ class Stream:
 
     rows: np.ndarray
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Go through the classes in turn, and not through the images.
+    balanced: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,14 @@ class View:
 
 
 @dataclass(frozen=True)
+class Draws:
+    """A method's own chance in a step: `each` names a stream whose images get a uniform number; `shared` is for all."""
+
+    each: Mapping[str, str] = field(default_factory=dict)
+    shared: Callable[[np.random.Generator], Mapping[str, float]] = lambda generator: {}
+
+
+@dataclass(frozen=True)
 class Schedule:
     inputs: np.ndarray
     streams: Mapping[str, Stream]
@@ -35,9 +45,13 @@ class Schedule:
     views: Mapping[str, View]
     draws_per_image: int
     seed: int
+    method_draws: Draws = field(default_factory=Draws)
 
     def batch(self, step: int) -> Batch:
-        """Per stream, its `input` and columns; per view, uniform `draws` (N, draws_per_image) and `noise` (N)."""
+        """Per stream, its `input` and columns; per view, uniform `draws` (N, draws_per_image) and `noise` (N).
+
+        The method's draws are under `each` and `shared`. Only `shared`, which has the `step` too, is not by image.
+        """
         batch: Batch = {"streams": {}, "draws": {}, "noise": {}}
         for name in dict.fromkeys(view.stream for view in self.views.values()):
             stream, chosen = self.streams[name], self._chosen(name, step)
@@ -47,15 +61,35 @@ class Schedule:
             shape = (self.batch_sizes[view.stream], 1 + self.draws_per_image)
             uniform = _generator(self.seed, f"view {name}", step).random(shape, dtype=np.float32)
             batch["noise"][name], batch["draws"][name] = uniform[:, 0], uniform[:, 1:]
+        generator = _generator(self.seed, "method", step)
+        batch["each"] = {
+            name: generator.random(self.batch_sizes[stream], dtype=np.float32)
+            for name, stream in self.method_draws.each.items()
+        }
+        shared = {name: np.array(value, np.float32) for name, value in self.method_draws.shared(generator).items()}
+        batch["shared"] = {"step": np.array(step, np.int32), **shared}
         return batch
 
     def _chosen(self, name: str, step: int) -> np.ndarray:
         """Each stream is an endless run of shuffled passes, so all its images are seen equally often."""
-        size, count = self.batch_sizes[name], len(self.streams[name].rows)
-        passes, places = np.divmod(np.arange(step * size, (step + 1) * size), count)
-        return np.concatenate(
-            [_shuffled(self.seed, name, int(number), count)[places[passes == number]] for number in np.unique(passes)]
-        )
+        size, stream = self.batch_sizes[name], self.streams[name]
+        places = np.arange(step * size, (step + 1) * size)
+        if not stream.balanced:
+            return _in_shuffled_passes(self.seed, name, len(stream.rows), places)
+        labels = stream.columns["label"]
+        classes = np.unique(labels)
+        drawn, chosen = classes[_in_shuffled_passes(self.seed, name, len(classes), places)], np.empty_like(places)
+        for label in np.unique(drawn):
+            members, turns = np.flatnonzero(labels == label), places[drawn == label] // len(classes)
+            chosen[drawn == label] = members[_in_shuffled_passes(self.seed, f"{name} {label}", len(members), turns)]
+        return chosen
+
+
+def _in_shuffled_passes(seed: int, stream: str, count: int, places: np.ndarray) -> np.ndarray:
+    passes, within = np.divmod(places, count)
+    # Short lists are quick to shuffle again, and would push the long ones out of the cache.
+    shuffled = _shuffled if count > 2000 else _shuffled.__wrapped__
+    return np.concatenate([shuffled(seed, stream, int(n), count)[within[passes == n]] for n in np.unique(passes)])
 
 
 def _generator(seed: int, purpose: str, number: int) -> np.random.Generator:

@@ -1,60 +1,57 @@
-"""An open-set split of a tensorflow-datasets set. Its images are written out, and then read like any others."""
+"""A tensorflow-datasets set. Its images are written out, and then read like any others."""
 
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bdkeras.config import TfdsSettings
-from bdkeras.data.listing import Labeled, Listing
+from bdkeras.data.listing import Labeled
+from bdkeras.data.protocols import Source
 from bdkeras.runtime import load_keras
 from bdscreen import console
-from bdscreen.errors import Error, UsageError, first_line, suggestion
+from bdscreen.errors import Error, UsageError, first_line
 
 
-def list_tfds(source: TfdsSettings, seed: int, folder: Path) -> Listing:
-    builder = _prepared(source)
-    train = _written_out(builder, source.train_split, folder / "train")
-    generator = np.random.default_rng(seed)
-    labeled: Labeled = []
-    for name in source.known_classes:
-        members = [pair for pair in train if pair[1] == name]
-        if len(members) < source.labels_per_class:
-            raise Error(
-                f"The class '{name}' of {source.name} has {len(members)} training images, "
-                f"fewer than the {source.labels_per_class} labels asked for."
-            )
-        labeled += [members[index] for index in generator.permutation(len(members))[: source.labels_per_class]]
-    chosen = {path for path, _ in labeled}
-    test = _written_out(builder, source.test_split, folder / "test") if source.test_split else []
-    return Listing(labeled, [path for path, _ in train if path not in chosen], test)
+def tfds_source(settings: TfdsSettings, folder: Path) -> Source:
+    builder = _prepared(settings.name, settings.data_dir)
+    if "label" not in builder.info.features:
+        raise UsageError(f"'{settings.name}' is not a classification set: it lacks `label`.")
+    train, test, unlabeled = (
+        _written_out(builder, split, folder / part) if split else []
+        for part, split in (
+            ("train", settings.train_split),
+            ("test", settings.test_split),
+            ("pool", settings.pool_split),
+        )
+    )
+    others: Labeled = []
+    for index, entry in enumerate(settings.other_test):
+        name, _, split = entry.partition(" ")
+        images = _written_out(_prepared(name, settings.data_dir), split or "test", folder / f"other-{index}")
+        others += [(path, f"({name})") for path, _ in images]
+    # Many sets, CIFAR among them, learn their class names from the download.
+    names = builder.info.features["label"].names
+    return Source(settings.name, names, train, test, [path for path, _ in unlabeled], others)
 
 
-def _prepared(source: TfdsSettings) -> Any:
+def _prepared(name: str, data_dir: str | None) -> Any:
     load_keras()
     import tensorflow_datasets as tfds
 
     try:
-        builder = tfds.builder(source.name, data_dir=source.data_dir)
+        builder = tfds.builder(name, data_dir=data_dir)
     except Exception as error:  # TFDS raises many kinds.
-        raise UsageError(f"tensorflow-datasets cannot load '{source.name}': {first_line(error)}.") from error
-    features = builder.info.features
-    if "image" not in features or "label" not in features:
-        raise UsageError(f"'{source.name}' is not an image classification set: it lacks `image` or `label`.")
+        raise UsageError(f"tensorflow-datasets cannot load '{name}': {first_line(error)}.") from error
+    if "image" not in builder.info.features:
+        raise UsageError(f"'{name}' is not an image set: it lacks `image`.")
     try:
         if not builder.is_prepared():
-            console.say(f"Downloading {source.name} to {builder.data_dir}.")
+            console.say(f"Downloading {name} to {builder.data_dir}.")
             builder.download_and_prepare()
     except Exception as error:
         raise Error(
-            f"Could not download {source.name} ({first_line(error)[:150]}). "
-            "Check the network, or set data.tfds.data_dir to a prepared copy."
+            f"Could not download {name} ({first_line(error)[:150]}). "
+            "Check the network, set data.tfds.data_dir to a prepared copy, or give the images as --data FOLDER."
         ) from error
-    # Many sets, CIFAR among them, learn their class names from the download.
-    names = builder.info.features["label"].names
-    for name in source.known_classes:
-        if name not in names:
-            raise UsageError(f"{source.name} has no class '{name}'; {suggestion(name, names)}")
     return builder
 
 
@@ -65,14 +62,14 @@ def _written_out(builder: Any, split: str, folder: Path) -> Labeled:
         examples = builder.as_dataset(split=split, decoders={"image": tfds.decode.SkipDecoding()})
     except (ValueError, KeyError, AssertionError) as error:
         raise UsageError(f"Cannot read the split '{split}' of {builder.name}: {first_line(error)}.") from error
-    names = builder.info.features["label"].names
     folder.mkdir(parents=True, exist_ok=True)
-    pairs: Labeled = []
+    entries = []
     with console.progress(f"Unpacking {split}", None) as advance:
         for index, example in enumerate(examples.as_numpy_iterator()):
-            path = folder / str(index)
+            path, label = folder / str(index), example.get("label", -1)  # TFDS marks "no label" by -1.
             path.write_bytes(example["image"])
-            # TFDS marks an image with no label by -1.
-            pairs.append((path, names[example["label"]] if example["label"] >= 0 else ""))
+            name = builder.info.features["label"].names[label] if label >= 0 else ""
+            entries.append((example.get("id", b""), index, path, name))
             advance()
-    return pairs
+    # TFDS shuffles a set as it prepares it. CIFAR's ids bring back the order that the papers' splits rely on.
+    return [(path, name) for _, _, path, name in sorted(entries)]

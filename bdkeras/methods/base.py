@@ -1,7 +1,7 @@
 """What a method supplies: views, heads, state and losses. Devices, checkpoints and logs are the trainer's job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -9,20 +9,18 @@ import numpy as np
 
 from bdkeras.backbones.base import Features
 from bdkeras.config import Settings as RunSettings
-from bdkeras.data.schedule import View
+from bdkeras.data.schedule import Draws, View
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.section import Section
 
 # Called with per-image uniform noise for the training network, and with None for the exported one.
 Heads = Callable[[Features, Tensor | None], Tensors]
-# Head outputs by view.
+# By view: the head outputs, and the pooled `feature` that the heads read.
 Outputs = dict[str, Tensors]
+# Dotted settings, as `--set` takes them.
+Overrides = Mapping[str, Any]
 
-SEMI_SUPERVISED_VIEWS = {
-    "labeled": View("labeled", "weak"),
-    "weak": View("unlabeled", "weak"),
-    "strong": View("unlabeled", "strong"),
-}
+LABELED, WEAK, STRONG = View("labeled", "weak"), View("unlabeled", "weak"), View("unlabeled", "strong")
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,9 @@ class Plan:
 class Passes(Protocol):
     """The ways to run the network within a step."""
 
+    number: Tensor
+    draws: Tensors
+
     def joint(self, views: Tensors) -> Outputs:
         """One pass over all the views, which share batch statistics and update the moving ones."""
 
@@ -62,34 +63,59 @@ class Passes(Protocol):
         """A training pass that leaves the moving statistics as they were."""
 
 
+class Lookahead(Protocol):
+    def __call__(self, layer: str, gradients: Sequence[Tensor], /) -> list[tuple[Tensor, Tensor]]:
+        """For each of a layer's weights: where a step on this gradient would take it, and ∂ step / ∂ gradient."""
+
+
+def _alone(values: Any) -> Any:
+    return values
+
+
 @dataclass(frozen=True)
 class Step:
-    """All that losses depend on. `streams` has each stream's columns; `state` is already updated for this step."""
+    """All that losses depend on. `streams` has each stream's columns, and `state` is what the last step left.
+
+    `mean` takes tensors that are means over one replica's images to means over the whole batch, with no gradient.
+    """
 
     number: Tensor
     outputs: Outputs
     streams: dict[str, Tensors]
-    state: Tensors
+    state: Tensors = field(default_factory=dict)
+    draws: Tensors = field(default_factory=dict)
+    mean: Callable[[Any], Any] = _alone
+    lookahead: Lookahead | None = None
 
 
 @dataclass(frozen=True)
 class Objective:
-    """Batch means. The `losses` are summed and minimised; the `diagnostics` are only logged."""
+    """Batch means: the `losses` are summed and minimised, and the `diagnostics` only logged.
+
+    `state` has the entries that changed. It must be the same on every replica, so it comes from `Step.mean`.
+    """
 
     losses: Tensors
     diagnostics: Tensors = field(default_factory=dict)
+    state: Tensors = field(default_factory=dict)
 
 
 class Method(ABC):
+    """A method whose settings have a `base` wraps that other method, which it gets as `self.base`."""
+
     Settings: ClassVar[type[Section]] = Section
-    views: ClassVar[Mapping[str, View]]
+    # Run settings that suit the method, below any recipe; and those that apply with a pretrained backbone too.
+    defaults: ClassVar[Overrides] = {}
+    pretrained_defaults: ClassVar[Overrides] = {}
+    # The paper's ablations, as in `--method abc:hard-labels`.
+    variants: ClassVar[Mapping[str, Overrides]] = {}
+    needs_pixels: ClassVar[bool] = False
     # The method's own rule: the novelty above which an image is flagged, and that rule in words.
     threshold: ClassVar[float]
     threshold_rule: ClassVar[str]
 
-    def __init__(self, settings: Any, plan: Plan) -> None:
-        self.settings = settings
-        self.plan = plan
+    def __init__(self, settings: Any, plan: Plan, base: Any = None) -> None:
+        self.settings, self.plan, self.base = settings, plan, base
 
     @classmethod  # noqa: B027
     def check(cls, settings: RunSettings) -> None:
@@ -99,6 +125,14 @@ class Method(ABC):
     def wants_seeds(cls, settings: Any) -> bool:
         """Whether both streams should carry a `seed` column: soft targets, (N, K), from `novelty.seeding`."""
         return False
+
+    @property
+    @abstractmethod
+    def views(self) -> Mapping[str, View]: ...
+
+    @property
+    def draws(self) -> Draws:
+        return Draws()
 
     @abstractmethod
     def make_heads(self) -> Heads:
@@ -117,9 +151,6 @@ class Method(ABC):
     def initial_state(self) -> dict[str, np.ndarray]:
         return {}
 
-    def statistics(self, outputs: Outputs) -> Tensors:
-        """Batch means for `next_state`. The trainer averages them over replicas and stops their gradients."""
-        return {}
-
-    def next_state(self, state: Tensors, statistics: Tensors) -> Tensors:
-        return state
+    def training_steps(self, layer: str) -> range:
+        """The steps in which a layer ("backbone", or a head by its name) changes; in the others it is frozen."""
+        return range(self.plan.steps)

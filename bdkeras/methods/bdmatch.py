@@ -3,15 +3,18 @@
 Equation numbers are the paper's. Logits and targets are (N, K).
 """
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
+from bdkeras.augment.geometry import quarter_turns
 from bdkeras.backbones.base import Features
 from bdkeras.config import Settings as RunSettings
-from bdkeras.methods.base import SEMI_SUPERVISED_VIEWS, Heads, Method, Objective, Outputs, Passes, Step
-from bdkeras.methods.supervised import cross_entropy
+from bdkeras.data.schedule import View
+from bdkeras.methods.base import LABELED, STRONG, WEAK, Heads, Method, Objective, Outputs, Overrides, Passes, Step
+from bdkeras.methods.terms import cross_entropy
 from bdkeras.runtime import Tensor, Tensors, keras, layers, ops
 from bdkeras.section import Decay, Section
 from bdscreen.errors import UsageError
@@ -70,25 +73,25 @@ def pseudo_labels(weak_logits: Tensor, threshold: float, exclusive: bool) -> tup
     return targets, ops.cast(mask, "float32")
 
 
-def quarter_turns(images: Tensor) -> Tensor:
-    """The batch unturned, then turned once, twice and three times."""
-    turns = [images]
-    for _ in range(3):
-        turns.append(ops.flip(ops.transpose(turns[-1], (0, 2, 1, 3)), axis=1))
-    return ops.concatenate(turns)
-
-
 class BDMatch(Method):
     Settings = BDMatchSettings
-    views = SEMI_SUPERVISED_VIEWS
+    pretrained_defaults: ClassVar[Overrides] = {"bdmatch.pool_seeding": True}
+    # Rows (a) to (f) of the paper's Table 3.
+    variants: ClassVar[Mapping[str, Overrides]] = {
+        "purified-pool": {"data.split.novel_per_class": 0},
+        "no-attention": {"bdmatch.class_feature": "pooled"},
+        "no-standard-group": {"bdmatch.standard_group": False},
+        "labeled-adjustment": {"bdmatch.standard_group": False, "bdmatch.adjustment": "labeled"},
+        "no-adjustment": {"bdmatch.standard_group": False, "bdmatch.adjustment": "none", "bdmatch.margin": "none"},
+        "no-margin": {"bdmatch.margin": "none"},
+    }
     threshold = 0.0
     threshold_rule = "novel if every class's score is below 0.5 (Eq. 15)"
     settings: BDMatchSettings
 
     @classmethod
     def check(cls, settings: RunSettings) -> None:
-        own = settings.method_settings
-        assert isinstance(own, BDMatchSettings)
+        own = settings.section("bdmatch")
         if 64 % own.attention_heads:
             raise UsageError("bdmatch.attention_heads must be a power of two, to divide the backbone's channels.")
         if own.pool_seeding and not settings.pretrained:
@@ -103,6 +106,10 @@ class BDMatch(Method):
     @classmethod
     def wants_seeds(cls, settings: BDMatchSettings) -> bool:
         return settings.pool_seeding
+
+    @property
+    def views(self) -> Mapping[str, View]:
+        return {"labeled": LABELED, "weak": WEAK, "strong": STRONG}
 
     def make_heads(self) -> Heads:
         settings, classes = self.settings, self.plan.num_classes
@@ -143,20 +150,19 @@ class BDMatch(Method):
     def initial_state(self) -> dict[str, np.ndarray]:
         return {"positive_rate": np.full(self.plan.num_classes, 0.5, dtype=np.float32)}
 
-    def statistics(self, outputs: Outputs) -> Tensors:
-        return {"positive_rate": ops.mean(ops.sigmoid(outputs["weak"]["balanced"]), axis=0)}
-
-    def next_state(self, state: Tensors, statistics: Tensors) -> Tensors:
+    def positive_rate(self, step: Step) -> Tensor:
         """Eq. 10."""
         decay = self.plan.decay(self.settings.rate_decay)
-        return {"positive_rate": decay * state["positive_rate"] + (1 - decay) * statistics["positive_rate"]}
+        batch_rate = step.mean(ops.mean(ops.sigmoid(step.outputs["weak"]["balanced"]), axis=0))
+        return decay * step.state["positive_rate"] + (1 - decay) * batch_rate
 
     def objective(self, step: Step) -> Objective:
         settings, strength = self.settings, self.settings.adjustment_strength
         labels = ops.one_hot(step.streams["labeled"]["label"], self.plan.num_classes)
         warm = ops.cast(step.number >= min(settings.warmup_steps, int(self.plan.horizon)), "float32")
+        rate = self.positive_rate(step)
         # For each group: the margin on labelled logits (Eq. 9) and the adjustment of weak ones (Eq. 12).
-        groups = {"balanced": (strength * self._margin(), strength * self._pool_log_odds(step.state))}
+        groups = {"balanced": (strength * self._margin(), strength * self._pool_log_odds(rate))}
         if settings.standard_group:
             groups["standard"] = (0.0, 0.0)
 
@@ -178,14 +184,14 @@ class BDMatch(Method):
             logits = step.outputs["turned"]["rotation"]
             turns = np.repeat(np.arange(4), logits.shape[0] // 4)
             losses["rotation"] = settings.rotation_weight * ops.mean(cross_entropy(logits, turns))
-        return Objective(losses, diagnostics)
+        return Objective(losses, diagnostics, {"positive_rate": rate})
 
     def _margin(self) -> Tensor:
         if self.settings.margin == "per_class":
             return labeled_log_odds(self.plan.class_counts)
         return -float(np.log(self.plan.num_classes - 1)) if self.settings.margin == "constant" else 0.0
 
-    def _pool_log_odds(self, state: Tensors) -> Tensor:
+    def _pool_log_odds(self, positive_rate: Tensor) -> Tensor:
         if self.settings.adjustment == "adaptive":
-            return rate_log_odds(state["positive_rate"])
+            return rate_log_odds(positive_rate)
         return labeled_log_odds(self.plan.class_counts) if self.settings.adjustment == "labeled" else 0.0

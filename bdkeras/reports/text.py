@@ -10,6 +10,9 @@ TRAINING = {"scratch": "from scratch", "frozen": "frozen", "finetuned": "fine-tu
 METRICS = {
     "inlier_accuracy": ("Inlier accuracy", "known images given the right class, flags aside"),
     "overall_accuracy": ("Overall accuracy", "mean recall over the classes and 'novel'"),
+    "balanced_accuracy": ("Balanced accuracy", "mean recall over the classes, flags aside (bACC)"),
+    "geometric_mean": ("Geometric mean", "of those recalls (GM)"),
+    "minority_accuracy": ("Minority accuracy", "their mean over the half of the classes with the fewest labels"),
     "auroc": ("AUROC", "how well novelty ranks novel images above known ones"),
     "fpr95": ("FPR95", "novel images missed when 95% of known ones are kept"),
     "novel_recall": ("Novel recall", "novel images flagged"),
@@ -30,7 +33,11 @@ def evaluation_lines(result: Mapping[str, Any]) -> Lines:
     novel = f" ({', '.join(result['novel_classes'])})" if result["novel_classes"] else ""
     return [
         ("Test images", f"{result['known_images']:,} known, {result['novel_images']:,} novel{novel}"),
-        *((name, f"{percent(result[key]):>6}  {meaning}") for key, (name, meaning) in METRICS.items()),
+        *(
+            (name, f"{percent(result[key]):>6}  {meaning}")
+            for key, (name, meaning) in METRICS.items()
+            if key != "minority_accuracy" or result[key] is not None
+        ),
     ]
 
 
@@ -71,6 +78,8 @@ def _finding_lines(findings: Mapping[str, Any]) -> Lines:
         lines += _pool_lines(pool)
     if "test" in findings:
         lines += evaluation_lines(findings["test"])
+    if other := findings.get("cross_dataset"):
+        lines.append(("With other data sets", f"{percent(other['overall_accuracy'])} overall accuracy"))
     if best := findings.get("best_on_test"):
         figures = f"{percent(best['inlier_accuracy'])} inlier, {percent(best['overall_accuracy'])} overall"
         lines.append(("Best on test", f"{figures} at step {best['step']:,} (picked on test images; not this model)"))

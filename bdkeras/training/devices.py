@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-import numpy as np
 import tensorflow as tf
 
 from bdkeras.data.schedule import Batch, Schedule
@@ -36,11 +35,11 @@ class Stepper:
     def __init__(self, strategy: tf.distribute.Strategy, trainer: Trainer) -> None:
         replicas = strategy.num_replicas_in_sync
 
-        def step(batch: Batch, number: tf.Tensor) -> dict[str, tf.Tensor]:
+        def step(batch: Batch, shared: Batch) -> dict[str, tf.Tensor]:
             def share(context: tf.distribute.experimental.ValueContext) -> Batch:
                 # Dealt like cards, so that "the first n of the batch" means the same on any number of replicas.
                 first = context.replica_id_in_sync_group
-                return tf.nest.map_structure(lambda values: values[first::replicas], batch) | {"step": number}
+                return tf.nest.map_structure(lambda values: values[first::replicas], batch) | {"shared": shared}
 
             shares = strategy.experimental_distribute_values_from_function(share)
             return strategy.experimental_local_results(strategy.run(trainer.train_step, (shares,)))[0]
@@ -49,9 +48,10 @@ class Stepper:
 
     def run(self, schedule: Schedule, start: int, stop: int) -> Iterator[dict[str, float]]:
         """Take one step for each item asked for, and yield its logs."""
-        for number, batch in enumerate(map_ahead(schedule.batch, range(start, stop), BATCHES_AHEAD), start):
+        for batch in map_ahead(schedule.batch, range(start, stop), BATCHES_AHEAD):
+            shared = batch.pop("shared")
             try:
-                logs = self._step(batch, np.array(number, np.int32))
+                logs = self._step(batch, shared)
             except tf.errors.ResourceExhaustedError as error:
                 raise Error(
                     "The device ran out of memory. Lower train.unlabeled_batch (finetune.unlabeled_batch when "

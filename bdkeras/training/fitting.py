@@ -1,7 +1,7 @@
 """From a listing to a saved model.keras and its metadata, training from scratch. `pretrained.py` builds on this."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ from bdkeras.config import Settings
 from bdkeras.data.dataset import Dataset, Keys, assemble, decode
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store
-from bdkeras.methods import METHODS
 from bdkeras.novelty.calibration import calibrated, novelty_of, supported_share
 from bdkeras.novelty.findings import pool_findings
 from bdkeras.run_folder import Record, RunFolder
+from bdkeras.scoring import figures, gathered
 from bdkeras.training import loop
 from bdkeras.training.devices import choose_strategy
 from bdkeras.training.inference import runner, stored_results, write_predictions
@@ -26,15 +26,15 @@ from bdkeras.training.trunks import scratch_trunk
 from bdscreen import __version__, console
 from bdscreen.files import replacing
 from bdscreen.metadata import Metadata
-from bdscreen.model_file import run_files
-from bdscreen.reading import read_image
+from bdscreen.model_file import Outputs, run_files
+from bdscreen.reading import ResizeRule, Unreadable, read_image
 
 VERIFICATION_IMAGES = 7
 GUARD_NOTE = ", after the distance guard's penalties"
 
 
 class Fitting:
-    """Call `prepare`, then `settle_steps` for a new run, then `train`."""
+    """Call `prepare`, then `settle_steps` for a new run, then `train` and `save`."""
 
     dataset: Dataset
     store: Store
@@ -50,13 +50,15 @@ class Fitting:
 
     def prepare(self, record: Record | None) -> None:
         """Read the images. `record` is that of the run being resumed."""
-        self.store = self._pixel_store()
-        self.unreadable = decode(self.keys, self.store, self.settings.image_size, self.settings.data.resize)
+        self.store, self.unreadable = self._decoded(self.keys)
         self._take(assemble(self.listing, self.keys, self.store))
 
-    def _pixel_store(self) -> Store:
-        size, resize = self.settings.image_size, self.settings.data.resize
-        return Store(self.run.scratch / f"{resize}-{size}", (size, size, 3), np.uint8)
+    def _decoded(self, keys: Keys) -> tuple[Store, dict[Path, str]]:
+        data = self.settings.data
+        size = data.crop_from or self.settings.image_size
+        resize: ResizeRule = "stretch" if data.crop_from else data.resize
+        store = Store(self.run.scratch / f"{resize}-{size}", (size, size, 3), np.uint8)
+        return store, decode(keys, store, size, resize)
 
     def _take(self, dataset: Dataset) -> None:
         self.dataset = dataset
@@ -65,9 +67,6 @@ class Fitting:
             f"{len(dataset.labeled.rows):,} labelled images in {len(dataset.class_names)} classes, "
             f"and {len(dataset.unlabeled.rows):,} unlabelled."
         )
-        views = METHODS[self.settings.method].views.values()
-        if not len(dataset.unlabeled.rows) and any(view.stream == "unlabeled" for view in views):
-            console.warn("there are no unlabelled images, so the labelled ones stand in for them.")
 
     def make_job(self, steps: int) -> Job:
         return Job(self.settings, scratch_trunk(self.settings), self.dataset, steps, self.strategy)
@@ -81,12 +80,14 @@ class Fitting:
             counts.append(steps_until(self.began + limit, limit / 4, self.make_job))
         return min(counts)
 
-    def train(self, record: Record, validation: list[Path]) -> keras.Model:
-        """Train or resume, save the classifier and the pool's predictions, and fill in the record."""
+    def train(self, record: Record, validation: list[Path]) -> Metadata:
+        """Train or resume, set the threshold, and score any test images."""
         settings, run = self.settings, self.run
         console.say(f"Training {settings.method} with {settings.backbone} for {record.steps:,} steps on {self.device}.")
         run.write_image_keys({*self.dataset.labeled_keys, *(self.keys[path] for path in self.listing.unlabeled)})
         job = self.make_job(record.steps)
+        if not len(self.dataset.unlabeled.rows) and any(v.stream == "unlabeled" for v in job.method.views.values()):
+            console.warn("there are no unlabelled images, so the labelled ones stand in for them.")
         monitor = None
         if settings.train.test_every:
             monitor = monitor_on(self.listing.test, settings, self.dataset.class_names, job.method.threshold, run)
@@ -94,24 +95,48 @@ class Fitting:
         if monitor:
             self.findings["best_on_test"] = best_on_test(run)
 
-        classifier, on_stored_inputs = self._classifiers(job)
-        with replacing(run.keras_model) as temporary:
-            classifier.save(temporary)
-        self._save_samples()
-        metadata = self._metadata(classifier, job)
+        self.classifier, self.on_stored_inputs = self._classifiers(job)
+        metadata = self._metadata(self.classifier, job)
         if settings.novelty.threshold == "calibrated":
-            metadata = self._calibrated(metadata, classifier, validation)
-        results = stored_results(
-            runner(on_stored_inputs), self.listing.unlabeled, self.keys, self.store, self.unreadable
-        )
-        pool = write_predictions(results, metadata, run.pool_predictions)
+            metadata = self._calibrated(metadata, validation)
+        if self.listing.test:
+            self._score(metadata)
+        return metadata
+
+    def _score(self, metadata: Metadata) -> None:
+        own, images = len(self.listing.test), self.listing.test + self.listing.other_test
+        with console.progress("Scoring the test images", len(images)) as advance:
+            results = []
+            for _, outputs in self._results([path for path, _ in images]):
+                results.append(outputs)
+                advance()
+        for name, count in {"test": own, "cross_dataset": len(images)}.items():
+            if name == "test" or count > own:
+                scored = gathered(metadata.class_names, images[:count], results[:count])
+                self.findings[name] = figures(scored, metadata, metadata.threshold)
+
+    def _results(self, paths: list[Path]) -> Iterator[tuple[Path, Outputs | Unreadable]]:
+        """The classifier's outputs for any files."""
+        return run_files(runner(self.classifier), paths, self.settings.image_size, self.settings.data.resize)
+
+    def save(self, record: Record, metadata: Metadata) -> keras.Model:
+        """Save the classifier and the pool's predictions, and fill in the record."""
+        with replacing(self.run.keras_model) as temporary:
+            self.classifier.save(temporary)
+        self._save_samples()
+        if self.settings.data.crop_from:  # The store then holds other pixels than the model takes.
+            results = self._results(self.listing.unlabeled)
+        else:
+            run = runner(self.on_stored_inputs)
+            results = stored_results(run, self.listing.unlabeled, self.keys, self.store, self.unreadable)
+        pool = write_predictions(results, metadata, self.run.pool_predictions)
         if pool.novel or any(pool.known.values()):
             self.findings["pool"] = pool_findings(pool)
             for warning in self.findings["pool"]["warnings"]:
                 console.warn(warning)
         record.findings = self.findings | {"unreadable_images": len(self.unreadable)}
         record.metadata = metadata
-        return classifier
+        return self.classifier
 
     def _classifiers(self, job: Job) -> tuple[keras.Model, keras.Model]:
         """The model to export, and the same for what `self.store` holds."""
@@ -121,10 +146,9 @@ class Fitting:
         """The novelty of labelled images under cross-validation, and the name of that source."""
         return None  # From scratch, it would cost a whole run for each fold.
 
-    def _calibrated(self, metadata: Metadata, classifier: keras.Model, validation: list[Path]) -> Metadata:
+    def _calibrated(self, metadata: Metadata, validation: list[Path]) -> Metadata:
         if validation:
-            results = run_files(runner(classifier), validation, metadata.image_size, metadata.resize)
-            novelty, source = novelty_of(results, len(validation)), "validation"
+            novelty, source = novelty_of(self._results(validation), len(validation)), "validation"
         elif held_out := self._held_out_novelty():
             novelty, source = held_out
         else:

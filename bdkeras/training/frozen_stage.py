@@ -81,6 +81,8 @@ class FrozenStage:
 
     def cross_validate(self) -> CrossValidation | None:
         """Held-out images take no part in seeding, training or the guard; in any of them they would leak."""
+        if not self.settings.novelty.folds:
+            return None
         labeled, pool = np.split(self._vectors, [self._labeled_count])
         groups = duplicate_groups(labeled)
         folds = make_folds(labeled, self._dataset.labeled.columns["label"], pool, groups, self.settings.novelty.folds)
@@ -106,7 +108,7 @@ class FrozenStage:
         taking_part = np.concatenate([labeled, self._labeled_count + pool])
         columns: list[dict[str, np.ndarray]] = [{"label": labels}, {}]
         known, novel_share = labeled, None
-        if METHODS[self.settings.method].wants_seeds(self.settings.method_settings):
+        if METHODS[self.settings.method].wants_seeds(self.settings.section(self.settings.method)):
             seeds = seed_pool(self._vectors[taking_part], labels, len(whole.class_names))
             targets, novel_share = seeds.targets, seeds.novel_share
             columns[0]["seed"], columns[1]["seed"] = np.split(targets, [len(labeled)])

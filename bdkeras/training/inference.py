@@ -49,7 +49,7 @@ def stored_results(
         (path, Unreadable(unreadable[path]) if path in unreadable else inputs[store.rows_of([keys[path]])[0]])
         for path in paths
     )
-    with console.progress("Screening the pool", len(paths)) as advance:
+    with console.progress("Screening", len(paths)) as advance:
         for batch in batched(stored, rows_at_once(inputs)):
             yield from run_batch(run, batch)
             advance(len(batch))

@@ -11,7 +11,7 @@ import tensorflow as tf
 from bdkeras.config import Settings
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.schedule import Schedule
-from bdkeras.methods import METHODS
+from bdkeras.methods import build_method
 from bdkeras.methods.base import Plan
 from bdkeras.training.devices import Stepper
 from bdkeras.training.network import Network, build_network
@@ -27,6 +27,7 @@ CLOSING_SECONDS = 10.0
 def batch_sizes(settings: Settings, replicas: int) -> dict[str, int]:
     """Rounded up, so that every replica gets an equal share."""
     wanted = {"labeled": settings.train.labeled_batch, "unlabeled": settings.train.unlabeled_batch}
+    wanted["balanced"] = wanted["labeled"]
     return {stream: math.ceil(size / replicas) * replicas for stream, size in wanted.items()}
 
 
@@ -37,7 +38,7 @@ class Job:
         self.settings, self.steps, self._trunk = settings, steps, trunk
         self._batch_sizes = batch_sizes(settings, strategy.num_replicas_in_sync)
         plan = Plan(dataset.class_counts, steps, settings.train.horizon_share, settings.pretrained)
-        self.method = METHODS[settings.method](settings.method_settings, plan)
+        self.method = build_method(settings, plan)
         backbone_rate = settings.finetune.backbone_rate if settings.pretrained else None
         with strategy.scope():
             network = build_network(trunk, self.method, settings.seed)
@@ -48,7 +49,8 @@ class Job:
     def use(self, dataset: Dataset) -> None:
         streams = dataset.streams(self.settings.data.pool_includes_labeled)
         draws, seed = self._trunk.views.draws_per_image, self.settings.seed
-        self.schedule = Schedule(dataset.inputs, streams, self._batch_sizes, self.method.views, draws, seed)
+        method = self.method
+        self.schedule = Schedule(dataset.inputs, streams, self._batch_sizes, method.views, draws, seed, method.draws)
 
     def final_pass_in_steps(self) -> float:
         """About how many steps' time it takes to screen the pool, and after fine-tuning to refit the guard."""

@@ -16,7 +16,7 @@ from bdkeras.training.loop import Monitor
 from bdkeras.training.metrics_log import read_metrics
 from bdscreen.errors import Error
 
-LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc")
+LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc", "balanced_accuracy", "geometric_mean")
 
 
 def monitor_on(test: Labeled, settings: Settings, class_names: list[str], threshold: float, run: RunFolder) -> Monitor:

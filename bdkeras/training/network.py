@@ -37,7 +37,8 @@ def build_network(trunk: Trunk, method: Method, seed: int) -> Network:
 
     view, noise = keras.Input(shape, name="input"), keras.Input((), name="noise")
     # Keras refuses an input that leads nowhere, and not every method uses the noise.
-    outputs = heads(Features(**backbone(view)), noise) | {"noise": keras.layers.Identity()(noise)}
+    features = Features(**backbone(view))
+    outputs = heads(features, noise) | {"feature": features.pooled, "noise": keras.layers.Identity()(noise)}
     training = keras.Model({"input": view, "noise": noise}, outputs)
 
     stored = keras.Input(shape, dtype=trunk.stored_dtype, name="image")

@@ -1,6 +1,8 @@
 """Fitting on a pretrained backbone: frozen, and then fine-tuned if that is asked for."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -10,7 +12,8 @@ import numpy as np
 
 from bdkeras.backbones.encoder import ENCODER, load_encoder, unfreeze
 from bdkeras.backbones.pretrained import Pretrained
-from bdkeras.data.dataset import assemble, decode
+from bdkeras.data.dataset import assemble, identify
+from bdkeras.data.listing import Listing
 from bdkeras.novelty.findings import cross_validation_findings
 from bdkeras.novelty.guard import Guard, fit_guard, junk_images
 from bdkeras.novelty.neighbors import whole_image_features
@@ -18,10 +21,13 @@ from bdkeras.run_folder import Record
 from bdkeras.training.encoding import encode, encode_pixels, feature_store, images_per_second, junk_tokens
 from bdkeras.training.fitting import Fitting
 from bdkeras.training.frozen_stage import FrozenStage
+from bdkeras.training.inference import runner, stored_results
 from bdkeras.training.job import Job
 from bdkeras.training.network import behind_encoder, copy_heads, guarded
 from bdkeras.training.trunks import finetuning_trunk
 from bdscreen import console
+from bdscreen.model_file import Outputs
+from bdscreen.reading import Unreadable
 
 # What follows the encoding, as measured on 2 cores: seeding and exporting, and each step of the heads.
 CLOSING_SECONDS = 30
@@ -29,6 +35,8 @@ STEP_SECONDS = 0.025
 # After fine-tuning, the guard's images have to be encoded again.
 FINETUNED_GUARD_IMAGES = 512
 POOL_SHARE_OF_TIME = 0.15
+# A benchmark fits many times on one backbone, and loading it takes longer than training the heads.
+_frozen_encoder = lru_cache(maxsize=1)(load_encoder)
 
 
 class FrozenFitting(Fitting):
@@ -38,7 +46,7 @@ class FrozenFitting(Fitting):
 
     def prepare(self, record: Record | None) -> None:
         settings = self.settings
-        self.encoder = load_encoder(self.weights, settings.image_size, settings.frozen.grid)
+        self.encoder = _frozen_encoder(self.weights, settings.image_size, settings.frozen.grid)
         self.store = feature_store(self.weights, settings, self.encoder)
         console.say(
             f"Once the images are encoded, the heads will take about {console.duration(self._closing_seconds())}."
@@ -83,7 +91,7 @@ class FrozenFitting(Fitting):
         return limit and max(self.began + limit - self._closing_seconds(), monotonic() + limit / 4)
 
     def _closing_seconds(self) -> float:
-        return CLOSING_SECONDS + (self.settings.novelty.folds + 1) * self._frozen_steps() * STEP_SECONDS
+        return CLOSING_SECONDS + ((self.settings.novelty.folds or 0) + 1) * self._frozen_steps() * STEP_SECONDS
 
     def _frozen_steps(self) -> int:
         return self.settings.steps or default_steps(len(self.listing.class_names))
@@ -98,7 +106,15 @@ class FrozenFitting(Fitting):
         heads = guarded(job.classifier(), self.stage.guard(self.stage.seeded))
         return behind_encoder(self.encoder, heads), heads
 
+    def _results(self, paths: list[Path]) -> Iterator[tuple[Path, Outputs | Unreadable]]:
+        """Through the cache, so that many runs on one test set encode it once."""
+        keys = identify(listing := Listing([], paths, []))
+        unreadable = encode(self.encoder, self.store, listing, keys, self.settings, None)
+        return stored_results(runner(self.on_stored_inputs), paths, keys, self.store, unreadable)
+
     def _held_out_novelty(self) -> tuple[np.ndarray, str] | None:
+        if not self.settings.novelty.folds:
+            return None
         if self.cross_validation is None:
             console.warn(
                 "no labelled image could be held out, so the threshold is the method's own and not calibrated."
@@ -126,8 +142,7 @@ class Finetuning(FrozenFitting):
         self._frozen_job, seeded = self.stage.trained_job(), self.stage.seeded.dataset
         wanted = {*seeded.labeled_keys, *seeded.pool_keys}
         keys = {path: key for path, key in self.keys.items() if key in wanted}
-        self.store = self._pixel_store()
-        decode(keys, self.store, self.settings.image_size, self.settings.data.resize)
+        self.store = self._decoded(keys)[0]
         self.dataset = seeded.read_from(self.store)
 
     def _affordable_pool(self) -> set[bytes] | None:
@@ -168,6 +183,9 @@ class Finetuning(FrozenFitting):
         encoder = tuned.get_layer("backbone").get_layer(ENCODER)
         classifier = behind_encoder(encoder, guarded(heads, self._guard(encoder)))
         return classifier, classifier
+
+    def _results(self, paths: list[Path]) -> Iterator[tuple[Path, Outputs | Unreadable]]:
+        return Fitting._results(self, paths)
 
     def _guard(self, encoder: keras.Model) -> Guard | None:
         if not self.settings.novelty.guarded:

@@ -1,6 +1,5 @@
 """The training step."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from bdkeras.data.schedule import Batch
 from bdkeras.methods.base import Method, Outputs, Step
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.training.network import copy_heads
+from bdkeras.training.optimizers import make_optimizer
 
 # With weight_decay null: a head's positives are 1/K of the data, so its penalty shrinks with them.
 DECAY_FOR_ONE_CLASS = 3.0
@@ -21,26 +21,16 @@ DECAY_FOR_ONE_CLASS = 3.0
 MakeView = Callable[[str, Tensor, Tensor], Tensor]
 
 
-class CosineRate(keras.optimizers.schedules.LearningRateSchedule):
-    """FixMatch's schedule: rate · cos(7πt / 16T)."""
-
-    def __init__(self, rate: float, steps: int) -> None:
-        self.rate, self.steps = rate, steps
-
-    def __call__(self, step: Tensor) -> Tensor:
-        return self.rate * ops.cos(ops.cast(step, "float32") * (7 * math.pi / (16 * self.steps)))
-
-
 class NetworkPasses:
     """Runs the network without touching its variables, and keeps the batch-norm statistics that would result."""
 
-    def __init__(self, network: keras.Model, noise: Tensors) -> None:
-        self._network, self._noise = network, noise
+    def __init__(self, network: keras.Model, noise: Tensors, number: Tensor, draws: Tensors) -> None:
+        self._network, self._noise, self.number, self.draws = network, noise, number, draws
         self._weights = [variable.value for variable in network.trainable_variables]
         self.moving_statistics = [variable.value for variable in network.non_trainable_variables]
 
     def joint(self, views: Tensors) -> Outputs:
-        noise = ops.concatenate([self._noise[name] for name in views])
+        noise = ops.concatenate([self._noise.get(name, ops.ones(view.shape[:1])) for name, view in views.items()])
         outputs, self.moving_statistics = self._run(ops.concatenate(list(views.values())), noise)
         by_view, start = {}, 0
         for name, view in views.items():
@@ -82,8 +72,7 @@ class Trainer(keras.Model):
         self.method_state = {name: self._variable_like(value) for name, value in method.initial_state().items()}
         # Keras's own use_ema leaves the batch-norm statistics out.
         self.averages = [self._variable_like(weight) for weight in network.get_weights()]
-        rate = CosineRate(settings.learning_rate, method.plan.steps)
-        self.compile(keras.optimizers.SGD(rate, settings.momentum, nesterov=True), jit_compile=False)
+        self.compile(make_optimizer(settings, method.plan.steps), jit_compile=False)
         self.optimizer.build(network.trainable_variables)
         self.built = True
 
@@ -97,27 +86,45 @@ class Trainer(keras.Model):
             name: self.make_view(view.kind, batch["streams"][view.stream]["input"], batch["draws"][name])
             for name, view in method.views.items()
         }
-        passes = NetworkPasses(self.network, batch["noise"])
+        number, draws = batch["shared"]["step"], batch["each"] | batch["shared"]
+        passes = NetworkPasses(self.network, batch["noise"], number, draws)
+        state = {name: ops.convert_to_tensor(variable) for name, variable in self.method_state.items()}
         with tf.GradientTape() as tape:
+
+            def mean(values: Any) -> Any:
+                with tape.stop_recording():
+                    return mean_over_replicas(keras.tree.map_structure(ops.stop_gradient, values))
+
             outputs = method.forward(passes, views)
-            with tape.stop_recording():
-                statistics = mean_over_replicas(method.statistics(outputs))
-                state = method.next_state({name: v.value for name, v in self.method_state.items()}, statistics)
-            objective = method.objective(Step(batch["step"], outputs, batch["streams"], state))
+            objective = method.objective(Step(number, outputs, batch["streams"], state, draws, mean, self._lookahead))
             loss = sum(objective.losses.values())
         gradients = tape.gradient(loss, [weight.value for weight in weights], unconnected_gradients="zero")
 
         logs = {"loss": loss, **objective.losses, **objective.diagnostics}
-        logs = mean_over_replicas(logs) | {"learning_rate": self.optimizer.learning_rate}
+        logs = mean_over_replicas(logs) | {"learning_rate": ops.convert_to_tensor(self.optimizer.learning_rate)}
+        held = self._held_weights(number)
         self.optimizer.apply(self._with_weight_decay(gradients, weights), weights)
         pairs = zip(self.network.non_trainable_variables, passes.moving_statistics, strict=True)
         moving = [(variable, value) for variable, value in pairs if variable.name.startswith("moving_")]
         for (variable, _), value in zip(moving, mean_over_replicas([value for _, value in moving]), strict=True):
             variable.assign(value)
-        for name, value in state.items():
+        for name, value in objective.state.items():
             self.method_state[name].assign(value)
-        self._update_averages()
+        self._update_averages(logs["learning_rate"], held)
         return logs
+
+    def _lookahead(self, layer: str, gradients: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        pairs = zip(self.network.get_layer(layer).trainable_variables, gradients, strict=True)
+        return keras.tree.map_structure(ops.stop_gradient, [self.optimizer.lookahead(*pair) for pair in pairs])
+
+    def _held_weights(self, number: Tensor) -> dict[int, tuple[Tensor, Tensor]]:
+        """For each weight that the method freezes for part of the run: whether that is now, and its value."""
+        held: dict[int, tuple[Tensor, Tensor]] = {}
+        for layer in self.network.layers:
+            if (steps := self.method.training_steps(layer.name)) != range(self.method.plan.steps):
+                frozen = (number < steps.start) | (number >= steps.stop)
+                held |= {id(weight): (frozen, ops.copy(weight)) for weight in layer.weights}
+        return held
 
     def _with_weight_decay(self, gradients: list[Tensor], weights: list[keras.Variable]) -> list[Tensor]:
         """Coupled decay, of kernels only; Keras's own is decoupled. The optimiser sums over replicas."""
@@ -136,12 +143,19 @@ class Trainer(keras.Model):
             adjusted.append(gradient / replicas)
         return adjusted
 
-    def _update_averages(self) -> None:
-        decay = self.method.plan.decay(self.settings.ema_decay)
+    def _update_averages(self, rate: Tensor, held: dict[int, tuple[Tensor, Tensor]]) -> None:
+        """Also ends the step for the live weights: the decoupled decay follows the average, as in DARP's recipe."""
+        decay, shrink = self.method.plan.decay(self.settings.ema_decay), self.settings.decoupled_decay
         for average, weight in zip(self.averages, self.network.weights, strict=True):
             if weight.trainable or weight.name.startswith("moving_"):
+                value = ops.convert_to_tensor(weight)
+                kept = value * (1 - shrink * rate)
+                if id(weight) in held:
+                    value, kept = (ops.where(*held[id(weight)], new) for new in (value, kept))
                 averaged = weight.trainable or self.settings.ema_batch_norm
-                average.assign(average + (1 - decay) * (weight - average) if averaged else weight.value)
+                average.assign(average + (1 - decay) * (value - average) if averaged else value)
+                if shrink or id(weight) in held:
+                    weight.assign(kept)
 
     def continue_from(self, other: "Trainer") -> None:
         """Start from the heads and state that another trainer of this method has reached."""

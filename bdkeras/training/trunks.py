@@ -34,7 +34,7 @@ class Trunk:
 def scratch_trunk(settings: Settings) -> Trunk:
     backbone = find_backbone(settings.backbone)
     return Trunk(
-        PixelViews(settings.augment),
+        PixelViews(settings.augment, settings.image_size if settings.data.crop_from else None),
         lambda plan: backbone.build(settings.image_size, plan.decay(backbone.batch_norm_momentum)),
         "uint8",
     )

@@ -1,0 +1,46 @@
+"""The optional keras-cv package, and its backbones as networks that train from scratch."""
+
+import contextlib
+import io
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from bdkeras.runtime import Tensor, keras, load_keras
+from bdscreen.errors import Error, UsageError, first_line, suggestion
+
+PREFIX = "keras-cv:"
+INSTALL = 'Install it with `pip install ".[keras-cv]"` in a clone of bdkeras.'
+
+
+def require_keras_cv() -> None:
+    if find_spec("keras_cv") is None:
+        raise UsageError(f"This needs keras-cv. {INSTALL}")
+
+
+def load_keras_cv() -> Any:
+    require_keras_cv()
+    load_keras()
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return import_module("keras_cv")
+    except Exception as error:  # It is discontinued, and fails in various ways with a newer Keras.
+        raise Error(f"keras-cv cannot be imported ({first_line(error)}). {INSTALL}") from error
+
+
+def keras_cv_backbone(images: Tensor, momentum: float, *, name: str) -> Tensor:
+    models = load_keras_cv().models
+    if not name.endswith("Backbone") or not hasattr(models, name):
+        known = [name for name in dir(models) if name.endswith("Backbone")]
+        raise UsageError(f"keras-cv has no backbone '{name}'; {suggestion(name, known)}")
+    try:
+        network = getattr(models, name)(include_rescaling=False, input_shape=images.shape[1:])
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"keras-cv's {name} cannot be built: {first_line(error)}.") from error
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = momentum
+        elif isinstance(layer, keras.layers.Dropout):  # Its generator would repeat one mask in every step.
+            layer.rate = 0.0
+    # As plain layers, it saves with these changes.
+    return keras.Model(network.input, network.output)(images)

@@ -1,0 +1,1 @@
+"""The research bench: which runs make up a table, and the table itself."""

@@ -1,0 +1,109 @@
+"""A recipe's `benchmark` section, and the cells that it and the flags ask for."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from bdkeras.config import Settings
+from bdkeras.methods import METHODS, bases_of, method_overrides
+from bdkeras.recipes import anchored, checked, flattened, laid_over, recipe_content, recipe_file, resolve
+from bdkeras.reports.text import METRICS
+from bdkeras.run_folder import request_of
+from bdkeras.section import Section
+from bdscreen.errors import Error, UsageError, suggestion
+from bdscreen.files import StrPath
+
+CROSS_DATASET = "cross_dataset_accuracy"
+# These change what is logged, and not what is learned.
+HARMLESS = ("seed", "train.test_every")
+
+
+class Table(Section):
+    """`published` goes by case, then by method, to figures in percent in the order of `metrics`."""
+
+    methods: list[str] = Field(default_factory=lambda: ["supervised", "fixmatch", "bdmatch"])
+    metrics: list[str] = Field(default_factory=lambda: ["inlier_accuracy", "overall_accuracy", "auroc"])
+    cases: dict[str, dict[str, Any]] = Field(default={"default": {}})
+    published: dict[str, dict[str, list[float | None]]] = Field(default_factory=dict)
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`settings` is the reason if this method cannot run in this case. `departures` are from the recipe."""
+
+    case: str
+    method: str
+    settings: Settings | str
+    departures: tuple[str, ...]
+    published: Mapping[str, float]
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]|^\.", "_", name)
+
+
+def plan_table(
+    recipe: StrPath, methods: Sequence[str] | None, cases: Sequence[str] | None, overrides: Mapping[str, Any]
+) -> tuple[Table, list[Cell]]:
+    path, overrides = recipe_file(recipe), dict(flattened(overrides))
+    table = checked(Table, recipe_content(path).get("benchmark") or {}, "benchmark.")
+    _require_among("metric", table.metrics, [*METRICS, CROSS_DATASET])
+    _require_among("case", cases or (), list(table.cases))
+    if len({folder_name(case).lower() for case in table.cases}) < len(table.cases):
+        raise UsageError("Two of the recipe's cases would share a folder. Name them by letters and digits.")
+    if clash := overrides.keys() & {"method", "seed"}:
+        raise UsageError(f"Set the {min(clash)} with --{min(clash)}s.")
+    rows = list(dict.fromkeys(name for given in methods or table.methods for name in _spelled_out(given)))
+    cells = []
+    for case in dict.fromkeys(cases or table.cases):
+        for method in rows:
+            standard = anchored(table.cases[case], path.parent) | {"method": method}
+            figures = zip(table.metrics, table.published.get(case, {}).get(method, ()), strict=False)
+            published = {metric: figure for metric, figure in figures if figure is not None}
+            try:
+                settings = resolve(path, laid_over(standard, overrides), warn_of_unused=False)
+                cells.append(Cell(case, method, settings, _departures(settings, path, standard), published))
+            except UsageError as error:
+                cells.append(Cell(case, method, str(error), (), published))
+    if all(isinstance(cell.settings, str) for cell in cells):
+        raise UsageError(cells[0].settings)
+    return table, cells
+
+
+def _require_among(kind: str, given: Sequence[str], valid: list[str]) -> None:
+    for name in given:
+        if name not in valid:
+            raise UsageError(f"Unknown {kind} '{name}'; {suggestion(name, valid)}")
+
+
+def _spelled_out(text: str) -> list[str]:
+    """A default base is left out, so that a row has one name. A final `:*` adds a row for each ablation."""
+    stem = text.strip().lower().removesuffix(":*")
+    name = method_overrides(stem)["method"]
+    stem = ":".join(part for part in stem.split(":") if part not in bases_of(name)[:1])
+    return [stem, *(f"{stem}:{variant}" for variant in METHODS[name].variants if text.strip().endswith(":*"))]
+
+
+def _departures(settings: Settings, recipe: StrPath, standard: Mapping[str, Any]) -> tuple[str, ...]:
+    try:
+        wanted = resolve(recipe, standard, warn_of_unused=False)
+    except Error:
+        return ("other settings than the recipe's",)
+    before, now = request_of(wanted), request_of(settings)
+    notes = []
+    if (settings.steps, settings.time_limit) != (wanted.steps, wanted.time_limit):
+        length = f"{settings.time_limit:g} seconds" if settings.time_limit else f"{settings.steps or 0:,} steps"
+        shorter = wanted.steps and (settings.time_limit or (settings.steps or 0) < wanted.steps)
+        notes.append(f"shortened to {length} from {wanted.steps:,} steps" if shorter else f"run for {length}")
+    ignored: tuple[str, ...] = ("steps", "time_limit", *HARMLESS)
+    if wanted.data.tfds and (not settings.data.tfds or settings.data.tfds.name != wanted.data.tfds.name):
+        notes.append(f"substitute data in place of TFDS's {wanted.data.tfds.name}")
+        ignored += ("data.tfds",)
+    changed = [
+        f"{key}={value}" for key, value in now.items() if before.get(key) != value and not key.startswith(ignored)
+    ]
+    return (*notes, *([f"changed {', '.join(changed)}"] if changed else []))

@@ -1,0 +1,67 @@
+"""What every registered method must do. The test process has two logical devices."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import bdkeras
+from bdkeras.methods import METHODS, bases_of
+from bdkeras.recipes import resolve
+from bdkeras.training import fitting
+from bdkeras.training.checkpoints import Checkpoints
+from bdkeras.training.metrics_log import read_metrics
+from helpers import TINY
+
+SETTINGS = TINY | {
+    "backbone": "tiny",
+    "augment.operations": 0,
+    "train.checkpoint_every": 13,
+    "train.learning_rate": 0.1,
+}
+WRAPPED = ["abc:remixmatch:decoupled", "l2ac:mixmatch", "l2ac:no-bilevel"]
+
+
+@pytest.fixture
+def documented_example(monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
+    exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    monkeypatch.setitem(METHODS, "follower", names["Follower"])
+
+
+@pytest.mark.parametrize("method", [*METHODS, *WRAPPED, "follower"])
+def test_fit_resume_two_replicas_export_and_predict(
+    method, task, tmp_path, monkeypatch, tiny_backbone, documented_example
+):
+    arguments = {"labeled": task / "labeled", "unlabeled": task / "unlabeled", "steps": 40, "settings": SETTINGS}
+    straight, resumed, train, jobs = tmp_path / "straight", tmp_path / "resumed", fitting.loop.train, []
+
+    def saving_a_copy(job, run, monitor):
+        save = Checkpoints.save
+        with monkeypatch.context() as patch:
+            copy = lambda step: step == 13 and shutil.copytree(straight, resumed)  # noqa: E731
+            patch.setattr(Checkpoints, "save", lambda self, step, arrays: (save(self, step, arrays), copy(step)))
+            train(job, run, monitor)
+        jobs.append(job)
+
+    monkeypatch.setattr(fitting.loop, "train", saving_a_copy)
+    bdkeras.fit(out=straight, method=method, **arguments)
+    trainer = jobs[0].trainer
+    for variable in [*trainer.network.weights, *trainer.method_state.values()]:
+        np.testing.assert_array_equal(*variable.value.values)
+    rows = [row for row in bdkeras.predict(straight, task / "test").rows if "other" not in row.path]
+    assert np.mean([row.closest_class == Path(row.path).parent.name for row in rows]) > 0.6
+
+    monkeypatch.setattr("bdkeras.running._finish", lambda *_: None)
+    assert bdkeras.fit(out=resumed, method=method, **arguments)["model_id"] == bdkeras.info(straight)["model_id"]
+    assert read_metrics(resumed / "metrics.jsonl") == read_metrics(straight / "metrics.jsonl")
+    for ours, theirs in zip(jobs[1].trainer.snapshot(), trainer.snapshot(), strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_every_variant_changes_the_settings():
+    for name, method in METHODS.items():
+        texts = [name, *(f"{name}:{part}" for part in (*bases_of(name)[1:], *method.variants))]
+        assert len({resolve("cifar10", {"method": text}).model_dump_json() for text in texts}) == len(texts)

@@ -1,0 +1,237 @@
+"""MixMatch, ReMixMatch, ABC and L2AC against plain NumPy, and L2AC's closed form against nested autodiff."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from bdkeras.config import TrainSettings
+from bdkeras.methods import build_method
+from bdkeras.methods.base import Plan, Step
+from bdkeras.methods.l2ac import PARTS
+from bdkeras.recipes import resolve
+from bdkeras.training.optimizers import make_optimizer
+from helpers import softmax
+
+COUNTS, K, B, U, D, STEPS = np.array([100, 10, 1]), 3, 6, 20, 5, 250_000
+LABELS, BALANCED = np.int32([0, 0, 0, 1, 1, 2]), np.int32([0, 1, 2] * 2)
+GENERATOR = np.random.default_rng(0)
+KERNEL, BIAS = GENERATOR.normal(0, 2, (D, K)).astype("float32"), np.float32([0.3, 0, -0.3])
+POOL_VIEWS = ("weak", "weak_2", "strong", "strong_2", "turned")
+DRAWS = {name: GENERATOR.random(B, np.float32) for name in ("keep", "order_labeled")} | {"own_share": np.float32(0.7)}
+DRAWS |= {name: GENERATOR.random(U, np.float32) for name in ("keep_pool", "turn", *(f"order_{v}" for v in POOL_VIEWS))}
+
+
+def method_of(name, settings=()):
+    return build_method(resolve("cpu", {"method": name, **dict(settings)}), Plan(COUNTS, STEPS, 0.05))
+
+
+def outputs_for(method):
+    base, generator = method.base or method, np.random.default_rng(1)
+    sizes = dict.fromkeys(("labeled", "mixed_labeled", "balanced"), B) | dict.fromkeys(POOL_VIEWS, U)
+    outputs = {}
+    for view, size in (sizes | {"mixed_pool": U * (len(getattr(base, "mixed_views", "12")) - 1)}).items():
+        feature = generator.normal(size=(size, D)).astype("float32")
+        others = {
+            head: generator.normal(0, 4, (size, n)).astype("float32") for head, n in (("balanced", K), ("rotation", 4))
+        }
+        outputs[view] = {"feature": feature, "logits": feature @ KERNEL + BIAS, **others}
+    return outputs
+
+
+def step_for(method, number, **state):
+    streams = {"labeled": {"label": LABELS}, "balanced": {"label": BALANCED}}
+    tensors = tf.nest.map_structure(tf.constant, (outputs_for(method), method.initial_state() | state, DRAWS))
+    return Step(tf.constant(number), tensors[0], streams, tensors[1], tensors[2])
+
+
+def losses_of(method, step):
+    return {name: float(loss) for name, loss in method.objective(step).losses.items()}
+
+
+def ce(targets, logits):
+    return -(targets * np.log(softmax(np.float64(logits)))).sum(axis=-1)
+
+
+def norm(values):
+    return values / values.sum(axis=-1, keepdims=True)
+
+
+def mixed(parts, views):
+    pool, order = np.concatenate(parts), np.argsort(np.concatenate([DRAWS[f"order_{view}"] for view in views]))
+    return np.array([0.7 * pool[row] + 0.3 * pool[order[row]] for row in range(len(pool))])
+
+
+def test_fixmatch_averages_two_strong_views():
+    method = method_of("fixmatch", {"fixmatch.strong_views": 2})
+    out, losses = outputs_for(method), losses_of(method, step_for(method, 0))
+    q = softmax(out["weak"]["logits"])
+    terms = [(q.max(1) >= 0.95) * ce(np.eye(K)[q.argmax(1)], out[view]["logits"]) for view in ("strong", "strong_2")]
+    assert losses["consistency"] + losses["consistency_2"] == pytest.approx(np.sum(terms) / (2 * U), rel=1e-5)
+
+
+@pytest.mark.parametrize(("number", "ramp"), [(25_000, 0.25), (200_000, 1)])
+def test_mixmatch(number, ramp):
+    method = method_of("mixmatch")
+    out = outputs_for(method)
+    q = norm(((softmax(out["weak"]["logits"]) + softmax(out["weak_2"]["logits"])) / 2) ** 2)
+    targets = mixed([np.eye(K)[LABELS], q, q], ("labeled", "weak", "weak_2"))
+    expected = {
+        "supervised": ce(targets[:B], out["mixed_labeled"]["logits"]).mean(),
+        "consistency": 100 * ramp * ((softmax(out["mixed_pool"]["logits"]) - targets[B:]) ** 2).mean(),
+    }
+    assert losses_of(method, step_for(method, number)) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("number", "window"), [(0, None), (1000, None), (1000, 3)])
+def test_remixmatch(number, window):
+    method = method_of("remixmatch", {"remixmatch.alignment_window": window})
+    out, history = outputs_for(method), np.float32([[0.8, 0.1, 0.1], [0.5, 0.3, 0.2], [0.2, 0.2, 0.6]])[: window or 1]
+    p = softmax(out["weak"]["logits"])
+    mean = np.mean([*history[1:], p.mean(0)], 0) if window or not number else 0.999 * history[0] + 0.001 * p.mean(0)
+    q = norm(norm(p * (norm(COUNTS) + 1e-6) / (mean + 1e-6)) ** 2)
+    targets, ramp = mixed([np.eye(K)[LABELS], q, q, q], ("labeled", "strong", "strong_2", "weak")), 64 * number / STEPS
+    expected = {
+        "supervised": ce(targets[:B], out["mixed_labeled"]["logits"]).mean(),
+        "consistency": 1.5 * ramp * ce(targets[B:], out["mixed_pool"]["logits"]).mean(),
+        "unmixed": 0.5 * ramp * ce(q, out["strong"]["logits"]).mean(),
+        "rotation": 0.5 * ce(np.eye(4)[np.int32(4 * DRAWS["turn"])], out["turned"]["rotation"]).mean(),
+    }
+    assert losses_of(method, step_for(method, number, mean_guesses=history)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_images_are_mixed_and_turned_as_their_targets_are():
+    method = method_of("remixmatch")
+    images = {name: GENERATOR.random((B if name == "labeled" else U, 2, 2, 1), np.float32) for name in method.views}
+    passes = SimpleNamespace(
+        draws=tf.nest.map_structure(tf.constant, DRAWS),
+        quiet=lambda inputs: {"seen": inputs},
+        joint=lambda views: {name: {"seen": inputs} for name, inputs in views.items()},
+    )
+    seen = {name: heads["seen"] for name, heads in method.forward(passes, images).items()}
+    expected = mixed([images[name] for name in method.mixed_views], method.mixed_views)
+    np.testing.assert_allclose(np.concatenate([seen["mixed_labeled"], seen["mixed_pool"]]), expected, atol=1e-6)
+    turned = [np.rot90(image, int(4 * draw)) for image, draw in zip(images["strong"], DRAWS["turn"], strict=True)]
+    np.testing.assert_array_equal(seen["turned"], turned)
+
+
+def test_abc_s_keep_rates_are_the_worked_values():
+    method = method_of("abc")
+    for epoch, rates in ((0, [1, 1, 1]), (250, [0.505, 0.55, 1])):
+        for number in (500 * epoch, 500 * epoch + 499):
+            np.testing.assert_allclose(method.keep_rates("gradual", tf.constant(number)), rates, atol=1e-6)
+    np.testing.assert_allclose(method.keep_rates("constant", tf.constant(0)), [0.01, 0.1, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("variant", ["fixmatch", "remixmatch", *method_of("abc").variants])
+def test_abc_and_its_ablations(variant):
+    method = method_of(f"abc:{variant}")
+    out, number = outputs_for(method), 225_000 if variant == "decoupled" else 125_000
+    final, halfway, q = np.array([0.01, 0.1, 1]), np.array([0.505, 0.55, 1]), softmax(out["weak"]["balanced"])
+    rates = np.ones(K) if variant == "no-labeled-mask" else final
+    pool_rates = {"no-gradual-decrease": final, "no-pool-mask": np.ones(K)}.get(variant, halfway)
+    kept, pool_kept = DRAWS["keep"] < rates[LABELS], DRAWS["keep_pool"] < pool_rates[q.argmax(1)]
+    if variant == "reweighted":
+        kept, pool_kept = (final / final.mean())[LABELS], (halfway / halfway.mean())[q.argmax(1)]
+    mask = pool_kept * (q.max(1) >= (0 if variant == "no-threshold" else 0.95))
+    targets = np.eye(K)[q.argmax(1)] if variant == "hard-labels" else q
+    expected = {"balanced_supervised": (kept * ce(np.eye(K)[LABELS], out["labeled"]["balanced"])).sum() / B}
+    if variant != "no-consistency":
+        for end in ("", "_2"):
+            expected[f"balanced_consistency{end}"] = (mask * ce(targets, out[f"strong{end}"]["balanced"])).sum() / U
+    if variant != "no-base":
+        expected |= losses_of(method.base, step_for(method, number))
+    assert min(expected.values()) > 0
+    assert losses_of(method, step_for(method, number)) == pytest.approx(expected, rel=1e-4)
+
+
+def shift(attractor, logits):
+    unit = logits / np.linalg.norm(logits, axis=1, keepdims=True)
+    return (
+        np.maximum(unit @ attractor["kernel_1"] + attractor["bias_1"], 0) @ attractor["kernel_2"] + attractor["bias_2"]
+    )
+
+
+def trained_optimizer(name):
+    """It has taken a few steps, so that Adam's moments are not zero, and the head is then put back."""
+    head = [keras.Variable(KERNEL), keras.Variable(BIAS)]
+    optimizer = make_optimizer(TrainSettings(optimizer=name, schedule="constant", learning_rate=0.1), STEPS)
+    for seed in range(3):
+        optimizer.apply([np.random.default_rng(seed).normal(size=w.shape).astype("float32") for w in head], head)
+    for weight, value in zip(head, (KERNEL, BIAS), strict=True):
+        weight.assign(value)
+    return optimizer, head
+
+
+def l2ac_step(method, number, optimizer, head):
+    step = step_for(method, number)
+    return replace(step, lookahead=lambda _, gradients: list(map(optimizer.lookahead, head, gradients)))
+
+
+@pytest.mark.parametrize("optimizer_name", ["sgd", "adam"])
+@pytest.mark.parametrize("base", ["fixmatch", "mixmatch"])
+def test_l2ac_s_closed_form_equals_nested_autodiff(base, optimizer_name):
+    method = method_of(f"l2ac:{base}", {"fixmatch.strong_views": 2} if base == "fixmatch" else {})
+    optimizer, head = trained_optimizer(optimizer_name)
+    step = l2ac_step(method, 50_000, optimizer, head)
+    terms = list(method.base.lesson(step).terms.values())
+    omega, phi = [step.state[part] for part in PARTS], [tf.constant(KERNEL), tf.constant(BIAS)]
+    with tf.GradientTape() as outer:
+        outer.watch(omega)
+        with tf.GradientTape() as inner:
+            inner.watch(phi)
+            lower = 0
+            for term in terms:
+                z = step.outputs[term.view]["feature"] @ phi[0] + phi[1]
+                z += (
+                    tf.nn.relu(tf.stop_gradient(tf.math.l2_normalize(z, 1)) @ omega[0] + omega[1]) @ omega[2] + omega[3]
+                )
+                squared = tf.reduce_sum((tf.nn.softmax(z) - term.targets) ** 2, 1)
+                each = squared if term.squared else -tf.reduce_sum(term.targets * tf.nn.log_softmax(z), 1)
+                lower += tf.reduce_mean(term.weights * each)
+        moves = inner.gradient(lower, phi)
+        if optimizer_name == "adam":
+            moments = zip(moves, optimizer._momentums, optimizer._velocities, strict=True)
+            scale = (1 - 0.999**4) ** 0.5 / (1 - 0.9**4)
+            moves = [scale * (0.9 * m + 0.1 * g) / (tf.sqrt(0.999 * v + 0.001 * g * g) + 1e-8) for g, m, v in moments]
+        logits = step.outputs["balanced"]["feature"] @ (phi[0] - 0.1 * moves[0]) + (phi[1] - 0.1 * moves[1])
+        upper = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(BALANCED, logits))
+    for ours, nested in zip(method.attractor_gradients(step, terms), outer.gradient(upper, omega), strict=True):
+        assert np.abs(nested).max() > 0
+        np.testing.assert_allclose(ours, nested, atol=1e-3 * np.abs(nested).max())
+
+
+def test_adam_s_lookahead_is_its_real_step():
+    optimizer, head = trained_optimizer("adam")
+    expected, _ = optimizer.lookahead(head[0], tf.constant(KERNEL))
+    optimizer.apply([KERNEL, BIAS], head)
+    np.testing.assert_allclose(head[0].numpy(), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("number", "matched"), [(0, True), (0, False), (7, True)])
+def test_l2ac_guesses_with_the_old_attractor_and_learns_with_the_new(number, matched):
+    method = method_of("l2ac", {"l2ac.pool_matches_labels": matched, "l2ac.learning_rate": 0.05})
+    step = l2ac_step(method, number, *trained_optimizer("sgd"))
+    result, z = method.objective(step), {view: heads["logits"] for view, heads in outputs_for(method).items()}
+    old, new = ({part: np.asarray(state[part]) for part in PARTS} for state in (step.state, result.state))
+    # Adam's first step is its rate, whatever the gradient's size.
+    assert np.abs(new["bias_2"] - old["bias_2"]) == pytest.approx(0 if number else 0.05, abs=1e-3)
+    q = softmax(z["weak"] + matched * shift(old, z["weak"]))
+    strong = ce(np.eye(K)[q.argmax(1)], z["strong"] + shift(new, z["strong"]))
+    expected = {
+        "supervised": ce(np.eye(K)[LABELS], z["labeled"] + shift(new, z["labeled"])).mean(),
+        "consistency": ((q.max(1) >= 0.95) * strong).mean(),
+    }
+    assert {name: float(loss) for name, loss in result.losses.items()} == pytest.approx(expected, rel=1e-4)
+
+
+def test_l2ac_without_the_lookahead_adds_the_balanced_loss():
+    method = method_of("l2ac:no-bilevel")
+    step, out = step_for(method, 0), outputs_for(method)
+    step = replace(step, outputs={view: heads | {"shift": heads["balanced"]} for view, heads in step.outputs.items()})
+    losses, labeled = losses_of(method, step), out["labeled"]["logits"] + out["labeled"]["balanced"]
+    assert losses["balanced"] == pytest.approx(ce(np.eye(K)[BALANCED], out["balanced"]["logits"]).mean(), rel=1e-4)
+    assert losses["supervised"] == pytest.approx(ce(np.eye(K)[LABELS], labeled).mean(), rel=1e-4)

@@ -1,0 +1,30 @@
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import bdkeras
+from bdkeras.augment.views import PixelViews
+from bdkeras.config import AugmentSettings
+from helpers import TINY
+
+pytestmark = pytest.mark.skipif(not find_spec("keras_cv"), reason="needs the keras-cv extra")
+
+
+def test_its_policy_gives_each_image_a_view_of_its_own():
+    views = PixelViews(AugmentSettings(policy="keras-cv"))
+    images = np.tile(np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), dtype=np.uint8), (8, 1, 1, 1))
+    strong = views("strong", images, np.full((8, views.draws_per_image), 0.5, np.float32)).numpy()
+    assert strong.shape == images.shape and strong.min() >= 0 and strong.max() <= 255
+    assert len(np.unique(strong, axis=0)) == 8
+
+
+def test_its_backbone_and_policy_train_and_export(task, tmp_path):
+    settings = TINY | {"backbone": "keras-cv:CSPDarkNetTinyBackbone", "augment": {"policy": "keras-cv", "presets": []}}
+    bdkeras.fit(out=tmp_path, labeled=task / "labeled", method="fixmatch", steps=1, settings=settings)
+    assert len(bdkeras.predict(tmp_path, task / "test").rows) == 20
+
+
+def test_a_wrong_backbone_name_gets_a_suggestion(task, tmp_path):
+    with pytest.raises(bdkeras.UsageError, match="did you mean 'ResNet18Backbone'"):
+        bdkeras.fit(out=tmp_path, labeled=task / "labeled", backbone="keras-cv:Resnet18Backbone", steps=1)

@@ -1,0 +1,179 @@
+"""The shipped splits against the papers' counts, and tensorflow-datasets as their source."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+import bdkeras
+from bdkeras.bench.plan import plan_table
+from bdkeras.config import SplitSettings
+from bdkeras.data.protocols import Source, class_sizes, split_source
+from bdkeras.data.sources import list_images
+from bdkeras.recipes import resolve, shipped_recipes
+from bdkeras.training.metrics_log import read_metrics
+from helpers import COLORS, TINY
+
+CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+KNOWN_80 = resolve("cifar100", {}).data.split.classes
+CIFAR100 = sorted([*KNOWN_80, *(f"other{index}" for index in range(20))])
+ABC_LABELS, ABC_POOL = (
+    [1000, 599, 359, 215, 129, 77, 46, 27, 16, 10],
+    [4000, 2397, 1437, 861, 516, 309, 185, 111, 66, 40],
+)
+L2AC_LABELS, L2AC_POOL = (
+    [1500, 899, 539, 323, 193, 116, 69, 41, 25, 15],
+    [3000, 1798, 1078, 646, 387, 232, 139, 83, 50, 30],
+)
+
+
+def source_of(names, train, test):
+    parts = (
+        [(f"{name}/{part}{index}", name) for name in names for index in range(count)]
+        for part, count in enumerate((train, test))
+    )
+    return Source("the set", names, *parts)
+
+
+def counts(paths, names):
+    found = Counter(path.partition("/")[0] for path in paths)
+    return [found[name] for name in names]
+
+
+def split_of(recipe, case):
+    return plan_table(recipe, ["supervised"], [case], {})[1][0].settings.data.split
+
+
+@pytest.mark.parametrize(
+    ("recipe", "case", "labels", "pool"),
+    [
+        ("cifar10", "4-labels", [0, 0, *[4] * 6, 0, 0], [5000, 5000, *[4996] * 6, 5000, 5000]),
+        ("abc-paper", "cifar10", ABC_LABELS, ABC_POOL),
+        ("abc-paper", "step", [1000] * 5 + [10] * 5, [4000] * 5 + [40] * 5),
+        ("l2ac-paper", "ratio-100", L2AC_LABELS, L2AC_POOL),
+        ("l2ac-paper", "uniform", L2AC_LABELS, [3000] * 10),
+        ("l2ac-paper", "reversed", L2AC_LABELS, L2AC_POOL[::-1]),
+        ("l2ac-paper", "ratio-150", [1500, 859, 492, 282, 161, 92, 53, 30, 17, 10], None),
+        ("l2ac-paper", "stl10-10", [450, 348, 269, 208, 161, 125, 96, 75, 58, 45], [0] * 10),
+    ],
+)
+def test_ten_class_protocols(recipe, case, labels, pool):
+    listing = split_source(source_of(CIFAR10, 5000, 10), split_of(recipe, case), 0)
+    labeled = [path for path, _ in listing.labeled]
+    assert counts(labeled, CIFAR10) == labels and pool in (None, counts(listing.unlabeled, CIFAR10))
+    assert not set(labeled) & set(listing.unlabeled) and len(listing.test) == 100
+
+
+@pytest.mark.parametrize(
+    ("recipe", "case", "classes", "labels", "pool"),
+    [
+        ("cifar100", "20-known-4", 20, 80, 49_920),
+        ("cifar100", "50-known-25", 50, 1250, 48_750),
+        ("cifar100", "80-known-4", 80, 320, 49_680),
+        ("abc-paper", "cifar100", 100, 6333, sum(class_sizes(300, 20, 100))),
+        ("l2ac-paper", "cifar100-10", 100, 5835, sum(class_sizes(300, 10, 100))),
+    ],
+)
+def test_hundred_class_protocols(recipe, case, classes, labels, pool):
+    listing = split_source(source_of(CIFAR100, 500, 1), split_of(recipe, case), 0)
+    assert (len(listing.class_names), len(listing.labeled), len(listing.unlabeled)) == (classes, labels, pool)
+
+
+def test_imagenet30_and_the_purified_pool():
+    names = [f"class{index}" for index in range(30)]
+    split = resolve("imagenet30", {"method": "bdmatch:purified-pool"}).data.split
+    listing = split_source(source_of(names, 1300, 1), split, 0)
+    assert listing.class_names == names[:20] and len(listing.test) == 30
+    assert counts(listing.unlabeled, names) == [1287] * 20 + [0] * 10
+
+
+def test_open_set_and_long_tailed_combine_and_the_seed_picks_only_training_images():
+    split = SplitSettings(
+        known=3, labels_per_class=8, pool_per_class=20, imbalance=4, novel_per_class=7, test="reversed"
+    )
+    first, second = (split_source(source_of(list("abcd"), 30, 40), split, seed) for seed in (0, 1))
+    assert counts(first.unlabeled, "abcd") == [20, 10, 5, 7]
+    assert counts([path for path, _ in first.test], "abcd") == [4, 12, 40, 40]
+    assert first.labeled != second.labeled and first.test == second.test
+
+
+def test_a_split_that_the_data_cannot_supply_names_the_class(capsys):
+    source = source_of(CIFAR10, 4948, 1500)
+    with pytest.raises(
+        bdkeras.Error, match="'airplane' of the set has 4,948 training images, and the split needs 5,000"
+    ):
+        split_source(source, split_of("abc-paper", "cifar10"), 0)
+    assert counts(split_source(source, split_of("abc-paper", "svhn"), 0).unlabeled, CIFAR10) == [3948, *ABC_POOL[1:]]
+    assert "3,948 images, not 4,000" in capsys.readouterr().err
+    with pytest.raises(bdkeras.UsageError, match="did you mean 'dog'"):
+        split_source(source, SplitSettings(classes=["cat", "dgo"], labels_per_class=1), 0)
+
+
+@pytest.mark.parametrize("recipe", shipped_recipes())
+def test_every_case_and_published_method_of_a_recipe_resolves(recipe):
+    table, _ = plan_table(recipe, None, None, {})
+    assert table.published.keys() <= table.cases.keys()
+    for case, published in table.published.items():
+        for cell in plan_table(recipe, list(published), [case], {})[1]:
+            assert not isinstance(cell.settings, str) and cell.published and not cell.departures
+
+
+def test_a_set_prepared_in_tfds_s_format_trains_with_a_cross_dataset_test(tmp_path, tiny_backbone):
+    def examples(count):
+        for index in range(count):
+            pixels = np.random.default_rng(index + count).normal(list(COLORS.values())[index % 4], 9, (8, 8, 3))
+            yield index, {"image": np.uint8(pixels.clip(0, 255)), "label": index % 4}
+
+    features = tfds.features.FeaturesDict(
+        {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names=list(COLORS))}
+    )
+    splits = {"train": examples(48), "test": examples(12), "extra": examples(5)}
+    tfds.dataset_builders.store_as_tfds_dataset(
+        "swatches", "1.0.0", features, splits, data_dir=tmp_path, disable_shuffling=True
+    )
+    data = {
+        "tfds": {"name": "swatches", "data_dir": str(tmp_path), "other_test": "swatches extra"},
+        "split": {"classes": ["10", "2", "1"], "labels_per_class": 8, "imbalance": 4},
+        "noise_test": 3,
+    }
+    settings = TINY | {"data": data, "train.test_every": 2, "backbone": "tiny"}
+    result = bdkeras.fit("cifar10", out=tmp_path / "run", steps=4, settings=settings)
+    findings = result["findings"]
+    assert result["provenance"]["labeled_counts"] == [2, 4, 8] and result["provenance"]["unlabeled_count"] == 34
+    assert (findings["test"]["novel_images"], findings["cross_dataset"]["novel_images"]) == (3, 3 + 5 + 6)
+    rows = read_metrics(tmp_path / "run" / "metrics.jsonl")
+    monitored = [row["test_inlier_accuracy"] for row in rows if "test_auroc" in row]
+    assert len(monitored) == 2 and any("rotation" in row for row in rows)
+    assert findings["test"]["inlier_accuracy"] == monitored[-1]
+    assert findings["best_on_test"]["inlier_accuracy"] == max(monitored)
+    json.dumps(result, allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "case"),
+    [("cifar10", "4-labels"), ("abc-paper", "cifar100"), ("abc-paper", "svhn"), ("l2ac-paper", "stl10-10")],
+)
+def test_the_public_sets_on_their_mocks(recipe, case, tmp_path, monkeypatch):
+    small = {"labels_per_class": 1, "known": 2, "allow_short_pool": True, "test_per_class": None}
+    settings = plan_table(recipe, ["supervised"], [case], {"data.split": small, "data.tfds.data_dir": str(tmp_path)})[
+        1
+    ][0].settings
+    names = CIFAR100 if case == "cifar100" else CIFAR10
+
+    def prepare(builder):
+        # As with the real sets, the classes have no names until the download.
+        if builder.name != "svhn_cropped":
+            builder.info.features["label"].names = names
+
+    with tfds.testing.mock_data(num_examples=5 * len(names)):
+        builder = tfds.builder_cls(settings.data.tfds.name)
+        monkeypatch.setattr(builder, "is_prepared", lambda builder: False)
+        monkeypatch.setattr(builder, "download_and_prepare", prepare)
+        listing = list_images(settings, tmp_path)
+        monkeypatch.undo()
+    assert listing.class_names == {"svhn": ["0", "1"], "4-labels": ["bird", "cat"]}.get(case, names[:2])
+    assert len(listing.test) == 5 * len(names) and Image.open(Path(listing.unlabeled[0])).mode == "RGB"
