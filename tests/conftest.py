@@ -52,6 +52,6 @@ def tiny_backbone(monkeypatch):
     def layers(images, momentum):
         return keras.layers.ReLU()(base.batch_norm(base.convolution(images, 8, 3, 2), momentum))
 
+    tiny = base.Backbone(layers, 8, 0.9)
     for module in ("bdkeras.config", "bdkeras.training.trunks"):
-        tiny = base.Backbone(layers, 8, 0.9)
         monkeypatch.setattr(f"{module}.find_backbone", lambda name: tiny if name == "tiny" else find_backbone(name))

@@ -18,7 +18,7 @@ from helpers import TINY
 SETTINGS = TINY | {
     "backbone": "tiny",
     "augment.operations": 0,
-    "train.checkpoint_every": 13,
+    "train.checkpoint_every": 10,
     "train.learning_rate": 0.1,
 }
 WRAPPED = ["abc:remixmatch:decoupled", "l2ac:mixmatch", "l2ac:no-bilevel"]
@@ -41,7 +41,7 @@ def test_fit_resume_two_replicas_export_and_predict(
     def saving_a_copy(job, run, monitor):
         save = Checkpoints.save
         with monkeypatch.context() as patch:
-            copy = lambda step: step == 13 and shutil.copytree(straight, resumed)  # noqa: E731
+            copy = lambda step: step == 10 and shutil.copytree(straight, resumed)  # noqa: E731
             patch.setattr(Checkpoints, "save", lambda self, step, arrays: (save(self, step, arrays), copy(step)))
             train(job, run, monitor)
         jobs.append(job)

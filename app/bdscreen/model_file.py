@@ -133,8 +133,14 @@ class ModelFile:
 
     def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
         """Yield the files in order, a batch at a time, each with its own row of the named outputs."""
-        run, metadata = partial(self.run, names=names), self.metadata
-        return run_batches(run, paths, metadata.image_size, metadata.resize, self.provider == CUDA)
+        size, gpu = self.metadata.image_size, self.provider == CUDA
+
+        def run(images: Pixels) -> Outputs:
+            # Some kernels round differently for another batch size, so every batch has the same.
+            outputs = self.run(np.resize(images, (batch_size_for(size, gpu), size, size, 3)), names)
+            return {name: values[: len(images)] for name, values in outputs.items()}
+
+        return run_batches(run, paths, size, self.metadata.resize, gpu)
 
     def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
         return chain.from_iterable(self.run_batches(paths, ["scores", "novelty"]))

@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import json
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from bdkeras.runtime import Tensor, keras, load_keras
@@ -29,14 +31,26 @@ def load_keras_cv() -> Any:
 
 
 def keras_cv_backbone(images: Tensor, momentum: float, *, name: str) -> Tensor:
-    models = load_keras_cv().models
+    """`name` is a class, or a JSON file with a `class_name` and its `config`, as in a keras-cv preset."""
+    models, config = load_keras_cv().models, {}
+    if name.endswith(".json"):
+        try:
+            stored = json.loads(Path(name).read_bytes())
+            name, config = str(stored["class_name"]), dict(stored["config"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise UsageError(f"{name} should be JSON with the keys `class_name` and `config`.") from error
     if not name.endswith("Backbone") or not hasattr(models, name):
         known = [name for name in dir(models) if name.endswith("Backbone")]
         raise UsageError(f"keras-cv has no backbone '{name}'; {suggestion(name, known)}")
     try:
-        network = getattr(models, name)(include_rescaling=False, input_shape=images.shape[1:])
+        network = getattr(models, name)(**config | {"include_rescaling": False, "input_shape": images.shape[1:]})
     except (TypeError, ValueError) as error:
         raise UsageError(f"keras-cv's {name} cannot be built: {first_line(error)}.") from error
+    except OSError as error:
+        raise Error(
+            f"keras-cv could not download the layout of {name} from Kaggle. With no network, copy that preset's "
+            f"config.json here and pass --backbone {PREFIX}config.json."
+        ) from error
     for layer in network.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = momentum

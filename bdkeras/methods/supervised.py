@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from typing import ClassVar
 
 from bdkeras.data.schedule import View
-from bdkeras.methods.base import LABELED, Heads, Method, Objective, Step
+from bdkeras.methods.base import LABELED, Heads, Method, Objective, Overrides, Step
 from bdkeras.methods.terms import Lesson, Term
 from bdkeras.runtime import Tensor, Tensors, keras, layers, ops
 
 
 class Supervised(Method):
+    # The general value suits binary heads, and would keep a softmax from ever being confident.
+    pretrained_defaults: ClassVar[Overrides] = {"train.weight_decay": 0.003}
     threshold = math.log(0.05 / 0.95)
     threshold_rule = "novel if the top probability is below 0.95"
 

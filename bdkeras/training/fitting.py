@@ -1,6 +1,7 @@
 """From a listing to a saved model.keras and its metadata, training from scratch. `pretrained.py` builds on this."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -181,7 +182,7 @@ class Fitting:
         """No paths: the model travels, and the names of its owner's folders should not."""
         return {
             "method": self.settings.method,
-            "backbone": self.settings.backbone,
+            "backbone": re.sub(r":.*[/\\]", ":", self.settings.backbone),
             "training": "scratch",
             "steps": steps,
             "seed": self.settings.seed,

@@ -1,0 +1,13 @@
+# Long-tailed classes on frozen DINOv2 features. The tables are in docs/comparisons.md.
+#   bdkeras benchmark benchmarks/long_tail.yaml --data CIFAR10 --out OUT
+data:
+  split: {labels_per_class: 100, pool_per_class: 400, imbalance: 20}
+novelty: {threshold: method, folds: null}
+
+benchmark:
+  methods: [supervised, fixmatch, abc, l2ac, bdmatch]
+  metrics: [balanced_accuracy, geometric_mean, minority_accuracy, auroc]
+  cases:
+    matched: {}
+    reversed: {data.split.pool: reversed, l2ac.pool_matches_labels: false}
+    open-set: {data.split: {classes: [bird, cat, deer, dog, frog, horse], novel_per_class: 100}}
