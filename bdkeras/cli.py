@@ -121,7 +121,10 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @main.command()
 @click.argument("run")
 @click.option("--format", type=click.Choice(["onnx", "savedmodel"]), default="onnx", show_default=True)
-@click.option("--out", metavar="PATH", help="The default is RUN/model.onnx or RUN/saved_model.")
+@click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", show_default=True)
+@click.option("--out", metavar="PATH", help="The default is RUN/model.onnx, RUN/model-int8.onnx or RUN/saved_model.")
+@click.option("--images", metavar="DIR", help="Compare with fp32 on these images, and not on the run's own.")
+@click.option("--force", is_flag=True, help="Write it even if it agrees with fp32 on under 97% of the images.")
 def export(**arguments: Any) -> None:
     """Write a run's model as ONNX or a SavedModel, and verify it."""
     click.echo(bdkeras.export(**arguments))

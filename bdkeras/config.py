@@ -20,6 +20,7 @@ from pydantic import (
 from bdkeras.backbones import find_backbone
 from bdkeras.backbones.from_keras_cv import require_keras_cv
 from bdkeras.backbones.pretrained import IMAGE_SIZE, is_pretrained
+from bdkeras.runtime import backend_name
 from bdkeras.section import Decay, Section, Share
 from bdscreen.errors import UsageError
 from bdscreen.reading import ResizeRule
@@ -80,12 +81,6 @@ class SplitSettings(Section):
     test_per_class: PositiveInt | None = None
     test_imbalance: Ratio = 10.0
 
-    @model_validator(mode="after")
-    def _pool_has_a_size(self) -> Self:
-        if self.pool_per_class is None and (self.pool != "matched" or self.pool_imbalance):
-            raise UsageError("Shaping the pool needs data.split.pool_per_class, the size of its largest class.")
-        return self
-
 
 class DataSettings(Section):
     labeled: Paths = Field(default_factory=list)
@@ -134,6 +129,11 @@ class TrainSettings(Section):
     ema_decay: Decay = 0.999
     ema_batch_norm: bool = True
     horizon_share: Annotated[float, Field(gt=0)] = 0.05
+    joint_weak_pass: bool = True
+    unlabeled_stages: Annotated[int, Field(ge=1, le=6)] = 1
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    xla: bool | None = None
+    steps_per_execution: Annotated[int, Field(ge=1, le=256)] | None = None
     log_every: PositiveInt = 20
     checkpoint_every: PositiveInt = 1024
     test_every: PositiveInt | None = None
@@ -188,12 +188,22 @@ class Settings(Section):
             find_backbone(self.backbone)
         if self.finetune.enabled and not self.pretrained:
             raise UsageError(f"--finetune needs a pretrained backbone, and {self.backbone} trains from scratch.")
+        if self.finetune.enabled and (self.train.optimizer == "adam" or self.train.decoupled_decay):
+            raise UsageError(
+                "--finetune needs SGD and no decoupled decay, or the backbone would move as fast as the heads."
+            )
         if self.train.test_every and self.pretrained:
             raise UsageError("train.test_every is for training from scratch. Set it to null.")
+        if self.pretrained and not self.train.joint_weak_pass:
+            raise UsageError(
+                "Pool seeding learns from weak views, so a pretrained backbone needs train.joint_weak_pass."
+            )
         if self.data.crop_from and (self.pretrained or self.data.crop_from <= self.image_size):
             raise UsageError("data.crop_from is for training from scratch, and must exceed data.image_size.")
         if self.augment.policy == "keras-cv":
             require_keras_cv()
+            if self.train.xla or backend_name() == "jax":
+                raise UsageError("keras-cv's RandAugment runs on neither XLA nor JAX.")
             if "keep-color" in self.augment.presets:
                 raise UsageError("keras-cv's RandAugment always changes colours, so it cannot go with keep-color.")
         if self.data.val and self.novelty.threshold == "method":

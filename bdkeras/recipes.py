@@ -106,7 +106,8 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     """Lay `overrides`, which may be nested or dotted, over the recipe, and that over the defaults."""
     overrides = dict(flattened(overrides))
     values = laid_over({} if recipe is None else read_recipe(recipe), overrides)
-    values |= method_overrides(str(values.get("method", Settings.model_fields["method"].default)))
+    chosen = method_overrides(str(values.get("method", Settings.model_fields["method"].default)))
+    values |= chosen | {key: value for key, value in overrides.items() if key != "method"}
     names = _method_and_base(values)
     pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
     if pretrained:
@@ -117,6 +118,8 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         values["time_limit"] = DEFAULT_TIME_LIMIT
     if frozen and any(key.startswith("augment.") for key in overrides):
         warn("augmentation has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
+    if values.get("augment.policy") == "keras-cv":
+        values.setdefault("train.xla", False)
     _reject_unknown_keys(values)
 
     tree = _nested(values)

@@ -138,6 +138,8 @@ class RunFolder:
         models = (self.onnx_model, self.keras_model, self.samples, self.result)
         for file in (*models, self.report, self.metrics, self.skipped, self.pool_predictions, self.image_keys):
             file.unlink(missing_ok=True)
+        for precision in ("fp16", "int8"):
+            (self.path / f"model-{precision}.onnx").unlink(missing_ok=True)
         for folder in (self.checkpoints, self.tensorboard, self.saved_model):
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
@@ -158,7 +160,7 @@ class RunFolder:
 def request_of(settings: Settings) -> dict[str, Any]:
     """The settings that make a run the same run. Images are compared by content, so their paths may change."""
     places = {f"data.{key}" for key in (*PATH_KEYS, "folder", "tfds.data_dir")}
-    free = places | {"train.log_every", "train.checkpoint_every"}
+    free = places | {"train.log_every", "train.checkpoint_every", "train.xla", "train.steps_per_execution"}
     request = {key: value for key, value in flattened(settings.as_recipe()) if key not in free}
     return request | {
         f"data.{key}": "given" if getattr(settings.data, key) else "absent" for key in ("val", "test", "other_test")

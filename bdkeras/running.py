@@ -2,20 +2,24 @@
 
 import csv
 import gc
+import json
+import tempfile
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bdkeras.api.export import load_classifier, write_export
+from bdkeras.api.export import export_in_another_process, load_classifier, write_export
 from bdkeras.api.info import info
 from bdkeras.backbones.pretrained import find_weights
+from bdkeras.cluster import current_cluster, worker_count
 from bdkeras.config import Settings
 from bdkeras.data import dataset as datasets
 from bdkeras.data.listing import Listing
 from bdkeras.data.sources import list_images
 from bdkeras.novelty.calibration import known_images, unseen
 from bdkeras.run_folder import Record, RunFolder, request_of
-from bdkeras.runtime import load_keras
+from bdkeras.runtime import backend_name, load_keras
 from bdscreen import console
 from bdscreen.cells import as_text, path_as_text
 from bdscreen.errors import Error, UsageError
@@ -31,10 +35,17 @@ def carry_out(
     for source in (*settings.data.labeled, *filter(None, [settings.data.folder])):
         if run.path.resolve().is_relative_to(source.resolve()) and not (source / "train").is_dir():
             raise UsageError(f"The run folder cannot be inside {source}, where it would be taken for a class.")
+    if worker_count() > 1 and settings.time_limit:
+        raise UsageError("Several workers cannot plan by the clock. Give --steps in place of a time limit.")
+    if not current_cluster().is_chief:
+        _assist(settings, began)
+        return {}
     with run.claimed():
         listing = list_images(settings, run.scratch)
         if needs_test and not listing.test:
             raise UsageError("A benchmark needs test images: a test/ folder in --data, or data.test.")
+        if needs_test and settings.data.split and settings.data.split.pool_per_class == 0 and not listing.unlabeled:
+            raise UsageError("This case takes its pool from the data set's own unlabelled part, and there is none.")
         findings = _claimed_run(settings, run, listing, overwrite, began, keep_model)
         run.remove_scratch()
     return findings
@@ -45,11 +56,12 @@ def _claimed_run(
 ) -> dict[str, Any]:
     keys = datasets.identify(listing)
     record = _record_to_continue(settings, run, listing, keys, overwrite)
-    if record and record.metadata:
+    if _meet(settings, listing, keys, finished=bool(record and record.metadata)):
+        assert record
         if run.onnx_model.exists() and run.report.exists():
             console.say(f"{run.path} has already finished, and was left as it is. Pass --overwrite to train again.")
         else:
-            _finish(load_classifier(run), run, record)
+            _finish(None, run, record)
         return record.findings
 
     datasets.check_labels(listing, keys)
@@ -76,6 +88,28 @@ def _claimed_run(
     gc.collect()
     _finish(classifier, run, record)
     return record.findings
+
+
+def _meet(settings: Settings, listing: Listing, keys: datasets.Keys, finished: bool) -> bool:
+    """Check that all workers were given the same run, and return whether the chief has finished it."""
+    if (cluster := current_cluster()).size > 1:
+        own = json.dumps([request_of(settings), datasets.fingerprint(listing, keys, [])]).encode()
+        if cluster.any_worker(cluster.from_chief(own) != own):
+            raise Error("The workers were given different settings or images. Run the same command on each.")
+    return cluster.any_worker(finished)
+
+
+def _assist(settings: Settings, began: float) -> None:
+    """A worker that is not the chief takes its share of each step, and leaves nothing behind."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        run = RunFolder(folder)
+        keys = datasets.identify(listing := list_images(settings, run.scratch))
+        if not _meet(settings, listing, keys, finished=False):
+            from bdkeras.training import loop
+
+            fitting = _fitting(settings, run, listing, keys, began)
+            fitting.prepare(None)
+            loop.train(fitting.make_job(fitting.settle_steps()), run)
 
 
 def _fitting(settings: Settings, run: RunFolder, listing: Listing, keys: datasets.Keys, began: float) -> "Fitting":
@@ -117,5 +151,10 @@ def _finish(classifier: Any, run: RunFolder, record: Record) -> None:
     from bdkeras.reports.run_report import write_run_report
 
     assert record.metadata
-    write_export(classifier, record.metadata, run, "onnx", run.onnx_model)
+    if backend_name() == "tensorflow":
+        write_export(classifier or load_classifier(run), record.metadata, run, "onnx", run.onnx_model)
+    elif find_spec("tensorflow"):
+        export_in_another_process(run, "onnx", run.onnx_model)
+    else:
+        console.say(f"The export needs TensorFlow. On any machine that has it, run `bdkeras export {run.path}`.")
     write_run_report(run, info(run.path))

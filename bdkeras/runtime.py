@@ -1,13 +1,15 @@
-"""Loading TensorFlow and Keras late and quietly."""
+"""Loading Keras and its backend late and quietly."""
 
 import logging
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 from bdscreen.errors import Error
@@ -16,23 +18,31 @@ Tensor = Any
 Tensors = dict[str, Tensor]
 
 
+def backend_name() -> str:
+    if (name := os.environ.get("KERAS_BACKEND") or "tensorflow") not in ("tensorflow", "jax"):
+        raise Error(f"KERAS_BACKEND is '{name}', but bdkeras needs 'tensorflow' or 'jax'. Unset it.")
+    return name
+
+
 @cache
 def load_keras() -> None:
-    """Import TensorFlow and Keras. Setting TF_CPP_MIN_LOG_LEVEL brings their own messages back."""
+    """Import Keras and its backend. Setting TF_CPP_MIN_LOG_LEVEL brings TensorFlow's own messages back."""
     quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
     # Faster convolutions on a CPU; TensorFlow leaves it off on some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if (backend := os.environ["KERAS_BACKEND"]) != "tensorflow":
-        raise Error(f"KERAS_BACKEND is '{backend}', but bdkeras needs 'tensorflow'. Unset it.")
-    if not quiet:
+    backend = os.environ["KERAS_BACKEND"] = backend_name()
+    if find_spec(backend) is None:
+        extra = '".[jax]"' if backend == "jax" else "."
+        raise Error(f"This needs {backend}, which is not installed. Run `pip install {extra}` in a clone of bdkeras.")
+    with _native_messages_held_back() if quiet else nullcontext():
         import_module("keras")
-        return
-    with _native_messages_held_back():
-        import_module("keras")
-        import_module("tensorflow").config.list_physical_devices()
-    for name in ("tensorflow", "tf2onnx", "absl"):
+        if backend == "tensorflow":
+            import_module("tensorflow").config.list_physical_devices()
+    if backend == "jax":
+        # Where this module exists, TensorBoard writes its logs without TensorFlow.
+        sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
+    for name in ("tensorflow", "tf2onnx", "absl") if quiet else ():
         logging.getLogger(name).setLevel(logging.ERROR)
 
 

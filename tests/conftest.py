@@ -2,9 +2,8 @@ import hypothesis
 import pytest
 
 import bdkeras
-from bdkeras.backbones import base, find_backbone
-from bdkeras.runtime import keras, load_keras
-from helpers import TINY, write_task
+from bdkeras.runtime import load_keras
+from helpers import TINY, register_tiny_backbone, write_task
 
 load_keras()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -47,11 +46,4 @@ def run(fit_arguments, tmp_path_factory):
 
 @pytest.fixture
 def tiny_backbone(monkeypatch):
-    """Makes "tiny" the name of one convolution and one batch norm, which trace in a fraction of a ResNet's time."""
-
-    def layers(images, momentum):
-        return keras.layers.ReLU()(base.batch_norm(base.convolution(images, 8, 3, 2), momentum))
-
-    tiny = base.Backbone(layers, 8, 0.9)
-    for module in ("bdkeras.config", "bdkeras.training.trunks"):
-        monkeypatch.setattr(f"{module}.find_backbone", lambda name: tiny if name == "tiny" else find_backbone(name))
+    register_tiny_backbone(monkeypatch.setattr)

@@ -1,12 +1,16 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 from click.testing import CliRunner
 from PIL import Image
 
+from bdkeras import backbones
+from bdkeras.backbones import base
 from bdkeras.cli import main
+from bdkeras.runtime import keras
 
 # The names sort differently as text and as numbers.
 COLORS = {"1": (220, 40, 40), "2": (40, 220, 40), "10": (40, 40, 220), "other": (128, 128, 128)}
@@ -23,8 +27,21 @@ TINY = {
 }
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("TF_")} | {
-    "CUDA_VISIBLE_DEVICES": "-1"
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "PYTHONPATH": str(Path(__file__).parent),
 }
+# For commands that tests start.
+WITH_TINY = "import helpers; helpers.register_tiny_backbone()\n"
+TINIEST_FLAGS = [*TINY_FLAGS, "--backbone", "tiny", "--set", "augment.operations=0"]
+
+
+def register_tiny_backbone(patch=setattr):
+    """Makes "tiny" the name of one convolution and one batch norm, which trace in a fraction of a ResNet's time."""
+
+    def layers(images, momentum):
+        return keras.layers.ReLU()(base.batch_norm(base.convolution(images, 8, 3, 2), momentum))
+
+    patch(backbones, "BUILT_IN", backbones.BUILT_IN | {"tiny": base.Backbone(layers, 8, 0.9)})
 
 
 def write_image(path, color=(0, 0, 0), seed=0):
@@ -50,7 +67,7 @@ def invoke(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
 
 
-def start(*words, before=""):
+def start(*words, before="", **environment):
     """Run a command in a process of its own, after the Python code in `before`."""
     program = f"{before}\nfrom bdkeras.cli import main\nmain()"
     return subprocess.Popen(
@@ -58,7 +75,7 @@ def start(*words, before=""):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",
-        env=ENVIRONMENT,
+        env=ENVIRONMENT | environment,
     )
 
 
@@ -68,8 +85,11 @@ def finish(process):
 
 
 def without(*modules):
-    """Code for `start` that makes importing these modules fail."""
-    return f"import sys; sys.modules.update(dict.fromkeys({modules!r}))"
+    """Code for `start` that makes these packages look as if they were not installed."""
+    return f"""
+from importlib.machinery import PathFinder
+PathFinder.find_spec = lambda name, *rest, find=PathFinder.find_spec: None if name in {modules!r} else find(name, *rest)
+"""
 
 
 def contents(folder):
@@ -83,3 +103,20 @@ def sigmoid(x):
 
 def softmax(x, axis=-1):
     return np.exp(x) / np.exp(x).sum(axis=axis, keepdims=True)
+
+
+def signal_during_step(step, number):
+    """Code that makes a fit send itself a signal at an exact step, which another process could not time."""
+    return f"""{WITH_TINY}
+import os
+from bdkeras.runtime import load_keras
+load_keras()
+from bdkeras.training.job import Job
+run = Job.run
+def signalling(self, start=0):
+    for step, logs in enumerate(run(self, start), start + 1):
+        if step == {step}:
+            os.kill(os.getpid(), {int(number)})
+        yield logs
+Job.run = signalling
+"""

@@ -57,6 +57,10 @@ def test_it_tabulates_goes_past_failures_and_repeats_nothing(recipe, tmp_path, m
     assert next(row["mean"] for row in kept["rows"] if row["metric"] == "auroc") == pytest.approx(
         100 * exported["auroc"], abs=0.01
     )
+    (tmp_path / "set" / "test" / "1" / "0.png").unlink()
+    assert (
+        "other images" in bdkeras.benchmark(recipe, out=out, steps=2, seeds=[0], cases=["=few"])["failed"][0]["error"]
+    )
 
 
 def test_rows_are_spelled_out_and_departures_are_named():

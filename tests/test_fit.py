@@ -92,7 +92,7 @@ def test_bad_input_gets_one_line_before_tensorflow_loads(words, status, message,
 def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, capsys):
     clock = SimpleNamespace(now=0.0)
 
-    def trial():
+    def trial(start):
         clock.now += 4  # Tracing.
         while True:
             clock.now += 0.5
@@ -100,7 +100,10 @@ def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, ca
 
     monkeypatch.setattr(job, "monotonic", lambda: clock.now)
     monkeypatch.setattr(job, "TRIAL_SECONDS", 4.9)
-    fake = SimpleNamespace(run=trial, final_pass_in_steps=lambda: 4)
+    fake = SimpleNamespace(
+        run=trial, final_pass_in_steps=lambda: 4, mean_step_cost=lambda: 1, settings=resolve("digits", {})
+    )
+    fake.devices = SimpleNamespace(steps_per_execution=1)
     # 10 s go on the trial, 20 s are kept for tracing twice more and closing, and 2 s for the pool.
     assert job.steps_until(deadline, 6, lambda _: fake) == steps
     assert ("0:00:13 over the limit" in capsys.readouterr().err) == (deadline == 25)

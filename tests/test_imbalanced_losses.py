@@ -135,7 +135,7 @@ def test_abc_and_its_ablations(variant):
     pool_rates = {"no-gradual-decrease": final, "no-pool-mask": np.ones(K)}.get(variant, halfway)
     kept, pool_kept = DRAWS["keep"] < rates[LABELS], DRAWS["keep_pool"] < pool_rates[q.argmax(1)]
     if variant == "reweighted":
-        kept, pool_kept = (final / final.mean())[LABELS], (halfway / halfway.mean())[q.argmax(1)]
+        kept, pool_kept = (final / final.mean())[LABELS], (final / final.mean())[q.argmax(1)]
     mask = pool_kept * (q.max(1) >= (0 if variant == "no-threshold" else 0.95))
     targets = np.eye(K)[q.argmax(1)] if variant == "hard-labels" else q
     expected = {"balanced_supervised": (kept * ce(np.eye(K)[LABELS], out["labeled"]["balanced"])).sum() / B}

@@ -23,7 +23,10 @@ def test_its_policy_gives_each_image_a_view_of_its_own():
 def test_its_backbone_and_policy_train_and_export(task, tmp_path):
     config = {"stackwise_filters": [64], "stackwise_blocks": [1], "stackwise_strides": [1], "block_type": "basic_block"}
     (tmp_path / "net.json").write_text(json.dumps({"class_name": "ResNetBackbone", "config": config}))
-    settings = TINY | {"backbone": f"keras-cv:{tmp_path / 'net.json'}", "augment": {"policy": "keras-cv", "presets": []}}
+    settings = TINY | {
+        "backbone": f"keras-cv:{tmp_path / 'net.json'}",
+        "augment": {"policy": "keras-cv", "presets": []},
+    }
     result = bdkeras.fit(out=tmp_path / "run", labeled=task / "labeled", method="fixmatch", steps=1, settings=settings)
     assert result["provenance"]["backbone"] == "keras-cv:net.json"
     assert len(bdkeras.predict(bdkeras.export(tmp_path / "run", out=tmp_path / "again.onnx"), task / "test").rows) == 20

@@ -200,7 +200,7 @@ def test_clearing_the_cache_spares_other_files(frozen_run, tmp_path, monkeypatch
 
 
 def test_with_no_network_the_error_names_both_ways_on(task, tmp_path):
-    offline = f"import os; os.environ.update(HF_HUB_OFFLINE='1', HF_HOME={str(tmp_path)!r}); {without('tensorflow')}"
+    offline = f"import os; os.environ.update(HF_HUB_OFFLINE='1', HF_HOME={str(tmp_path)!r}){without('tensorflow')}"
     result = finish(start("fit", "--labeled", task / "labeled", "--out", tmp_path / "run", before=offline))
     assert result.returncode == 1
     assert "--backbone FOLDER" in result.stderr and "from scratch" in result.stderr

@@ -101,6 +101,14 @@ def test_open_set_and_long_tailed_combine_and_the_seed_picks_only_training_image
     assert first.labeled != second.labeled and first.test == second.test
 
 
+@pytest.mark.parametrize(
+    ("pool", "sizes"), [("matched", [22, 11, 5]), ("reversed", [7, 14, 28]), ("uniform", [22] * 3)]
+)
+def test_with_no_size_the_pool_is_the_largest_of_its_shape(pool, sizes):
+    split = SplitSettings(labels_per_class=8, imbalance=4, pool=pool)
+    assert counts(split_source(source_of(list("abc"), 30, 1), split, 0).unlabeled, "abc") == sizes
+
+
 def test_a_split_that_the_data_cannot_supply_names_the_class(capsys):
     source = source_of(CIFAR10, 4948, 1500)
     with pytest.raises(

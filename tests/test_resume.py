@@ -12,26 +12,9 @@ import bdkeras
 from bdkeras.run_folder import RunFolder
 from bdkeras.training.checkpoints import Checkpoints
 from bdkeras.training.job import Job
-from helpers import TINY, TINY_FLAGS, contents, finish, invoke, start, write_image
+from helpers import TINIEST_FLAGS, TINY, WITH_TINY, contents, finish, invoke, signal_during_step, start, write_image
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-
-
-def signal_during_step(step, number):
-    """Code that makes a fit send itself a signal at an exact step, which another process could not time."""
-    return f"""
-import os
-from bdkeras.runtime import load_keras
-load_keras()
-from bdkeras.training.job import Job
-run = Job.run
-def signalling(self, start=0):
-    for step, logs in enumerate(run(self, start), start + 1):
-        if step == {step}:
-            os.kill(os.getpid(), {int(number)})
-        yield logs
-Job.run = signalling
-"""
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +27,7 @@ def command(task):
         task / "unlabeled",
         "--steps",
         40,
-        *TINY_FLAGS,
+        *TINIEST_FLAGS,
         "--out",
     ]
 
@@ -52,7 +35,7 @@ def command(task):
 @pytest.fixture(scope="module")
 def straight(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("straight")
-    return folder, finish(start(*command, folder))
+    return folder, finish(start(*command, folder, before=WITH_TINY))
 
 
 def assert_same_result(folder, other):
@@ -65,7 +48,7 @@ def assert_same_result(folder, other):
 def test_a_fit_names_its_device_and_shows_none_of_tensorflow_s_noise(straight):
     _, result = straight
     assert result.returncode == 0
-    starts = ["13 labelled images in 3 classes", "Training bdmatch with wrn-10-1 for 40 steps on the CPU", "Wrote "]
+    starts = ["13 labelled images in 3 classes", "Training bdmatch with tiny for 40 steps on the CPU", "Wrote "]
     lines = [line for line in result.stderr.splitlines() if not line.startswith("Training: ")]
     assert len(lines) == len(starts) and all(map(str.startswith, lines, starts)), result.stderr
 
@@ -75,7 +58,7 @@ def test_20_steps_a_kill_and_a_resume_equal_40_steps(command, straight, tmp_path
     killed = finish(start(*command, tmp_path, before=signal_during_step(33, signal.SIGKILL)))
     assert killed.returncode == -signal.SIGKILL
     assert bdkeras.info(tmp_path) == {"status": "unfinished", "step": 20, "steps": 40}
-    assert "Resuming from step 20" in finish(start(*command, tmp_path, "--overwrite")).stderr
+    assert "Resuming from step 20" in finish(start(*command, tmp_path, "--overwrite", before=WITH_TINY)).stderr
     assert_same_result(tmp_path, straight[0])
     assert (tmp_path / "metrics.jsonl").read_text() == (straight[0] / "metrics.jsonl").read_text()
 
@@ -88,7 +71,7 @@ def test_signals_save_first_and_a_cut_off_checkpoint_falls_back(command, straigh
         assert f"saved at step {step} of 40" in stopped.stderr and "Traceback" not in stopped.stderr
     newest = max((tmp_path / "checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-100])
-    resumed = finish(start(*command, tmp_path))
+    resumed = finish(start(*command, tmp_path, before=WITH_TINY))
     assert f"{newest.name} is cut off" in resumed.stderr and "Resuming from step 7" in resumed.stderr
     assert_same_result(tmp_path, straight[0])
 
@@ -135,7 +118,7 @@ def test_overwrite_replaces_the_run_and_spares_the_user_s_files(run, task, tmp_p
     assert (copy / "notes.txt").read_text() == "mine"
 
 
-def test_a_folder_of_other_files_is_never_a_run(command, tmp_path):
+def test_a_folder_of_other_files_is_never_a_run(command, tmp_path, tiny_backbone):
     (tmp_path / "config.yaml").write_text("mine")
     (tmp_path / "run.json").write_text('{"status": "COMPLETED"}')
     result = invoke(*command, tmp_path, "--overwrite")
@@ -145,7 +128,7 @@ def test_a_folder_of_other_files_is_never_a_run(command, tmp_path):
 
 def test_two_fits_cannot_share_a_folder(command, tmp_path):
     with RunFolder(tmp_path).claimed():
-        result = finish(start(*command, tmp_path, "--overwrite"))
+        result = finish(start(*command, tmp_path, "--overwrite", before=WITH_TINY))
     assert result.returncode == 1 and "Another `fit` is using" in result.stderr
 
 

@@ -1,6 +1,7 @@
 import itertools
 import math
 import sys
+from functools import partial
 
 import keras
 import numpy as np
@@ -12,8 +13,9 @@ from bdkeras.data.dataset import Dataset
 from bdkeras.data.schedule import Stream
 from bdkeras.recipes import resolve
 from bdkeras.training.job import Job, batch_sizes
+from bdkeras.training.on_tensorflow import TensorFlowDevices
 from bdkeras.training.optimizers import CosineRate
-from bdkeras.training.trainer import NetworkPasses
+from bdkeras.training.passes import NetworkPasses
 from bdkeras.training.trunks import scratch_trunk
 from helpers import TINY
 
@@ -26,10 +28,14 @@ DATASET = Dataset(
 )
 
 
-def job_on(replicas, **overrides):
+def logical_cpus(settings, replicas):
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"][:replicas], tf.distribute.ReductionToOneDevice())
+    return TensorFlowDevices(settings.train, strategy)
+
+
+def job_on(replicas, **overrides):
     settings = resolve(None, TINY | overrides)
-    return Job(settings, scratch_trunk(settings), DATASET, 100, strategy)
+    return Job(settings, scratch_trunk(settings), DATASET, 100, logical_cpus(settings, replicas))
 
 
 def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
@@ -82,7 +88,10 @@ def test_weight_decay_is_coupled_and_spares_biases_and_scales():
 def test_a_quiet_pass_normalises_by_its_batch_and_leaves_no_trace():
     inputs = {"input": keras.Input((2,), name="input"), "noise": keras.Input((), name="noise")}
     outputs = {"out": base.batch_norm(inputs["input"], 0.5), "noise": keras.layers.Identity()(inputs["noise"])}
-    passes = NetworkPasses(keras.Model(inputs, outputs), {"view": tf.zeros(2)}, 0, {})
+    model, empty = keras.Model(inputs, outputs), {"noise": {}, "each": {}, "shared": {"step": 0}}
+    passes = NetworkPasses(
+        partial(model.stateless_call, training=True), model.get_weights()[:2], model.get_weights()[2:], empty
+    )
     batch = tf.constant([[1.0, 10], [3, 30]])
     np.testing.assert_allclose(passes.quiet(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)
     np.testing.assert_array_equal(passes.moving_statistics[0], [0, 0])

@@ -67,6 +67,8 @@ report_option = click.option("--report", metavar="FILE.html", help="Also write a
 @threshold_option
 @click.option("--max-novel-rate", type=float, metavar="R", help="Exit with status 3 if more than this share is novel.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", show_default=True)
+@click.option("--shard", metavar="I/N", help="Screen only the I-th of N parts, for job arrays.")
+@click.option("--engine", type=click.Choice(["local", "ray"]), default="local", show_default=True)
 @click.version_option(bdscreen.__version__)
 def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Classify images, and flag those that belong to none of the classes.

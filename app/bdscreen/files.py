@@ -1,5 +1,6 @@
 """File names, and writing files so that a crash loses nothing."""
 
+import hashlib
 import os
 import zlib
 from collections.abc import Iterator
@@ -73,6 +74,11 @@ def require_output(path: StrPath | None, suffix: str) -> Path | None:
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
     return path
+
+
+def path_lot(path: str) -> int:
+    """A number that is as good as random, and always the same for one path."""
+    return int.from_bytes(hashlib.blake2b(os.fsencode(os.path.normpath(path)), digest_size=6).digest())
 
 
 def portable(path: str) -> str:

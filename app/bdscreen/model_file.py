@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
@@ -131,16 +130,23 @@ class ModelFile:
         names = list(names or self.output_names)
         return dict(zip(names, self._session.run(names, {"image": images}), strict=True))
 
-    def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
-        """Yield the files in order, a batch at a time, each with its own row of the named outputs."""
-        size, gpu = self.metadata.image_size, self.provider == CUDA
+    @property
+    def batch_size(self) -> int:
+        return batch_size_for(self.metadata.image_size, self.provider == CUDA)
+
+    def screen(self, paths: Sequence[Name], names: Sequence[str] | None = None) -> Results[Name]:
+        """One batch of files, each with its own row of the named outputs."""
 
         def run(images: Pixels) -> Outputs:
             # Some kernels round differently for another batch size, so every batch has the same.
-            outputs = self.run(np.resize(images, (batch_size_for(size, gpu), size, size, 3)), names)
+            outputs = self.run(np.resize(images, (self.batch_size, *images.shape[1:])), names)
             return {name: values[: len(images)] for name, values in outputs.items()}
 
-        return run_batches(run, paths, size, self.metadata.resize, gpu)
+        return _read_and_run(run, self.metadata.image_size, self.metadata.resize, paths)
+
+    def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
+        """Yield the files in order. Each thread decodes a batch and runs it."""
+        return batches_ahead(lambda batch: self.screen(batch, names), paths, self.batch_size)
 
     def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
         return chain.from_iterable(self.run_batches(paths, ["scores", "novelty"]))
@@ -149,18 +155,12 @@ class ModelFile:
 def run_files(
     run: Run, paths: Iterable[Name], size: int, resize: ResizeRule
 ) -> Iterator[tuple[Name, Outputs | Unreadable]]:
-    return chain.from_iterable(run_batches(run, paths, size, resize))
+    batches = batches_ahead(lambda batch: _read_and_run(run, size, resize, batch), paths, batch_size_for(size))
+    return chain.from_iterable(batches)
 
 
-def run_batches(
-    run: Run, paths: Iterable[Name], size: int, resize: ResizeRule, gpu: bool = False
-) -> Iterator[Results[Name]]:
-    """Each thread decodes a batch and runs it."""
-
-    def screen(batch: list[Name]) -> Results[Name]:
-        return run_batch(run, [(path, read_image(path, size, resize)) for path in batch])
-
-    return batches_ahead(screen, paths, batch_size_for(size, gpu))
+def _read_and_run(run: Run, size: int, resize: ResizeRule, paths: Sequence[Name]) -> Results[Name]:
+    return run_batch(run, [(path, read_image(path, size, resize)) for path in paths])
 
 
 def run_batch(run: Run, batch: Sequence[tuple[Name, np.ndarray | Unreadable]]) -> Results[Name]:

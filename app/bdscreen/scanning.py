@@ -5,14 +5,14 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from bdscreen.console import warn
 from bdscreen.errors import UsageError
-from bdscreen.files import StrPath
+from bdscreen.files import StrPath, path_lot
 from bdscreen.formats import IMAGE_SUFFIXES, holds_clutter, is_clutter, is_image_file, suffix_of
 from bdscreen.parallel import batched
 from bdscreen.path_set import FileSet, PathSet
@@ -45,6 +45,16 @@ def split_glob(glob: str) -> tuple[Path, Pattern]:
     parts = PurePath(glob).parts
     fixed = next(index for index in range(len(parts)) if is_glob(str(PurePath(*parts[: index + 1]))))
     return Path(*parts[:fixed]), parts[fixed:]
+
+
+def shard_filter(shard: str | None) -> Callable[[str], bool]:
+    """By the path alone, so that a file keeps its shard as the folder grows. Shard n of n is shard 0."""
+    if shard is None:
+        return lambda path: True
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", shard.strip())
+    if not match or (index := int(match[1])) > (count := int(match[2])):
+        raise UsageError(f"--shard should look like 2/8, the second of eight parts, and not '{shard}'.")
+    return lambda path: path_lot(path) % count == index % count
 
 
 def find_images(paths: Iterable[Path]) -> Iterator[Path]:

@@ -7,18 +7,19 @@ from contextlib import ExitStack, nullcontext
 from itertools import chain
 from pathlib import Path
 from time import monotonic
-from typing import TextIO
+from typing import Literal, TextIO
 
 from bdscreen import console
 from bdscreen.embeddings import EmbeddingFile
 from bdscreen.errors import Error, UsageError
 from bdscreen.files import AppendedFile, StrPath, require_output
 from bdscreen.model_file import Device, ModelFile
+from bdscreen.ray_engine import RayModelFile
 from bdscreen.report.sample import Sample
 from bdscreen.row_files import RowFile, journal_of, open_rows, require_row_path
 from bdscreen.row_formats import Csv
 from bdscreen.rows import Prediction, to_row
-from bdscreen.scanning import Scanner, is_glob, require_existing, split_glob
+from bdscreen.scanning import Scanner, is_glob, require_existing, shard_filter, split_glob
 from bdscreen.sorting import Sorter
 from bdscreen.summary import Screening, count_row
 from bdscreen.thresholds import choose_threshold, expected_false_flags
@@ -42,6 +43,8 @@ def predict(
     threshold: float | None = None,
     max_novel_rate: float | None = None,
     device: Device = "auto",
+    shard: str | None = None,
+    engine: Literal["local", "ray"] = "local",
 ) -> Screening:
     """Classify every image under `inputs`, and flag those that belong to none of the model's classes.
 
@@ -58,6 +61,8 @@ def predict(
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
         max_novel_rate: The flagged share above which the result is `too_many_novel`.
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
+        shard: Such as "2/8": screen only that eighth of the images, chosen by their paths.
+        engine: "ray" spreads the work over a Ray cluster whose machines see the same files.
     """
     sources = [os.fspath(source) for source in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
     paths = [Path(source) for source in sources if source != STANDARD_INPUT and not is_glob(source)]
@@ -65,7 +70,10 @@ def predict(
     out_path = Path(out) if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
     report, embeddings = require_output(report, ".html"), require_output(embeddings, ".npy")
-    model_file = ModelFile(model, device)
+    in_shard = shard_filter(shard)
+    if engine not in ("local", "ray"):
+        raise UsageError(f"Unknown engine '{engine}'; choose from local, ray.")
+    model_file = ModelFile(model, device) if engine == "local" else RayModelFile(model, device)
     metadata = model_file.metadata
     threshold = choose_threshold(metadata, threshold, keep_known)
     result = _nothing_yet(model_file, threshold, max_novel_rate)
@@ -97,7 +105,9 @@ def predict(
         on_screen = getattr(out, "isatty", bool)()
         advance = stack.enter_context(nullcontext() if on_screen else console.progress("Screening", None))
         began = monotonic()
-        for batch in model_file.run_batches(images, None if vectors or sample else ["scores", "novelty"]):
+        for batch in model_file.run_batches(
+            filter(in_shard, images), None if vectors or sample else ["scores", "novelty"]
+        ):
             rows = [to_row(path, outputs, metadata, threshold) for path, outputs in batch]
             for row, (_, outputs) in zip(rows, batch, strict=True):
                 count_row(result, row)
@@ -112,11 +122,11 @@ def predict(
             write(rows)  # Last: a written row promises that all else is done for its file.
             if advance:
                 advance(len(rows), f"{result.novel:,} flagged")
-        result.seconds = monotonic() - began
+        result.seconds, result.provider = monotonic() - began, model_file.provider
     console.warn_unreadable(unreadable, result.errors if unreadable else 0)
     if note := _passed_over(scanner):
         console.say(note.strip())
-    if max_novel_rate is not None and result.novel_rate is None:
+    if max_novel_rate is not None and result.novel_rate is None and result.errors:
         raise Error("No image could be read, so --max-novel-rate has nothing to go by.")
     if report and sample:
         from bdscreen.report.gallery import write_gallery
@@ -142,7 +152,6 @@ def _nothing_yet(model: ModelFile, threshold: float, max_novel_rate: float | Non
         known=dict.fromkeys(model.metadata.class_names, 0),
         expected_novel_rate=expected_false_flags(model.metadata, threshold),
         max_novel_rate=max_novel_rate,
-        provider=model.provider,
         _calibration_images=len(model.metadata.calibration.get("known_novelty", ())),
     )
 

@@ -1,19 +1,22 @@
 """`bdkeras benchmark`."""
 
+import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from bdkeras.bench.plan import CROSS_DATASET, Cell, folder_name, plan_table
+from bdkeras.bench.plan import CROSS_DATASET, Cell, folder_name, places_of, plan_table
 from bdkeras.bench.tables import NAMES, Outcome, write_tables
-from bdkeras.config import Settings
+from bdkeras.cluster import worker_count
 from bdkeras.run_folder import RunFolder, request_of
 from bdkeras.running import carry_out
 from bdscreen import console
 from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath, write_text
+from bdscreen.scanning import find_images
 
 
 def benchmark(
@@ -46,10 +49,12 @@ def benchmark(
         keep_models: Also save and export each run's model.
         overwrite: Replace runs that were made with other settings or images.
     """
+    if worker_count() > 1:
+        raise UsageError("A benchmark runs on one machine. Unset TF_CONFIG, and give each machine its own --seeds.")
     flags = {"data.folder": data, "backbone": backbone, "steps": steps, "time_limit": time_limit}
     overrides = {**(settings or {}), **{key: value for key, value in flags.items() if value is not None}}
     table, cells = plan_table(recipe, _as_list(methods), _as_list(cases), overrides)
-    numbers = _seed_numbers(seeds)
+    numbers, stamp = _seed_numbers(seeds), cache(_stamp)
     figures: list[dict[int, Any]] = [{} for _ in cells]
     errors: list[dict[int, str]] = [{} for _ in cells]
     outcomes = [Outcome(*parts) for parts in zip(cells, figures, errors, strict=True)]
@@ -58,7 +63,7 @@ def benchmark(
             for index, cell in enumerate(cells):
                 run = RunFolder(Path(out, "runs", folder_name(cell.case), folder_name(cell.method), f"seed-{seed}"))
                 try:
-                    figures[index][seed] = _figures(cell, seed, run, keep_models, overwrite)
+                    figures[index][seed] = _figures(cell, seed, run, stamp, keep_models, overwrite)
                 except Exception as error:  # One run's trouble, of whatever kind, must not cost the others.
                     cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {first_line(error)}."
                     errors[index][seed] = cause
@@ -84,11 +89,13 @@ def _seed_numbers(seeds: Iterable[int]) -> list[int]:
     return list(dict.fromkeys(map(int, given)))
 
 
-def _figures(cell: Cell, seed: int, run: RunFolder, keep_model: bool, overwrite: bool) -> dict[str, float | None]:
+def _figures(
+    cell: Cell, seed: int, run: RunFolder, stamp: Callable[[tuple[Path, ...]], str], keep_model: bool, overwrite: bool
+) -> dict[str, float | None]:
     if isinstance(cell.settings, str):
         raise Error(cell.settings)
     settings = cell.settings.model_copy(update={"seed": seed})
-    request = _request(settings)
+    request = request_of(settings) | {"images": stamp(places_of(settings))}
     if run.result.exists() and (run.onnx_model.exists() or not keep_model):
         stored = json.loads(run.result.read_bytes())
         # A setting that is newer than the result is not in it.
@@ -102,8 +109,10 @@ def _figures(cell: Cell, seed: int, run: RunFolder, keep_model: bool, overwrite:
     return figures
 
 
-def _request(settings: Settings) -> dict[str, Any]:
-    """With the places of the images, whose content is not read just to skip a run."""
-    data = settings.data
-    places = [*data.labeled, *data.unlabeled, *data.val, *data.test, *data.other_test, *filter(None, [data.folder])]
-    return request_of(settings) | {"places": [str(place.resolve()) for place in places]}
+def _stamp(places: tuple[Path, ...]) -> str:
+    """Changes when the images do, without reading them. If it has, the run itself compares their content."""
+    digest = hashlib.sha256()
+    for path in (*places, *find_images(places)):
+        status = path.stat() if path.is_file() else None
+        digest.update(ascii((str(path), status and (status.st_size, status.st_mtime_ns))).encode())
+    return digest.hexdigest()

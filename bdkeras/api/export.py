@@ -1,5 +1,8 @@
 """`bdkeras export`."""
 
+import os
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -8,36 +11,77 @@ import numpy as np
 
 from bdkeras.backbones.from_keras_cv import PREFIX, load_keras_cv
 from bdkeras.run_folder import RunFolder
-from bdkeras.runtime import keras, load_keras
+from bdkeras.runtime import backend_name, keras, load_keras
 from bdscreen.console import say
 from bdscreen.errors import Error, UsageError, first_line, suggestion
 from bdscreen.files import StrPath
 from bdscreen.metadata import Metadata
 from bdscreen.scanning import require_existing
 
-FORMATS = ("onnx", "savedmodel")
+FORMATS, PRECISIONS = ("onnx", "savedmodel"), ("fp32", "fp16", "int8")
 
 
-def export(run: StrPath, *, format: Literal["onnx", "savedmodel"] = "onnx", out: StrPath | None = None) -> Path:
+def export(
+    run: StrPath,
+    *,
+    format: Literal["onnx", "savedmodel"] = "onnx",
+    precision: Literal["fp32", "fp16", "int8"] = "fp32",
+    out: StrPath | None = None,
+    images: StrPath | None = None,
+    force: bool = False,
+) -> Path:
     """Write a trained model for use elsewhere, check it against the Keras model, and return its path.
 
     Args:
         run: A run folder whose training has finished.
         format: One ONNX file, or a TensorFlow SavedModel folder.
-        out: Where to write it. The default is model.onnx or saved_model/ in the run folder.
+        precision: Below fp32, the ONNX model is compared with the fp32 one, and gets a threshold of its own.
+        out: Where to write it. The default is model.onnx, model-PRECISION.onnx or saved_model/ in the run folder.
+        images: A folder for that comparison, in place of the run's own images.
+        force: Write the model even if it agrees with the fp32 one on under 97% of them.
     """
     if format not in FORMATS:
         raise UsageError(f"Unknown format '{format}'; {suggestion(format, FORMATS)}")
+    if precision not in PRECISIONS:
+        raise UsageError(f"Unknown precision '{precision}'; {suggestion(precision, PRECISIONS)}")
+    if precision != "fp32" and format != "onnx":
+        raise UsageError("A SavedModel is always fp32. Leave out --precision, or export to ONNX.")
+    if precision == "fp32" and (images or force):
+        raise UsageError("--images and --force go with --precision fp16 or int8.")
     folder = RunFolder(run)
     require_existing([folder.path])
     if (record := folder.read_record()) is None:
         raise UsageError(f"{folder.path} is not a run folder.")
     if record.metadata is None:
         raise Error(f"{folder.path} has not finished training. Run the same `bdkeras fit` again to resume it.")
+    if precision != "fp32":
+        from bdkeras.exporting.reduced import write_reduced
+
+        require_replaceable(path := Path(out or folder.path / f"model-{precision}.onnx"), format)
+        if path.resolve() == folder.onnx_model.resolve():
+            raise UsageError(f"{path} is the run's fp32 model. Choose another --out.")
+        if not folder.onnx_model.exists():
+            export(run)
+        write_reduced(folder, precision, path, Path(images) if images else None, force)
+        return path
     path = Path(out) if out else folder.onnx_model if format == "onnx" else folder.saved_model
     require_replaceable(path, format)
-    write_export(load_classifier(folder), record.metadata, folder, format, path)
+    if backend_name() == "tensorflow":
+        write_export(load_classifier(folder), record.metadata, folder, format, path)
+    else:
+        export_in_another_process(folder, format, path)
     return path
+
+
+def export_in_another_process(run: RunFolder, format: str, path: Path) -> None:
+    """The exporters need TensorFlow, and Keras keeps one backend for the life of a process."""
+    command = [sys.executable, "-m", "bdkeras", "export", "--format", format, f"--out={path}", "--", str(run.path)]
+    environment = os.environ | {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+    message = (result.stderr.strip().splitlines() or [f"The export ended with status {result.returncode}."])[-1]
+    if result.returncode:
+        raise Error(message.removeprefix("Error: "))
+    say(message)
 
 
 def require_replaceable(path: Path, format: str) -> None:

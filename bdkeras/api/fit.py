@@ -5,6 +5,7 @@ from time import monotonic
 from typing import Any
 
 from bdkeras.api.info import info
+from bdkeras.cluster import current_cluster
 from bdkeras.recipes import resolve
 from bdkeras.run_folder import RunFolder
 from bdkeras.running import carry_out
@@ -66,4 +67,4 @@ def fit(
     given = {key: value for key, value in arguments.items() if value not in (None, [])}
     resolved = resolve(recipe, {**(settings or {}), **given})
     carry_out(resolved, run := RunFolder(out), overwrite, began)
-    return info(run.path)
+    return info(run.path) if current_cluster().is_chief else {"status": "assisted"}

@@ -9,10 +9,12 @@ from bdkeras.backbones.resnet import resnet18
 from bdkeras.backbones.wide_resnet import wide_resnet
 from bdscreen.errors import UsageError
 
+BUILT_IN = {"resnet18": Backbone(resnet18, image_size=224, batch_norm_momentum=0.9)}
+
 
 def find_backbone(name: str) -> Backbone:
-    if name == "resnet18":
-        return Backbone(resnet18, image_size=224, batch_norm_momentum=0.9)
+    if name in BUILT_IN:
+        return BUILT_IN[name]
     if name.startswith(PREFIX):
         require_keras_cv()
         return Backbone(partial(keras_cv_backbone, name=name.removeprefix(PREFIX)), 224, batch_norm_momentum=0.9)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from bdkeras.config import Settings
 from bdkeras.methods import METHODS, bases_of, method_overrides
-from bdkeras.recipes import anchored, checked, flattened, laid_over, recipe_content, recipe_file, resolve
+from bdkeras.recipes import anchored, checked, flattened, laid_over, read_recipe, recipe_content, recipe_file, resolve
 from bdkeras.reports.text import METRICS
 from bdkeras.run_folder import request_of
 from bdkeras.section import Section
@@ -46,22 +47,40 @@ def folder_name(name: str) -> str:
     return re.sub(r"[^\w.+-]|^\.", "_", name)
 
 
+def places_of(settings: Settings) -> tuple[Path, ...]:
+    data = settings.data
+    others = [Path(place) for place in (data.folder, data.tfds and data.tfds.data_dir) if place]
+    return tuple(
+        path.resolve() for path in (*data.labeled, *data.unlabeled, *data.val, *data.test, *data.other_test, *others)
+    )
+
+
+def _table_of(path: Path) -> Table:
+    """A recipe with no `benchmark` section has that of the one it extends."""
+    content = recipe_content(path)
+    if "benchmark" not in content and content.get("extends"):
+        return _table_of(recipe_file(str(content["extends"]), path.parent))
+    table = checked(Table, content.get("benchmark") or {}, "benchmark.")
+    return table.model_copy(update={"cases": {name: anchored(case, path.parent) for name, case in table.cases.items()}})
+
+
 def plan_table(
     recipe: StrPath, methods: Sequence[str] | None, cases: Sequence[str] | None, overrides: Mapping[str, Any]
 ) -> tuple[Table, list[Cell]]:
     path, overrides = recipe_file(recipe), dict(flattened(overrides))
-    table = checked(Table, recipe_content(path).get("benchmark") or {}, "benchmark.")
+    read_recipe(path)  # Refuses a recipe that extends itself.
+    table = _table_of(path)
     _require_among("metric", table.metrics, [*METRICS, CROSS_DATASET])
     _require_among("case", cases or (), list(table.cases))
     if len({folder_name(case).lower() for case in table.cases}) < len(table.cases):
         raise UsageError("Two of the recipe's cases would share a folder. Name them by letters and digits.")
     if clash := overrides.keys() & {"method", "seed"}:
         raise UsageError(f"Set the {min(clash)} with --{min(clash)}s.")
-    rows = list(dict.fromkeys(name for given in methods or table.methods for name in _spelled_out(given)))
+    rows = {_row_name(text): text for given in methods or table.methods for text in _spelled_out(given)}
     cells = []
     for case in dict.fromkeys(cases or table.cases):
-        for method in rows:
-            standard = anchored(table.cases[case], path.parent) | {"method": method}
+        for method, text in rows.items():
+            standard = table.cases[case] | method_overrides(text)
             figures = zip(table.metrics, table.published.get(case, {}).get(method, ()), strict=False)
             published = {metric: figure for metric, figure in figures if figure is not None}
             try:
@@ -81,11 +100,16 @@ def _require_among(kind: str, given: Sequence[str], valid: list[str]) -> None:
 
 
 def _spelled_out(text: str) -> list[str]:
-    """A default base is left out, so that a row has one name. A final `:*` adds a row for each ablation."""
+    """A final `:*` adds a row for each ablation."""
     stem = text.strip().lower().removesuffix(":*")
-    name = method_overrides(stem)["method"]
-    stem = ":".join(part for part in stem.split(":") if part not in bases_of(name)[:1])
-    return [stem, *(f"{stem}:{variant}" for variant in METHODS[name].variants if text.strip().endswith(":*"))]
+    variants = METHODS[method_overrides(stem)["method"]].variants
+    return [stem, *(f"{stem}:{variant}" for variant in variants if text.strip().endswith(":*"))]
+
+
+def _row_name(text: str) -> str:
+    """Without a default base, so that a row has one name."""
+    name, *parts = text.split(":")
+    return ":".join([name, *(part for part in parts if part not in bases_of(name)[:1])])
 
 
 def _departures(settings: Settings, recipe: StrPath, standard: Mapping[str, Any]) -> tuple[str, ...]:
@@ -103,6 +127,10 @@ def _departures(settings: Settings, recipe: StrPath, standard: Mapping[str, Any]
     if wanted.data.tfds and (not settings.data.tfds or settings.data.tfds.name != wanted.data.tfds.name):
         notes.append(f"substitute data in place of TFDS's {wanted.data.tfds.name}")
         ignored += ("data.tfds",)
+    for key in ("folder", "labeled", "unlabeled", "test"):
+        # A recipe that names no images at all leaves them to the user.
+        if getattr(settings.data, key) != getattr(wanted.data, key) and (wanted.data.tfds or places_of(wanted)):
+            notes += [] if key == "folder" and wanted.data.tfds else [f"other images as data.{key}"]
     changed = [
         f"{key}={value}" for key, value in now.items() if before.get(key) != value and not key.startswith(ignored)
     ]

@@ -68,6 +68,9 @@ def _by_case(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
 def _markdown(table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> str:
     notes = list(dict.fromkeys(note for outcome in outcomes for note in outcome.cell.departures))
     lines = [f"Percent, for the last step's model: mean ± deviation over seeds {', '.join(map(str, seeds))}."]
+    settings = [outcome.cell.settings for outcome in outcomes if not isinstance(outcome.cell.settings, str)]
+    if folders := sorted({each.data.folder.resolve().name for each in settings if each.data.folder}):
+        lines.append(f"The images are those of the folder {_plain(', '.join(folders))}.")
     if any(outcome.cell.published for outcome in outcomes):
         lines.append(f"Published figures are in brackets. {_plain(table.source)}".rstrip())
     for case, members in _by_case(outcomes).items():

@@ -77,6 +77,8 @@ def fingerprint(listing: Listing, keys: Keys, unreadable: Iterable[str]) -> str:
     labeled = {keys[path] + ascii(label).encode() for path, label in listing.labeled if keys[path] not in skipped}
     for entry in [*sorted(labeled), b"pool", *sorted({keys[path] for path in listing.unlabeled} - skipped)]:
         digest.update(entry)
+    for entry in sorted(content_key(path) + ascii(label).encode() for path, label in listing.test + listing.other_test):
+        digest.update(entry)
     return digest.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """The papers' ways of splitting a fully labelled data set: open-set, long-tailed, or both at once."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,35 +60,51 @@ def known_classes(source: Source, split: SplitSettings) -> list[str]:
 def split_source(source: Source, split: SplitSettings, seed: int) -> Listing:
     known, generator = known_classes(source, split), np.random.default_rng(seed)
     label_counts = class_sizes(split.labels_per_class, split.imbalance, len(known), split.shape)
-    pool_ratio = 1 if split.pool == "uniform" else split.pool_imbalance or split.imbalance
-    pool_counts = class_sizes(split.pool_per_class or 0, pool_ratio, len(known), split.shape)
-    pool_counts = pool_counts[::-1] if split.pool == "reversed" else pool_counts
     labeled: Labeled = []
     pool = list(source.unlabeled)
     members = _by_class(source.train, generator if split.shuffle else None)
+    pool_counts = _pool_counts(
+        split, [len(members[name]) - labels for name, labels in zip(known, label_counts, strict=True)]
+    )
     for name, labels, unlabeled in zip(known, label_counts, pool_counts, strict=True):
         paths = members.pop(name, [])
         _require(source, name, len(paths), labels + (0 if split.allow_short_pool else unlabeled), "training")
         if len(paths) < labels + unlabeled:
             console.warn(f"the class '{name}' gives the pool {len(paths) - labels:,} images, not {unlabeled:,}.")
         labeled += [(path, name) for path in paths[:labels]]
-        pool += paths[labels : None if split.pool_per_class is None else labels + unlabeled]
+        pool += paths[labels : labels + unlabeled]
     for name, paths in members.items():
         _require(source, name, len(paths), 0 if split.allow_short_pool else split.novel_per_class or 0, "training")
         pool += paths[: split.novel_per_class]
     return Listing(labeled, pool, _test_images(source, split, known), source.other_test)
 
 
+def _pool_counts(split: SplitSettings, spare: list[int]) -> list[int]:
+    """With no size given: all the spare images if the split has no shape, and else the largest pool of that shape."""
+    ratio = 1 if split.pool == "uniform" else split.pool_imbalance or split.imbalance
+    if split.pool_per_class is None and ratio == 1 and split.pool != "uniform":
+        return [max(0, count) for count in spare]
+
+    def counts(largest: int) -> list[int]:
+        return class_sizes(largest, ratio, len(spare), split.shape)[:: -1 if split.pool == "reversed" else 1]
+
+    if split.pool_per_class is not None:
+        return counts(split.pool_per_class)
+    too_large = bisect_left(range(max(spare) + 1), True, key=lambda size: any(np.greater(counts(size), spare)))
+    return counts(max(0, too_large - 1))
+
+
 def _test_images(source: Source, split: SplitSettings, known: list[str]) -> Labeled:
     """The choice does not depend on the run's seed, so that all runs are scored on the same images."""
-    if split.test_per_class is None and split.test == "uniform":
+    if not source.test or (split.test_per_class is None and split.test == "uniform"):
         return source.test
     generator = np.random.default_rng(0)
     members = _by_class(source.test, generator)
-    largest = split.test_per_class or min(len(members[name]) for name in known)
+    largest = split.test_per_class or max(1, min(len(members[name]) for name in known))
     sizes = class_sizes(largest, 1 if split.test == "uniform" else split.test_imbalance, len(known))
     orders = {"reversed": sizes[::-1], "random": generator.permutation(sizes).tolist()}
-    counts = dict.fromkeys(members, largest) | dict(zip(known, orders.get(split.test, sizes), strict=True))
+    novel = {name: min(largest, len(paths)) for name, paths in members.items()}
+    counts = novel | dict(zip(known, orders.get(split.test, sizes), strict=True))
     for name, count in counts.items():
         _require(source, name, len(members[name]), count, "test")
     return [(path, name) for name, count in counts.items() for path in members[name][:count]]

@@ -46,6 +46,19 @@ class Schedule:
     draws_per_image: int
     seed: int
     method_draws: Draws = field(default_factory=Draws)
+    # Before each of these steps, the unlabelled batch has the given size in place of its full one.
+    smaller_until: Mapping[int, int] = field(default_factory=dict)
+
+    def places(self, stream: str, step: int) -> range:
+        """Where a step's batch lies in the stream's endless run."""
+        start = begun = 0
+        for end, size in self.smaller_until.items() if stream == "unlabeled" else ():
+            if step < end:
+                break
+            start, begun = start + (end - begun) * size, end
+        else:
+            size = self.batch_sizes[stream]
+        return range(start + (step - begun) * size, start + (step - begun + 1) * size)
 
     def batch(self, step: int) -> Batch:
         """Per stream, its `input` and columns; per view, uniform `draws` (N, draws_per_image) and `noise` (N).
@@ -58,12 +71,12 @@ class Schedule:
             columns = {column: values[chosen] for column, values in stream.columns.items()}
             batch["streams"][name] = {"input": np.asarray(self.inputs[stream.rows[chosen]]), **columns}
         for name, view in self.views.items():
-            shape = (self.batch_sizes[view.stream], 1 + self.draws_per_image)
+            shape = (len(self.places(view.stream, step)), 1 + self.draws_per_image)
             uniform = _generator(self.seed, f"view {name}", step).random(shape, dtype=np.float32)
             batch["noise"][name], batch["draws"][name] = uniform[:, 0], uniform[:, 1:]
         generator = _generator(self.seed, "method", step)
         batch["each"] = {
-            name: generator.random(self.batch_sizes[stream], dtype=np.float32)
+            name: generator.random(len(self.places(stream, step)), dtype=np.float32)
             for name, stream in self.method_draws.each.items()
         }
         shared = {name: np.array(value, np.float32) for name, value in self.method_draws.shared(generator).items()}
@@ -72,8 +85,7 @@ class Schedule:
 
     def _chosen(self, name: str, step: int) -> np.ndarray:
         """Each stream is an endless run of shuffled passes, so all its images are seen equally often."""
-        size, stream = self.batch_sizes[name], self.streams[name]
-        places = np.arange(step * size, (step + 1) * size)
+        stream, places = self.streams[name], np.array(self.places(name, step))
         if not stream.balanced:
             return _in_shuffled_passes(self.seed, name, len(stream.rows), places)
         labels = stream.columns["label"]

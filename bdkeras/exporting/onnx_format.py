@@ -19,6 +19,7 @@ from tf2onnx.utils import make_name
 
 from bdkeras.backbones.encoder import ENCODER, HEADS
 from bdkeras.data.cache import GRAPHS, cache_folder
+from bdkeras.exporting.dinov2_graph import dinov2_graph
 from bdkeras.exporting.signature import input_spec, output_names, serving_function
 from bdkeras.exporting.verification import verify
 from bdkeras.runtime import Tensor, Tensors
@@ -73,14 +74,14 @@ def _converted(
 
 
 def convert(classifier: keras.Model, metadata: Metadata) -> onnx.ModelProto:
-    """A pretrained encoder is converted apart from the heads, so that a frozen one is converted only once."""
+    """A pretrained encoder is made apart from the heads: DINOv2's directly, and another's only once if it is frozen."""
     shapes = {name: classifier.output[name].shape for name in output_names(classifier)}
     if metadata.provenance["training"] == "scratch":
         return _converted(serving_function(classifier), input_spec(classifier), shapes)
     heads = classifier.get_layer(HEADS)
     second = _converted(serving_function(heads), tf.TensorSpec(heads.input.shape, name=TOKENS), shapes)
     second = onnx.compose.add_prefix(second, "heads/", rename_inputs=False, rename_outputs=False)
-    first = _encoder_graph(classifier, metadata)
+    first = dinov2_graph(classifier.get_layer(ENCODER), second) or _encoder_graph(classifier, metadata)
     return onnx.compose.merge_models(first, second, io_map=[(TOKENS, TOKENS)])
 
 

@@ -33,12 +33,14 @@ class TokenGrid(keras.layers.Layer):
         else:
             positions = ops.reshape(features, (-1, features.shape[1] * features.shape[2], features.shape[3]))
             whole = ops.mean(positions, axis=1, keepdims=True)
-        side = math.isqrt(positions.shape[1])
-        # Each cell averages the positions under it, by their share of its area; the sides need not divide.
-        along_one_side = np.repeat(np.eye(side), self.grid, axis=0).reshape(self.grid, side, side).mean(axis=1)
-        averaging = np.kron(along_one_side, along_one_side).astype(np.float32)
-        cells = ops.matmul(ops.transpose(positions, (0, 2, 1)), averaging.T)
+        cells = ops.matmul(ops.transpose(positions, (0, 2, 1)), self.averaging(positions.shape[1]).T)
         return ops.concatenate([whole, ops.transpose(cells, (0, 2, 1))], axis=1)
+
+    def averaging(self, positions: int) -> np.ndarray:
+        """Each cell averages the positions under it, by their share of its area; the sides need not divide."""
+        side = math.isqrt(positions)
+        along_one_side = np.repeat(np.eye(side), self.grid, axis=0).reshape(self.grid, side, side).mean(axis=1)
+        return np.kron(along_one_side, along_one_side).astype(np.float32)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"grid": self.grid, "leading_tokens": self.leading_tokens}

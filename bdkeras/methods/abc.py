@@ -43,7 +43,7 @@ class ABC(Supervised):
         "no-threshold": {"abc.confidence_threshold": 0},
         "hard-labels": {"abc.hard_labels": True},
         "no-base": {"abc.base_losses": False},
-        "reweighted": {"abc.balance_by": "weight"},
+        "reweighted": {"abc.balance_by": "weight", "abc.pool_balance": "constant"},
         "decoupled": {"abc.decoupled_share": 0.2},
     }
 

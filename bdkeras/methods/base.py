@@ -109,6 +109,8 @@ class Method(ABC):
     pretrained_defaults: ClassVar[Overrides] = {}
     # The paper's ablations, as in `--method abc:hard-labels`.
     variants: ClassVar[Mapping[str, Overrides]] = {}
+    # Views whose outputs only ever become targets, so that they can do without a backward pass.
+    guessing_views: ClassVar[tuple[str, ...]] = ("weak",)
     needs_pixels: ClassVar[bool] = False
     # The method's own rule: the novelty above which an image is flagged, and that rule in words.
     threshold: ClassVar[float]

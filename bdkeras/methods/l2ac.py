@@ -73,7 +73,7 @@ class L2AC(Supervised):
     base: Supervised
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     # A frozen run has a thousandth of the published steps, in which the attractor would hardly move.
-    pretrained_defaults: ClassVar[Overrides] = {"l2ac.period": 1, "l2ac.learning_rate": 0.01}
+    pretrained_defaults: ClassVar[Overrides] = {"l2ac.period": 1, "l2ac.learning_rate": 0.003}
     variants: ClassVar[Mapping[str, Overrides]] = {
         "attractor-only": {"l2ac.training": "joint"},
         "no-bilevel": {"l2ac.training": "joint_balanced"},

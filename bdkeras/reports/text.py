@@ -42,6 +42,8 @@ def evaluation_lines(result: Mapping[str, Any]) -> Lines:
 
 
 def model_lines(description: Mapping[str, Any]) -> Lines:
+    if description["status"] == "assisted":
+        return [("Status", "this worker's part is done; the chief writes the run folder")]
     if description["status"] == "unfinished":
         progress = f"step {description['step']:,} of {description['steps']:,}"
         return [("Status", f"unfinished, saved at {progress}; the same `bdkeras fit` resumes it")]
@@ -60,6 +62,9 @@ def model_lines(description: Mapping[str, Any]) -> Lines:
         ("Threshold", f"{description['threshold']:.4g}: {description['calibration']['rule']}"),
         ("Made", f"{made['created']} by bdkeras {made['bdkeras']} on {made['device']}"),
     ]
+    if reduced := made.get("reduced"):
+        agreement = f"agreed with fp32 on {percent(reduced['agreement'])} of {reduced['images']:,} images"
+        lines.append(("Precision", f"{reduced['precision']}; {agreement}"))
     return lines + _finding_lines(description.get("findings", {}))
 
 

@@ -1,60 +1,67 @@
-"""Choosing the devices, and running a trainer's step on them."""
+"""What a backend supplies to the trainer, and the choices that depend on the device."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-import tensorflow as tf
+import keras
+import numpy as np
 
-from bdkeras.data.schedule import Batch, Schedule
-from bdkeras.training.trainer import Trainer
-from bdscreen.console import counted
-from bdscreen.errors import Error
-from bdscreen.parallel import map_ahead
+from bdkeras.config import TrainSettings
+from bdkeras.data.schedule import Batch
+from bdkeras.runtime import Tensor
 
-BATCHES_AHEAD = 3
+if TYPE_CHECKING:
+    from bdkeras.training.trainer import Trainer
 
+GPU_STEPS_PER_EXECUTION = 16
 
-def choose_strategy() -> tuple[tf.distribute.Strategy, str]:
-    """Mirror over all visible GPUs, or else the CPU. Returns the strategy and its description."""
-    gpus = tf.config.get_visible_devices("GPU")
-    for gpu in gpus:
-        with suppress(RuntimeError, ValueError):  # The caller has configured or used the GPUs already.
-            tf.config.experimental.set_memory_growth(gpu, True)
-    devices = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
-    if gpus:
-        model = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "unknown model")
-        return tf.distribute.MirroredStrategy(devices), f"{counted(len(devices), 'GPU')} ({model})"
-    # The default reduction, NCCL, is for GPUs only.
-    strategy = tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
-    return strategy, "the CPU (no GPU was found)"
+# Takes the weights and `Step.mean` to the loss and anything else.
+LossFunction = Callable[[list[Tensor], Callable[[Any], Any]], tuple[Tensor, Any]]
+# Takes batches stacked along a new first axis, and how many of them to use, to the logs' names and a row for each.
+Execute = Callable[[Batch, np.ndarray], tuple[Sequence[str], Any]]
 
 
-class Stepper:
-    """Feeds a trainer from a schedule. The step is traced once, however many schedules follow."""
+class Devices(ABC):
+    OUT_OF_MEMORY = (
+        "The device ran out of memory. Lower train.unlabeled_batch (finetune.unlabeled_batch when fine-tuning) "
+        "or data.image_size, and pass --overwrite."
+    )
+    replicas = 1
 
-    def __init__(self, strategy: tf.distribute.Strategy, trainer: Trainer) -> None:
-        replicas = strategy.num_replicas_in_sync
+    def __init__(self, settings: TrainSettings, gpu_name: str | None, gpu_has_bfloat16: bool) -> None:
+        self.gpu_name = gpu_name
+        on_gpu = gpu_name is not None
+        # On a CPU, XLA's convolutions are slower than oneDNN's, and a step is long beside the cost of calling it.
+        self.xla = on_gpu if settings.xla is None else settings.xla
+        self.steps_per_execution = settings.steps_per_execution or (GPU_STEPS_PER_EXECUTION if on_gpu else 1)
+        self.bfloat16 = gpu_has_bfloat16 if settings.precision == "auto" else settings.precision == "bfloat16"
 
-        def step(batch: Batch, shared: Batch) -> dict[str, tf.Tensor]:
-            def share(context: tf.distribute.experimental.ValueContext) -> Batch:
-                # Dealt like cards, so that "the first n of the batch" means the same on any number of replicas.
-                first = context.replica_id_in_sync_group
-                return tf.nest.map_structure(lambda values: values[first::replicas], batch) | {"shared": shared}
+    @property
+    @abstractmethod
+    def description(self) -> str: ...
 
-            shares = strategy.experimental_distribute_values_from_function(share)
-            return strategy.experimental_local_results(strategy.run(trainer.train_step, (shares,)))[0]
+    @abstractmethod
+    def gradients(self, function: LossFunction, weights: list[Tensor]) -> tuple[list[Tensor], Any]:
+        """The gradients of the function's loss, and its other result."""
 
-        self._step = tf.function(step, autograph=False)
+    @abstractmethod
+    def executor(self, trainer: "Trainer") -> Execute: ...
 
-    def run(self, schedule: Schedule, start: int, stop: int) -> Iterator[dict[str, float]]:
-        """Take one step for each item asked for, and yield its logs."""
-        for batch in map_ahead(schedule.batch, range(start, stop), BATCHES_AHEAD):
-            shared = batch.pop("shared")
-            try:
-                logs = self._step(batch, shared)
-            except tf.errors.ResourceExhaustedError as error:
-                raise Error(
-                    "The device ran out of memory. Lower train.unlabeled_batch (finetune.unlabeled_batch when "
-                    "fine-tuning) or data.image_size, and pass --overwrite."
-                ) from error
-            yield {name: float(value) for name, value in logs.items()}
+    def scope(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def mean(self, values: Any) -> Any:
+        """Over the replicas. Each gets the same result, which is what keeps their copies of each variable equal."""
+        return values
+
+    def compiled_part(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For the heavy parts of a step, where the step cannot be compiled whole."""
+        return function
+
+
+def backend() -> Any:
+    """The module for Keras's backend. It has `choose_devices`, `runner`, `on_cpu` and `set_seed`."""
+    return import_module(f"bdkeras.training.on_{keras.backend.backend()}")

@@ -7,7 +7,6 @@ from time import monotonic
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from bdkeras.backbones.pretrained import Pretrained
 from bdkeras.config import Settings
@@ -20,7 +19,7 @@ from bdkeras.training.inference import run_rows, runner
 from bdscreen import console
 from bdscreen.reading import Pixels
 
-IMAGES_AT_ONCE = {"CPU": 8, "GPU": 64}
+CPU_BATCH, GPU_BATCH = 8, 64
 BATCHES_TO_TIME = 3
 LONG_SECONDS = 1800
 
@@ -44,20 +43,22 @@ def junk_tokens(encoder: Any, store: Store) -> np.ndarray:
     return store.array()[store.rows_of(keys)]
 
 
-def images_per_second(encoder: Any) -> float:
-    run, images = runner(encoder), np.zeros((_images_at_once(), *encoder.input.shape[1:]), np.uint8)
+def images_per_second(encoder: Any, at_once: int) -> float:
+    run, images = runner(encoder), np.zeros((at_once, *encoder.input.shape[1:]), np.uint8)
     run(images)
     began = monotonic()
     run(images)
     return len(images) / max(monotonic() - began, 1e-3)
 
 
-def _images_at_once() -> int:
-    return IMAGES_AT_ONCE["GPU" if tf.config.get_visible_devices("GPU") else "CPU"]
-
-
 def encode(
-    encoder: Any, store: Store, listing: Listing, keys: Keys, settings: Settings, deadline: float | None
+    encoder: Any,
+    store: Store,
+    listing: Listing,
+    keys: Keys,
+    settings: Settings,
+    deadline: float | None,
+    at_once: int = CPU_BATCH,
 ) -> dict[Path, str]:
     """Add the images that the store lacks: all the labelled ones, then the pool until `deadline`.
 
@@ -66,7 +67,6 @@ def encode(
     labeled = {keys[path]: path for path, _ in listing.labeled}
     pool = sorted((keys[path], path) for path in listing.unlabeled)
     missing = {key: path for key, path in chain(labeled.items(), pool) if key not in store}
-    at_once = _images_at_once()
     batches = read_batches(missing, settings.image_size, settings.data.resize, at_once)
     reasons: dict[bytes, str] = {}
     run, began = runner(encoder), monotonic()

@@ -19,7 +19,7 @@ from bdkeras.novelty.findings import pool_findings
 from bdkeras.run_folder import Record, RunFolder
 from bdkeras.scoring import figures, gathered
 from bdkeras.training import loop
-from bdkeras.training.devices import choose_strategy
+from bdkeras.training.devices import backend
 from bdkeras.training.inference import runner, stored_results, write_predictions
 from bdkeras.training.job import Job, batch_sizes, steps_until
 from bdkeras.training.monitor import best_on_test, monitor_on
@@ -43,9 +43,9 @@ class Fitting:
 
     def __init__(self, settings: Settings, run: RunFolder, listing: Listing, keys: Keys, began: float) -> None:
         self.settings, self.run, self.listing, self.keys, self.began = settings, run, listing, keys, began
-        self.strategy, self.device = choose_strategy()
+        self.devices = backend().choose_devices(settings.train)
         self.findings: dict[str, Any] = {}
-        replicas = self.strategy.num_replicas_in_sync
+        replicas = self.devices.replicas
         if (sizes := batch_sizes(settings, replicas)) != batch_sizes(settings, 1):
             console.say(f"Batches grow to {sizes['labeled']} + {sizes['unlabeled']}, to suit {replicas} devices.")
 
@@ -70,7 +70,7 @@ class Fitting:
         )
 
     def make_job(self, steps: int) -> Job:
-        return Job(self.settings, scratch_trunk(self.settings), self.dataset, steps, self.strategy)
+        return Job(self.settings, scratch_trunk(self.settings), self.dataset, steps, self.devices)
 
     def settle_steps(self) -> int:
         """The number of steps asked for, or as many as fit the time limit, whichever is fewer."""
@@ -84,7 +84,10 @@ class Fitting:
     def train(self, record: Record, validation: list[Path]) -> Metadata:
         """Train or resume, set the threshold, and score any test images."""
         settings, run = self.settings, self.run
-        console.say(f"Training {settings.method} with {settings.backbone} for {record.steps:,} steps on {self.device}.")
+        console.say(
+            f"Training {settings.method} with {settings.backbone} for {record.steps:,} steps "
+            f"on {self.devices.description}."
+        )
         run.write_image_keys({*self.dataset.labeled_keys, *(self.keys[path] for path in self.listing.unlabeled)})
         job = self.make_job(record.steps)
         if not len(self.dataset.unlabeled.rows) and any(v.stream == "unlabeled" for v in job.method.views.values()):
@@ -188,7 +191,7 @@ class Fitting:
             "seed": self.settings.seed,
             "labeled_counts": self.dataset.class_counts.tolist(),
             "unlabeled_count": len(self.dataset.unlabeled.rows),
-            "device": self.device,
+            "device": self.devices.description,
             "created": datetime.now(UTC).isoformat(timespec="seconds"),
             "bdkeras": __version__,
             "keras": keras.__version__,

@@ -4,7 +4,6 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
-import tensorflow as tf
 
 from bdkeras.config import Settings
 from bdkeras.data.dataset import Dataset
@@ -14,6 +13,7 @@ from bdkeras.novelty.folds import Fold, duplicate_groups, make_folds
 from bdkeras.novelty.guard import Guard, fit_guard
 from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.seeding import balancing_weights, seed_pool
+from bdkeras.training.devices import Devices
 from bdkeras.training.inference import run_rows, runner
 from bdkeras.training.job import Job
 from bdkeras.training.trunks import frozen_trunk
@@ -47,7 +47,7 @@ class FrozenStage:
         dataset: Dataset,
         junk: np.ndarray | None,
         steps: int,
-        strategy: tf.distribute.Strategy,
+        devices: Devices,
     ) -> None:
         """`junk` has the features of the junk images, or is None for no guard."""
         self.settings, self._dataset, self._junk = settings, dataset, junk
@@ -60,7 +60,7 @@ class FrozenStage:
         self._vectors = unit_length(whole - self.center[0])
         self.seeded = self._seeded(np.arange(self._labeled_count), np.arange(len(dataset.unlabeled.rows)))
         trunk = frozen_trunk(settings, dataset.inputs.shape[1:], self.center)
-        self._job = Job(settings, trunk, self.seeded.dataset, steps, strategy)
+        self._job = Job(settings, trunk, self.seeded.dataset, steps, devices)
         self._untrained = self._job.trainer.snapshot()
 
     def fresh_job(self, seeded: Seeded | None = None) -> Job:

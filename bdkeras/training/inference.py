@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from bdkeras.data.dataset import Keys
 from bdkeras.data.store import Store
+from bdkeras.training.devices import backend
 from bdscreen import console
 from bdscreen.metadata import Metadata
 from bdscreen.model_file import Outputs, run_batch
@@ -25,9 +25,8 @@ VALUES_AT_ONCE = 8 * 224 * 224 * 3
 
 
 def runner(model: keras.Model) -> Run:
-    """The model as a function of arrays, traced once for any batch size."""
-    function = tf.function(model, [tf.TensorSpec(model.input.shape, model.input.dtype)], autograph=False)
-    return lambda inputs: tf.nest.map_structure(np.asarray, function(np.asarray(inputs, model.input.dtype)))
+    """The model as a function of arrays."""
+    return backend().runner(model)
 
 
 def rows_at_once(inputs: np.ndarray) -> int:

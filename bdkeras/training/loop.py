@@ -1,6 +1,8 @@
 """Taking a job to its last step, with progress, logs and checkpoints."""
 
+import io
 import math
+import signal
 from collections.abc import Callable
 from contextlib import closing
 from time import monotonic
@@ -8,6 +10,7 @@ from time import monotonic
 import keras
 import numpy as np
 
+from bdkeras.cluster import current_cluster
 from bdkeras.interrupts import Interrupted, deferred_signals
 from bdkeras.run_folder import RunFolder
 from bdkeras.training.checkpoints import Checkpoints
@@ -25,7 +28,7 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
     """Start from the newest checkpoint, if any. `monitor`'s figures are logged and decide nothing."""
     settings, checkpoints = job.settings.train, Checkpoints(run.checkpoints)
     start = saved_step = _resume(job, checkpoints)
-    saved_at = monotonic()
+    saved_at, cluster, stopping = monotonic(), current_cluster(), False
     window: list[dict[str, float]] = []
     with (
         closing(MetricsLog(run, start)) as log,
@@ -39,33 +42,49 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
             advance(
                 note=f"loss {logs['loss']:.3f}" + (f", {logs['accepted']:.0%} accepted" if "accepted" in logs else "")
             )
-            stopping = bool(signals)
+            settled = step == job.taken
+            stopping = settled and cluster.any_worker(bool(signals))
             ending = stopping or step == job.steps
             if ending or step % settings.log_every == 0:
                 log.write(step, {name: float(np.mean([row[name] for row in window])) for name in logs})
                 window.clear()
             if monitor and settings.test_every and (step % settings.test_every == 0 or step == job.steps):
                 log.write(step, monitor(job.classifier()))
-            if ending or step % settings.checkpoint_every == 0 or monotonic() - saved_at > LONGEST_UNSAVED_SECONDS:
+            overdue = settled and monotonic() - saved_at > LONGEST_UNSAVED_SECONDS
+            if ending or overdue or step % settings.checkpoint_every == 0:
                 snapshot = job.trainer.snapshot()
                 if not all(np.isfinite(values).all() for values in snapshot):
                     raise _diverged(job, step, saved_step)
-                checkpoints.save(step, snapshot)
+                if cluster.is_chief:
+                    checkpoints.save(step, snapshot)
                 saved_step, saved_at = step, monotonic()
             if stopping:
                 break
-        if signals:
+        if signals or stopping:
             message = f"Stopped and saved at step {saved_step:,} of {job.steps:,}. Run the same command to resume."
-            raise Interrupted(message, signals[0])
+            raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
 
 
 def _resume(job: Job, checkpoints: Checkpoints) -> int:
-    if (newest := checkpoints.load_newest()) is None:
+    if (newest := _as_the_chief_has_it(checkpoints.load_newest())) is None:
         return 0
     step, snapshot = newest
     job.trainer.restore(snapshot)
     console.say(f"Resuming from step {step:,} of {job.steps:,}.")
     return step
+
+
+def _as_the_chief_has_it(newest: tuple[int, list[np.ndarray]] | None) -> tuple[int, list[np.ndarray]] | None:
+    """Sent over the network, so that the workers need no shared disk."""
+    if (cluster := current_cluster()).size == 1:
+        return newest
+    packed = io.BytesIO()
+    if newest:
+        np.savez(packed, newest[0], *newest[1])
+    if not (content := cluster.from_chief(packed.getvalue())):
+        return None
+    step, *snapshot = np.load(io.BytesIO(content)).values()
+    return int(step), snapshot
 
 
 def _diverged(job: Job, step: int, saved_step: int) -> Error:

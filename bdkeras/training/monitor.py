@@ -1,5 +1,6 @@
 """Test figures during training, for comparing with papers that report their best. They choose nothing here."""
 
+from functools import cache
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from bdkeras.data.listing import Labeled
 from bdkeras.data.store import Store, content_key
 from bdkeras.metrics import class_numbers, open_set_metrics
 from bdkeras.run_folder import RunFolder
-from bdkeras.training.inference import run_rows
+from bdkeras.training.inference import run_rows, runner
 from bdkeras.training.loop import Monitor
 from bdkeras.training.metrics_log import read_metrics
 from bdscreen.errors import Error
@@ -30,8 +31,10 @@ def monitor_on(test: Labeled, settings: Settings, class_names: list[str], thresh
     truth = class_numbers([label for _, label in readable], class_names)
     rows = store.rows_of([key for key, _ in readable])
 
+    run_of = cache(runner)
+
     def monitor(classifier: keras.Model) -> dict[str, float]:
-        outputs = run_rows(classifier.predict_on_batch, store.array(), rows)
+        outputs = run_rows(run_of(classifier), store.array(), rows)
         figures = open_set_metrics(truth, outputs["scores"], outputs["novelty"], threshold, class_names)
         return {f"test_{name}": figures[name] for name in LOGGED if figures[name] is not None}
 

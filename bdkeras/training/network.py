@@ -11,6 +11,7 @@ from bdkeras.backbones.base import Features
 from bdkeras.backbones.encoder import HEADS
 from bdkeras.methods.base import Method
 from bdkeras.novelty.guard import Guard
+from bdkeras.training.devices import backend
 from bdkeras.training.trunks import Trunk
 
 
@@ -30,9 +31,9 @@ class Network:
         return self.classifier
 
 
-def build_network(trunk: Trunk, method: Method, seed: int) -> Network:
-    keras.utils.set_random_seed(seed)
-    backbone, heads = trunk.build(method.plan), method.make_heads()
+def build_network(trunk: Trunk, method: Method, seed: int, bfloat16: bool = False) -> Network:
+    backend().set_seed(seed)
+    backbone, heads = _in_bfloat16(trunk, method) if bfloat16 else trunk.build(method.plan), method.make_heads()
     shape = backbone.input.shape[1:]
 
     view, noise = keras.Input(shape, name="input"), keras.Input((), name="noise")
@@ -45,6 +46,18 @@ def build_network(trunk: Trunk, method: Method, seed: int) -> Network:
     features = Features(**backbone(stored))
     decision = method.decide(heads(features, None)) | {"embedding": features.pooled}
     return Network(training, keras.Model(stored, decision, name="classifier"))
+
+
+def _in_bfloat16(trunk: Trunk, method: Method) -> keras.Model:
+    """Its weights and outputs, the heads and the losses stay float32. Unlike float16, it needs no loss scaling."""
+    policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        backbone = trunk.build(method.plan)
+    finally:
+        keras.config.set_dtype_policy(policy)
+    outputs = {name: keras.ops.cast(values, "float32") for name, values in backbone.output.items()}
+    return keras.Model(backbone.input, outputs, name="backbone")
 
 
 def copy_heads(source: keras.Model, target: keras.Model) -> None:

@@ -18,7 +18,15 @@ from bdkeras.novelty.findings import cross_validation_findings
 from bdkeras.novelty.guard import Guard, fit_guard, junk_images
 from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.run_folder import Record
-from bdkeras.training.encoding import encode, encode_pixels, feature_store, images_per_second, junk_tokens
+from bdkeras.training.encoding import (
+    CPU_BATCH,
+    GPU_BATCH,
+    encode,
+    encode_pixels,
+    feature_store,
+    images_per_second,
+    junk_tokens,
+)
 from bdkeras.training.fitting import Fitting
 from bdkeras.training.frozen_stage import FrozenStage
 from bdkeras.training.inference import runner, stored_results
@@ -42,7 +50,7 @@ _frozen_encoder = lru_cache(maxsize=1)(load_encoder)
 class FrozenFitting(Fitting):
     def __init__(self, weights: Pretrained, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.weights = weights
+        self.weights, self._at_once = weights, GPU_BATCH if self.devices.gpu_name else CPU_BATCH
 
     def prepare(self, record: Record | None) -> None:
         settings = self.settings
@@ -54,7 +62,7 @@ class FrozenFitting(Fitting):
         self._encode(record)
         dataset = self.dataset.with_pool(settings.frozen.pool_limit)
         junk = whole_image_features(junk_tokens(self.encoder, self.store)) if settings.novelty.guarded else None
-        self.stage = FrozenStage(settings, dataset, junk, self._frozen_steps(), self.strategy)
+        self.stage = FrozenStage(settings, dataset, junk, self._frozen_steps(), self.devices)
         if len(dataset.unlabeled.rows) and self.stage.seeded.novel_share is not None:
             self.findings["novel_share"] = self.stage.seeded.novel_share
         self.cross_validation = self.stage.cross_validate()
@@ -74,7 +82,7 @@ class FrozenFitting(Fitting):
         allowed = self.run.read_image_keys() if record else self._affordable_pool()
         pool = given if allowed is None else [path for path in given if self.keys[path] in allowed]
         listing, deadline = replace(self.listing, unlabeled=pool), None if record else self._encoding_deadline()
-        self.unreadable = encode(self.encoder, self.store, listing, self.keys, settings, deadline)
+        self.unreadable = encode(self.encoder, self.store, listing, self.keys, settings, deadline, self._at_once)
         reached = [path for path in pool if self.keys[path] in self.store or path in self.unreadable]
         self.listing = replace(listing, unlabeled=reached)
         self._take(assemble(self.listing, self.keys, self.store))
@@ -109,7 +117,7 @@ class FrozenFitting(Fitting):
     def _results(self, paths: list[Path]) -> Iterator[tuple[Path, Outputs | Unreadable]]:
         """Through the cache, so that many runs on one test set encode it once."""
         keys = identify(listing := Listing([], paths, []))
-        unreadable = encode(self.encoder, self.store, listing, keys, self.settings, None)
+        unreadable = encode(self.encoder, self.store, listing, keys, self.settings, None, self._at_once)
         return stored_results(runner(self.on_stored_inputs), paths, keys, self.store, unreadable)
 
     def _held_out_novelty(self) -> tuple[np.ndarray, str] | None:
@@ -149,7 +157,7 @@ class Finetuning(FrozenFitting):
         """Cached or not, the pool is encoded again at the end, and most of the time should go to training."""
         if not (limit := self.settings.time_limit):
             return None
-        count = int(images_per_second(self.encoder) * limit * POOL_SHARE_OF_TIME)
+        count = int(images_per_second(self.encoder, self._at_once) * limit * POOL_SHARE_OF_TIME)
         return set(sorted({self.keys[path] for path in self.listing.unlabeled})[:count])
 
     def _encoding_deadline(self) -> float | None:
@@ -173,7 +181,7 @@ class Finetuning(FrozenFitting):
             update=own.model_dump(include={"labeled_batch", "unlabeled_batch", "learning_rate"})
         )
         trunk = finetuning_trunk(settings, make_encoder, self.stage.center)
-        job = Job(settings.model_copy(update={"train": train}), trunk, self.dataset, steps, self.strategy)
+        job = Job(settings.model_copy(update={"train": train}), trunk, self.dataset, steps, self.devices)
         job.trainer.continue_from(self._frozen_job.trainer)
         return job
 

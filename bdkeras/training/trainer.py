@@ -5,15 +5,16 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops
 
 from bdkeras.config import TrainSettings
 from bdkeras.data.schedule import Batch
-from bdkeras.methods.base import Method, Outputs, Step
+from bdkeras.methods.base import Method, Step
 from bdkeras.runtime import Tensor, Tensors
+from bdkeras.training.devices import Devices
 from bdkeras.training.network import copy_heads
 from bdkeras.training.optimizers import make_optimizer
+from bdkeras.training.passes import NetworkPasses
 
 # With weight_decay null: a head's positives are 1/K of the data, so its penalty shrinks with them.
 DECAY_FOR_ONE_CLASS = 3.0
@@ -21,37 +22,8 @@ DECAY_FOR_ONE_CLASS = 3.0
 MakeView = Callable[[str, Tensor, Tensor], Tensor]
 
 
-class NetworkPasses:
-    """Runs the network without touching its variables, and keeps the batch-norm statistics that would result."""
-
-    def __init__(self, network: keras.Model, noise: Tensors, number: Tensor, draws: Tensors) -> None:
-        self._network, self._noise, self.number, self.draws = network, noise, number, draws
-        self._weights = [variable.value for variable in network.trainable_variables]
-        self.moving_statistics = [variable.value for variable in network.non_trainable_variables]
-
-    def joint(self, views: Tensors) -> Outputs:
-        noise = ops.concatenate([self._noise.get(name, ops.ones(view.shape[:1])) for name, view in views.items()])
-        outputs, self.moving_statistics = self._run(ops.concatenate(list(views.values())), noise)
-        by_view, start = {}, 0
-        for name, view in views.items():
-            by_view[name] = {head: values[start : start + view.shape[0]] for head, values in outputs.items()}
-            start += view.shape[0]
-        return by_view
-
-    def quiet(self, inputs: Tensor) -> Tensors:
-        return self._run(inputs, ops.ones(inputs.shape[:1]))[0]
-
-    def _run(self, inputs: Tensor, noise: Tensor) -> tuple[Tensors, list[Tensor]]:
-        feed = {"input": inputs, "noise": noise}
-        return self._network.stateless_call(self._weights, self.moving_statistics, feed, training=True)
-
-
-def mean_over_replicas(values: Any) -> Any:
-    """Every replica gets the same result, which is what keeps their copies of each variable equal."""
-    context = tf.distribute.get_replica_context()
-    if context.num_replicas_in_sync == 1 or not tf.nest.flatten(values):
-        return values
-    return context.all_reduce("MEAN", values)
+def _values(variables: Sequence[keras.Variable]) -> list[Tensor]:
+    return [ops.convert_to_tensor(variable.value) for variable in variables]
 
 
 class Trainer(keras.Model):
@@ -63,12 +35,15 @@ class Trainer(keras.Model):
         method: Method,
         make_view: MakeView,
         settings: TrainSettings,
+        devices: Devices,
         backbone_rate: float | None = None,
     ) -> None:
         """A pretrained backbone has a `backbone_rate`: the share of the learning rate that its weights get."""
         super().__init__()
         self.backbone_rate = backbone_rate
-        self.network, self.method, self.make_view, self.settings = network, method, make_view, settings
+        self.network, self.method, self.settings, self.devices = network, method, settings, devices
+        self._make_view = devices.compiled_part(make_view)
+        self._call = devices.compiled_part(lambda *arguments: network.stateless_call(*arguments, training=True))
         self.method_state = {name: self._variable_like(value) for name, value in method.initial_state().items()}
         # Keras's own use_ema leaves the batch-norm statistics out.
         self.averages = [self._variable_like(weight) for weight in network.get_weights()]
@@ -81,34 +56,32 @@ class Trainer(keras.Model):
 
     def train_step(self, batch: Batch) -> Tensors:
         """One update from this replica's share of a batch. Returns losses and diagnostics of the whole batch."""
-        method, weights = self.method, self.network.trainable_variables
+        method, weights, number = self.method, self.network.trainable_variables, batch["shared"]["step"]
         views = {
-            name: self.make_view(view.kind, batch["streams"][view.stream]["input"], batch["draws"][name])
+            name: self._make_view(view.kind, batch["streams"][view.stream]["input"], batch["draws"][name])
             for name, view in method.views.items()
         }
-        number, draws = batch["shared"]["step"], batch["each"] | batch["shared"]
-        passes = NetworkPasses(self.network, batch["noise"], number, draws)
         state = {name: ops.convert_to_tensor(variable) for name, variable in self.method_state.items()}
-        with tf.GradientTape() as tape:
+        apart = () if self.settings.joint_weak_pass else method.guessing_views
 
-            def mean(values: Any) -> Any:
-                with tape.stop_recording():
-                    return mean_over_replicas(keras.tree.map_structure(ops.stop_gradient, values))
-
+        def loss_of(values: list[Tensor], mean: Callable[[Any], Any]) -> tuple[Tensor, Any]:
+            passes = NetworkPasses(self._call, values, _values(self.network.non_trainable_variables), batch, apart)
             outputs = method.forward(passes, views)
-            objective = method.objective(Step(number, outputs, batch["streams"], state, draws, mean, self._lookahead))
-            loss = sum(objective.losses.values())
-        gradients = tape.gradient(loss, [weight.value for weight in weights], unconnected_gradients="zero")
+            result = method.objective(
+                Step(number, outputs, batch["streams"], state, passes.draws, mean, self._lookahead)
+            )
+            logs = {"loss": sum(result.losses.values()), **result.losses, **result.diagnostics}
+            return logs["loss"], (logs, result.state, passes.moving_statistics)
 
-        logs = {"loss": loss, **objective.losses, **objective.diagnostics}
-        logs = mean_over_replicas(logs) | {"learning_rate": ops.convert_to_tensor(self.optimizer.learning_rate)}
+        gradients, (logs, next_state, moving_statistics) = self.devices.gradients(loss_of, _values(weights))
+        logs = self.devices.mean(logs) | {"learning_rate": ops.convert_to_tensor(self.optimizer.learning_rate)}
         held = self._held_weights(number)
         self.optimizer.apply(self._with_weight_decay(gradients, weights), weights)
-        pairs = zip(self.network.non_trainable_variables, passes.moving_statistics, strict=True)
+        pairs = zip(self.network.non_trainable_variables, moving_statistics, strict=True)
         moving = [(variable, value) for variable, value in pairs if variable.name.startswith("moving_")]
-        for (variable, _), value in zip(moving, mean_over_replicas([value for _, value in moving]), strict=True):
+        for (variable, _), value in zip(moving, self.devices.mean([value for _, value in moving]), strict=True):
             variable.assign(value)
-        for name, value in objective.state.items():
+        for name, value in next_state.items():
             self.method_state[name].assign(value)
         self._update_averages(logs["learning_rate"], held)
         return logs
@@ -128,7 +101,6 @@ class Trainer(keras.Model):
 
     def _with_weight_decay(self, gradients: list[Tensor], weights: list[keras.Variable]) -> list[Tensor]:
         """Coupled decay, of kernels only; Keras's own is decoupled. The optimiser sums over replicas."""
-        replicas = tf.distribute.get_replica_context().num_replicas_in_sync
         decay = self.settings.weight_decay
         if decay is None:
             decay = DECAY_FOR_ONE_CLASS / self.method.plan.num_classes
@@ -140,7 +112,7 @@ class Trainer(keras.Model):
                 gradient = gradient * self.backbone_rate
             elif len(weight.shape) > 1:
                 gradient = gradient + decay * weight
-            adjusted.append(gradient / replicas)
+            adjusted.append(gradient / self.devices.replicas)
         return adjusted
 
     def _update_averages(self, rate: Tensor, held: dict[int, tuple[Tensor, Tensor]]) -> None:
@@ -165,15 +137,15 @@ class Trainer(keras.Model):
         for average, weight in zip(self.averages, self.network.get_weights(), strict=True):
             average.assign(weight)
 
-    def _everything(self) -> list[keras.Variable]:
+    def all_variables(self) -> list[keras.Variable]:
         return [*self.network.weights, *self.averages, *self.method_state.values(), *self.optimizer.variables]
 
     def snapshot(self) -> list[np.ndarray]:
         """All that a later step depends on."""
-        return [variable.numpy() for variable in self._everything()]
+        return [variable.numpy() for variable in self.all_variables()]
 
     def restore(self, snapshot: Sequence[np.ndarray]) -> None:
-        for variable, value in zip(self._everything(), snapshot, strict=True):
+        for variable, value in zip(self.all_variables(), snapshot, strict=True):
             variable.assign(value)
 
     def averaged_weights(self) -> list[np.ndarray]:

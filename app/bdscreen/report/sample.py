@@ -1,13 +1,12 @@
 """What the gallery keeps of a screening: two numbers for each image, and a bounded choice of rows."""
 
-import hashlib
 import heapq
 import math
-import os
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass
 
+from bdscreen.files import path_lot
 from bdscreen.model_file import Outputs
 from bdscreen.reading import Unreadable
 from bdscreen.rows import Prediction
@@ -59,7 +58,7 @@ class Sample:
                 self.errors.append(row)
             return
         # By the name, so that a resumed job shows the same images as one that ran through.
-        lot = int.from_bytes(hashlib.blake2b(os.fsencode(os.path.normpath(row.path)), digest_size=6).digest())
+        lot = path_lot(row.path)
         if row.is_novel:
             self.most_novel.offer(row.novelty, row, outputs)
             self.just_flagged.offer(-row.novelty, row, outputs)

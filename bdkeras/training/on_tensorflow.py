@@ -1,0 +1,127 @@
+"""Training on TensorFlow: one device, several, or several machines."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bdkeras.cluster import current_cluster, lost_worker
+from bdkeras.config import TrainSettings
+from bdkeras.data.schedule import Batch
+from bdkeras.runtime import Tensor
+from bdkeras.training.devices import Devices, Execute, LossFunction
+from bdkeras.training.trainer import Trainer
+from bdscreen.console import counted
+from bdscreen.errors import Error
+
+set_seed = keras.utils.set_random_seed
+
+
+def on_cpu() -> AbstractContextManager[Any]:
+    return tf.device("CPU")
+
+
+def runner(model: keras.Model) -> Callable[[np.ndarray], Any]:
+    """The model as a function of arrays, traced once for any batch size."""
+    function = tf.function(model, [tf.TensorSpec(model.input.shape, model.input.dtype)], autograph=False)
+    return lambda inputs: tf.nest.map_structure(np.asarray, function(np.asarray(inputs, model.input.dtype)))
+
+
+def choose_devices(settings: TrainSettings) -> Devices:
+    """All visible GPUs, or else the CPU; and the same on each machine that TF_CONFIG names."""
+    gpus = tf.config.get_visible_devices("GPU")
+    for gpu in gpus:
+        with suppress(RuntimeError, ValueError):  # The caller has configured or used the GPUs already.
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if strategy := current_cluster().strategy:
+        return TensorFlowDevices(settings, strategy)
+    names = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
+    # The default reduction, NCCL, is for GPUs only.
+    reduction = None if gpus else tf.distribute.ReductionToOneDevice()
+    return TensorFlowDevices(settings, tf.distribute.MirroredStrategy(names, reduction))
+
+
+class TensorFlowDevices(Devices):
+    def __init__(self, settings: TrainSettings, strategy: tf.distribute.Strategy) -> None:
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+        name = details[0].get("device_name", "unknown model") if details else None
+        recent = bool(details) and all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in details)
+        super().__init__(settings, name, recent)
+        self.replicas = strategy.num_replicas_in_sync
+        # XLA cannot compile a strategy's optimiser step or its reductions. One device needs neither.
+        self._whole_step_compiled = self.xla and self.replicas == 1
+        self.strategy = tf.distribute.get_strategy() if self._whole_step_compiled else strategy
+
+    @property
+    def description(self) -> str:
+        devices = (
+            f"{counted(self.replicas, 'GPU')} ({self.gpu_name})" if self.gpu_name else "the CPU (no GPU was found)"
+        )
+        return devices + f" of {current_cluster().size} workers" * (current_cluster().size > 1)
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return self.strategy.scope()
+
+    def mean(self, values: Any) -> Any:
+        if self.replicas == 1 or not tf.nest.flatten(values):
+            return values
+        return tf.distribute.get_replica_context().all_reduce("MEAN", values)
+
+    def compiled_part(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A gradient through the result is compiled too."""
+        return tf.function(function, jit_compile=True, autograph=False) if self.xla and self.replicas > 1 else function
+
+    def gradients(self, function: LossFunction, weights: list[Tensor]) -> tuple[list[Tensor], Any]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(weights)
+
+            def mean(values: Any) -> Any:
+                with tape.stop_recording():
+                    return self.mean(tf.nest.map_structure(tf.stop_gradient, values))
+
+            loss, rest = function(weights, mean)
+        return tape.gradient(loss, weights, unconnected_gradients="zero"), rest
+
+    def executor(self, trainer: Trainer) -> Execute:
+        names: list[str] = []
+        strategy, train_step = self.strategy, trainer.train_step
+        if self._whole_step_compiled:
+            train_step = tf.function(train_step, jit_compile=True, autograph=False)
+
+        def step(batches: Batch, index: Tensor) -> Tensor:
+            batch = tf.nest.map_structure(lambda values: values[index], batches)
+            shared = batch.pop("shared")
+
+            def share(context: tf.distribute.experimental.ValueContext) -> Batch:
+                # Dealt like cards, so that "the first n of the batch" means the same on any number of replicas.
+                first = context.replica_id_in_sync_group
+                return tf.nest.map_structure(lambda values: values[first :: self.replicas], batch) | {"shared": shared}
+
+            shares = strategy.experimental_distribute_values_from_function(share)
+            logs = strategy.experimental_local_results(strategy.run(train_step, (shares,)))[0]
+            names[:] = logs
+            return tf.stack(list(logs.values()))
+
+        @tf.function(autograph=False)
+        def steps(batches: Batch, count: Tensor) -> Tensor:
+            if self.steps_per_execution == 1:
+                return step(batches, 0)[None]
+            _, rows = tf.while_loop(
+                lambda index, rows: index < count,
+                lambda index, rows: (index + 1, rows.write(index, step(batches, index))),
+                (0, tf.TensorArray(tf.float32, count)),
+                parallel_iterations=1,
+            )
+            return rows.stack()
+
+        def execute(batches: Batch, count: np.ndarray) -> tuple[Sequence[str], Any]:
+            try:
+                with lost_worker():
+                    return names, steps(batches, count).numpy()
+            except tf.errors.ResourceExhaustedError as error:
+                raise Error(Devices.OUT_OF_MEMORY) from error
+
+        return execute

@@ -1,0 +1,62 @@
+"""Two real processes on loopback."""
+
+import json
+import os
+import signal
+import socket
+
+import numpy as np
+import pytest
+
+import bdkeras
+from bdkeras.training.checkpoints import Checkpoints
+from helpers import TINIEST_FLAGS, WITH_TINY, finish, invoke, signal_during_step, start
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def start_workers(words, folder, second_before=WITH_TINY):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
+    return [
+        start(
+            *words,
+            "--out",
+            folder / f"run-{index}",
+            before=before,
+            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+        )
+        for index, before in enumerate([WITH_TINY, second_before])
+    ]
+
+
+def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task, tmp_path, tiny_backbone):
+    words = ["fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 30, *TINIEST_FLAGS]
+    chief, other = start_workers(words, tmp_path, signal_during_step(25, signal.SIGKILL))
+    assert finish(other).returncode == -signal.SIGKILL
+    chief.kill()  # As a scheduler would; left alone, it takes TensorFlow a minute or two to give up.
+    finish(chief)
+    assert bdkeras.info(tmp_path / "run-0")["step"] == 20
+
+    for result in map(finish, start_workers(words, tmp_path)):
+        assert result.returncode == 0 and "Resuming from step 20" in result.stderr, result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["run-0"]
+    assert "2 workers" in bdkeras.info(tmp_path / "run-0")["provenance"]["device"]
+    # This process has two replicas too, so an unbroken run here must arrive at the same weights.
+    assert invoke(*words, "--out", tmp_path / "here").exit_code == 0
+    (_, ours), (_, theirs) = (Checkpoints(tmp_path / name / "checkpoints").load_newest() for name in ("run-0", "here"))
+    for first, second in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(first, second, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("{", "should be JSON"),
+        ('{"cluster": {"worker": ["a", "b"]}, "task": {"type": "worker", "index": 0}}', "--steps"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_joining(config, message, task, tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", config)
+    with pytest.raises(bdkeras.UsageError, match=message):
+        bdkeras.fit("cpu", labeled=task / "labeled", out=tmp_path)
