@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import huggingface_hub
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from PIL import Image
@@ -21,12 +22,14 @@ from bdkeras.config import DataSettings
 from bdkeras.data.dataset import identify
 from bdkeras.data.listing import list_folders
 from bdkeras.data.store import Store
+from bdkeras.exporting.quantization import backbone_nodes
 from bdkeras.recipes import resolve
 from bdkeras.training import encoding
 from bdkeras.training.job import Job
 from bdkeras.training.pretrained import FrozenFitting
 from bdscreen.model_file import ModelFile
 from helpers import COLORS, finish, invoke, start, without, write_image
+from test_reduced import assert_close_to_fp32
 from tiny_dinov2 import DEVIATION, MEAN, SIZE, write_tiny_dinov2
 
 SEEDS = itertools.count(10_000)
@@ -225,3 +228,15 @@ def test_a_timm_resnet_encodes_and_thaws_block_by_block():
     np.testing.assert_allclose(tokens[:, 0], tokens[:, 1:].mean(axis=1), atol=1e-5)
     unfreeze(encoder, 1)
     assert [tuple(weight.shape) for weight in encoder.trainable_weights] == [(3, 3, 512, 512)] * 2
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_transformer_in_lower_precision(precision, frozen_run, images, tmp_path):
+    assert_close_to_fp32(shutil.copytree(frozen_run, tmp_path / "run"), precision, images / "test")
+
+
+def test_the_direct_graph_equals_the_converted_one_in_far_fewer_nodes(frozen_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("bdkeras.exporting.onnx_format.dinov2_graph", lambda *_: None)
+    converted, direct = bdkeras.export(frozen_run, out=tmp_path / "converted.onnx"), frozen_run / "model.onnx"
+    np.testing.assert_allclose(*(ModelFile(path).run(IMAGES)["embedding"] for path in (direct, converted)), atol=1e-4)
+    assert len(backbone_nodes(onnx.load(direct))) < len(backbone_nodes(onnx.load(converted))) / 3

@@ -1,11 +1,13 @@
 """The app's own behaviour, on a model that is written by hand."""
 
 import csv
+import itertools
 import json
 import os
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ import onnxruntime
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 import bdscreen
 from bdscreen import cli, screening
@@ -210,3 +213,28 @@ def test_a_full_disk_and_a_closed_pipe_end_cleanly():
         result = subprocess.run([*COMMAND, "in"], stdout=stdout, stderr=subprocess.PIPE)
         os.close(stdout)
         assert (result.returncode, result.stderr) == (1, message)
+
+
+def test_shards_share_out_the_rows_counted_from_0_or_1():
+    for index in range(30):
+        write_image(Path("in", f"{index}.png"), RED, index)
+    whole = bdscreen.predict("model.onnx", "in").rows
+    for first in (0, 1):
+        shards = [bdscreen.predict("model.onnx", "in", shard=f"{first + index}/3").rows for index in range(3)]
+        assert all(shards) and sorted(itertools.chain(*shards), key=whole.index) == whole
+    assert predict("in/0", "--shard", "5/1000", "--out", "none.csv").exit_code == 0 and paths_in("none.csv") == []
+    assert predict("in", "--shard", "4/3").exit_code == 2
+
+
+@pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
+def test_ray_gives_the_rows_of_one_process():
+    for index in range(600):
+        Image.new("RGB", (9, 9), (index % 256, 0, index // 4)).save(Path("in", f"{index}.bmp"))
+    # This switch keeps Ray's own servers on loopback.
+    environment = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
+    result = subprocess.run(
+        [*COMMAND, "in", "--engine", "ray", "--embeddings", "ray.npy"], capture_output=True, env=environment
+    )
+    assert result.returncode == 0 and b"through Ray" in result.stderr, result.stderr
+    assert result.stdout == predict("in", "--embeddings", "local.npy").stdout_bytes
+    assert Path("ray.npy").read_bytes() == Path("local.npy").read_bytes()

@@ -23,8 +23,8 @@ Run = Callable[[np.ndarray], Outputs]
 Device = Literal["auto", "cpu", "gpu"]
 
 ONNX_NAME = "model.onnx"
-PIXELS_PER_CPU_BATCH = 2 * 224 * 224
-LARGEST_CPU_BATCH, GPU_FACTOR = 16, 4
+PIXELS_PER_CPU_BATCH = 224 * 224
+LARGEST_CPU_BATCH, GPU_FACTOR = 16, 8
 LARGEST_BATCH = LARGEST_CPU_BATCH * GPU_FACTOR
 METADATA_AT_MOST = 2**20
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

@@ -1,0 +1,112 @@
+"""Rewriting an ONNX model's backbone in int8 or fp16. The heads are small and sensitive, and stay float32."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from bdscreen.reading import Pixels
+
+# Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which full-range weights would overflow.
+LARGEST_WEIGHT = 63
+
+
+def backbone_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Those that the tokens of a pretrained backbone, or else the embedding, depend on."""
+    producer = {output: node for node in model.graph.node for output in node.output}
+    waiting, needed = ["tokens" if "tokens" in producer else "embedding"], set()
+    while waiting:
+        if (name := waiting.pop()) in producer and name not in needed:
+            needed.add(name)
+            waiting += producer[name].input
+    return [node for node in model.graph.node if needed.intersection(node.output)]
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """onnxruntime's tools give advice that is meant for their caller."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    # Averages stay too: tf2onnx writes a variance with them, whose squares can overflow.
+    halved = {node.name for node in backbone_nodes(model) if node.op_type != "GlobalAveragePool"}
+    kept = [node.name for node in model.graph.node if node.name not in halved]
+    with _quietly():
+        converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=kept))
+        converted.topological_sort()
+    return converted.model
+
+
+def to_int8(model: onnx.ModelProto, samples: Pixels) -> onnx.ModelProto:
+    """In neither scheme does an image's result depend on its batch, as it would with the usual dynamic one."""
+    sizes = {constant.name: np.prod(constant.dims) for constant in model.graph.initializer}
+    nodes = backbone_nodes(model)
+    matrices, filters = ([n for n in nodes if n.op_type == kind and n.input[1] in sizes] for kind in ("MatMul", "Conv"))
+    if sum(sizes[node.input[1]] for node in matrices) > sum(sizes[node.input[1]] for node in filters):
+        return _with_a_scale_for_each_token(model, {node.name for node in matrices})
+    return _with_fixed_scales(model, [node.name for node in nodes], samples)
+
+
+def _with_a_scale_for_each_token(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:
+    """A transformer has a few tokens of very large values, and one scale for all would flatten the rest."""
+    constants, nodes = {constant.name: constant for constant in model.graph.initializer}, []
+    added = {"step": np.float32(1 / 127), "tiny": np.float32(1e-12), "one": np.float32(1), "zero": np.uint8(128)}
+    added = {f"int8/{name}": value for name, value in added.items()}
+    for node in model.graph.node:
+        if node.name not in names:
+            nodes.append(node)
+            continue
+        x, weights, own = node.input[0], numpy_helper.to_array(constants[node.input[1]]), f"{node.name}/int8"
+        scales = np.maximum(np.abs(weights).max(axis=0), 1e-12) / LARGEST_WEIGHT
+        added |= {f"{own}/weights": np.rint(weights / scales).astype(np.int8), f"{own}/columns": scales.astype("f4")}
+        nodes += [
+            helper.make_node("Abs", [x], [f"{own}/size"]),
+            helper.make_node("ReduceMax", [f"{own}/size"], [f"{own}/largest"], axes=[-1]),
+            helper.make_node("Max", [f"{own}/largest", "int8/tiny"], [f"{own}/range"]),
+            helper.make_node("Mul", [f"{own}/range", "int8/step"], [f"{own}/rows"]),
+            helper.make_node("Div", [x, f"{own}/rows"], [f"{own}/scaled"]),
+            helper.make_node("QuantizeLinear", [f"{own}/scaled", "int8/one", "int8/zero"], [f"{own}/bytes"]),
+            helper.make_node("MatMulInteger", [f"{own}/bytes", f"{own}/weights", "int8/zero"], [f"{own}/sums"]),
+            helper.make_node("Cast", [f"{own}/sums"], [f"{own}/floats"], to=TensorProto.FLOAT),
+            helper.make_node("Mul", [f"{own}/floats", f"{own}/columns"], [f"{own}/partly"]),
+            helper.make_node("Mul", [f"{own}/partly", f"{own}/rows"], node.output),
+        ]
+    used = {name for node in nodes for name in node.input}
+    kept = [constant for name, constant in constants.items() if name in used]
+    kept += [numpy_helper.from_array(np.asarray(value), name) for name, value in added.items()]
+    graph = helper.make_graph(nodes, model.graph.name, model.graph.input, model.graph.output, kept)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def _with_fixed_scales(model: onnx.ModelProto, names: list[str], samples: Pixels) -> onnx.ModelProto:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    feeds = ({"image": image[None]} for image in samples)
+    with tempfile.TemporaryDirectory() as folder, _quietly():
+        quantize_static(
+            model,
+            result := Path(folder, "model.onnx"),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            op_types_to_quantize=["Conv", "Relu", "MaxPool"],
+            nodes_to_quantize=names,
+            per_channel=True,
+            reduce_range=True,
+            activation_type=QuantType.QUInt8,
+        )
+        return onnx.load(result)

@@ -1,0 +1,90 @@
+"""A training step of the `cifar10` recipe beside the PyTorch peer's, and the augmentation beside keras-cv's.
+
+python benchmarks/train_speed.py [--peer-python PYTHON] [--tiny]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from bdkeras.augment.views import PixelViews
+from bdkeras.config import AugmentSettings
+from bdkeras.data.dataset import Dataset
+from bdkeras.data.schedule import Stream
+from bdkeras.recipes import resolve
+from bdkeras.runtime import backend_name, load_keras
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (2048, 32, 32, 3), dtype=np.uint8)
+
+
+def our_step(overrides: dict[str, Any]) -> tuple[float, str, bool]:
+    """Seconds, the devices' description, and whether they are GPUs."""
+    from bdkeras.training.devices import backend
+    from bdkeras.training.job import Job
+    from bdkeras.training.trunks import scratch_trunk
+
+    settings = resolve("cifar10", overrides)
+    labeled = Stream(np.arange(150), {"label": np.arange(150, dtype=np.int32) % 6})
+    dataset = Dataset(IMAGES, list("abcdef"), labeled, Stream(np.arange(150, len(IMAGES))))
+    devices = backend().choose_devices(settings.train)
+    steps, times = Job(settings, scratch_trunk(settings), dataset, 262_144, devices).run(), []
+    for _ in range(12 if devices.gpu_name else 4):
+        list(islice(steps, devices.steps_per_execution))
+        times.append(perf_counter())
+    return float(np.median(np.diff(times))) / devices.steps_per_execution, devices.description, bool(devices.gpu_name)
+
+
+def views_per_second(policy: Any) -> float:
+    views = PixelViews(AugmentSettings(policy=policy))
+    draws = np.random.default_rng(0).random((448, views.draws_per_image), dtype=np.float32)
+    compiler: Callable[..., Any] = (
+        __import__("jax").jit if backend_name() == "jax" else __import__("tensorflow").function
+    )
+    strong = compiler(lambda images, draws: views("strong", images, draws))
+    strong(IMAGES[:448], draws)
+    began, count = perf_counter(), 0
+    while perf_counter() - began < 3:
+        count += len(np.asarray(strong(IMAGES[:448], draws)))
+    return count / (perf_counter() - began)
+
+
+def main(peer_python: str, tiny: bool) -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room on the GPU too.
+    load_keras()
+    depth, width, labeled, unlabeled = (10, 1, 2, 4) if tiny else (28, 2, 64, 448)
+    sizes = {"backbone": f"wrn-{depth}-{width}", "train.labeled_batch": labeled, "train.unlabeled_batch": unlabeled}
+    ours, devices, on_gpu = our_step(sizes)
+    print(f"{backend_name()} on {devices}; {sizes['backbone']}, {labeled} + {unlabeled} images")
+    times = {"bdkeras": ours} | (
+        {} if tiny else {"weak views apart": our_step(sizes | {"train.joint_weak_pass": False})[0]}
+    )
+    arguments = [str(value) for value in (depth, width, labeled, unlabeled, 90 if on_gpu else 3)]
+    script = Path(__file__).with_name("torch_train_peer.py")
+    peer = subprocess.run([peer_python, script, *arguments], capture_output=True, text=True, check=False)
+    if peer.returncode:
+        print(f"No ratios, because the PyTorch peer failed: {peer.stderr.strip().splitlines()[-1]}")
+    else:
+        seconds, device, version = peer.stdout.split()
+        print(f"PyTorch {version} on {device}: {float(seconds):.4g} s a step")
+    for name, own in times.items():
+        print(f"{name}: {own:.4g} s a step" + ("" if peer.returncode else f", {float(seconds) / own:.2f}x"))
+    if not on_gpu and not tiny:
+        print(f"Strong views: {(rate := views_per_second('fixmatch')):,.0f}/s")
+        if backend_name() == "tensorflow" and find_spec("keras_cv"):
+            print(f"keras-cv: {(theirs := views_per_second('keras-cv')):,.0f}/s, so ours is {rate / theirs:.1f}x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has PyTorch and Pillow")
+    parser.add_argument("--tiny", action="store_true", help="only check that it runs")
+    main(**vars(parser.parse_args()))

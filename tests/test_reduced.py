@@ -1,0 +1,56 @@
+"""`export --precision`."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import bdkeras
+from bdkeras.exporting import reduced
+from bdscreen.model_file import ModelFile
+from helpers import contents, invoke
+
+
+def assert_close_to_fp32(run, precision, images):
+    result = invoke("export", run, "--precision", precision, "--force")
+    path = run / f"model-{precision}.onnx"
+    assert result.stdout.strip() == str(path) and all(
+        word in result.stderr for word in ("MB ->", "images/s", "the same")
+    )
+    assert path.stat().st_size < 0.9 * (run / "model.onnx").stat().st_size
+    full, small = (bdkeras.predict(model, images).rows for model in (run, path))
+    assert np.mean([a.label == b.label for a, b in zip(full, small, strict=True)]) >= 0.9
+    assert small[0].model != full[0].model and [row.novelty for row in small] != [row.novelty for row in full]
+    model = ModelFile(path)
+    pixels = np.random.default_rng(0).integers(0, 256, (3, *[model.metadata.image_size] * 2, 3), dtype=np.uint8)
+    np.testing.assert_allclose(model.run(pixels[:1])["novelty"], model.run(pixels)["novelty"][:1], rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_convolutional_network(precision, run, task, tmp_path):
+    assert_close_to_fp32(shutil.copytree(run, tmp_path / "run"), precision, task / "test")
+
+
+def test_a_model_that_disagrees_is_refused_unless_forced(run, tmp_path, monkeypatch):
+    def swapped(model):
+        next(node for node in model.graph.node if node.op_type == "Sigmoid").op_type = "Neg"
+        return model
+
+    monkeypatch.setattr(reduced, "to_fp16", swapped)
+    copy = shutil.copytree(run, tmp_path / "run")
+    with pytest.raises(bdkeras.Error, match=r"under 97%.*--force"):
+        bdkeras.export(copy, precision="fp16")
+    assert contents(copy) == contents(run)
+    assert bdkeras.info(bdkeras.export(copy, precision="fp16", force=True))["provenance"]["reduced"]["agreement"] < 0.97
+    with pytest.raises(bdkeras.Error, match="--images"):
+        bdkeras.export(copy, precision="int8", images=copy)
+    with pytest.raises(bdkeras.UsageError, match="the run's fp32 model"):
+        bdkeras.export(copy, precision="int8", out=copy / "model.onnx")
+
+
+def test_the_threshold_and_its_table_follow_a_shift_in_novelty(run):
+    metadata = ModelFile(run).metadata
+    metadata.calibration["known_novelty"] = [-3.0, 1.0]
+    before = np.random.default_rng(0).permutation(np.linspace(-4, 4, 50))
+    moved = reduced.recalibrated(metadata, before, 2 * before + 1)
+    assert moved.threshold == pytest.approx(1) and moved.calibration["known_novelty"] == pytest.approx([-5, 3])
