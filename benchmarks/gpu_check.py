@@ -1,4 +1,4 @@
-"""Check a GPU in under ten minutes: the step's speed beside PyTorch's, then the accuracy of CIFAR-10 6/4 with 25 labels.
+"""Check a GPU in under ten minutes: the step's speed beside PyTorch's, then CIFAR-10 6/4 with 25 labels a class.
 
 [KERAS_BACKEND=jax] python benchmarks/gpu_check.py OUT [--task DIR] [--peer-python PYTHON] [--tiny]
 """

@@ -1,3 +1,5 @@
+import os
+
 import hypothesis
 import pytest
 
@@ -5,6 +7,10 @@ import bdkeras
 from bdkeras.runtime import load_keras
 from helpers import TINY, register_tiny_backbone, write_task
 
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # The processes fill the cores already, and idle threads that spin would slow them down.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+        os.environ.setdefault(name, "1")
 load_keras()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 import bdkeras
@@ -21,6 +22,7 @@ def assert_close_to_fp32(run, precision, images):
     full, small = (bdkeras.predict(model, images).rows for model in (run, path))
     assert np.mean([a.label == b.label for a, b in zip(full, small, strict=True)]) >= 0.9
     assert small[0].model != full[0].model and [row.novelty for row in small] != [row.novelty for row in full]
+    assert sum(node.op_type == "Cast" for node in onnx.load(path).graph.node) < 30
     model = ModelFile(path)
     pixels = np.random.default_rng(0).integers(0, 256, (3, *[model.metadata.image_size] * 2, 3), dtype=np.uint8)
     np.testing.assert_allclose(model.run(pixels[:1])["novelty"], model.run(pixels)["novelty"][:1], rtol=2e-3, atol=1e-4)

@@ -113,6 +113,9 @@ def _plot(table: Table, outcomes: Sequence[Outcome]) -> Figure:
             axes.set_title(f"{case}\n{NAMES[metric]} (%)", fontsize=9, parse_math=False)
             axes.set_yticks(places, [row["method"] + " †" * bool(row["departures"]) for row in rows])
             axes.set_ylim(len(members) - 0.5, -0.5)
+            if not np.isfinite([means, published]).any():
+                axes.set_xticks([])
+                axes.text(0.5, 0.5, "no figures", ha="center", color="0.5", transform=axes.transAxes)
             axes.grid(axis="y", color="0.92")
             axes.spines[["top", "right"]].set_visible(False)
     handles = {

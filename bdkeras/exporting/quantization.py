@@ -50,7 +50,26 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     with _quietly():
         converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=kept))
         converted.topological_sort()
+    _skip_round_trips(converted.model.graph)
     return converted.model
+
+
+def _skip_round_trips(graph: onnx.GraphProto) -> None:
+    """The converter casts to float16 and back between any two nodes that it leaves in float32."""
+
+    def casts_to(kind: int) -> list[onnx.NodeProto]:
+        return [
+            node for node in graph.node if node.op_type == "Cast" and helper.get_node_attr_value(node, "to") == kind
+        ]
+
+    floats = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    halved = {node.output[0]: node for node in casts_to(TensorProto.FLOAT16) if node.input[0] in floats}
+    for node in casts_to(TensorProto.FLOAT):
+        if node.input[0] in halved:
+            node.CopyFrom(helper.make_node("Identity", halved[node.input[0]].input, node.output, node.name))
+    used = {name for node in graph.node for name in node.input}
+    for name in halved.keys() - used:
+        graph.node.remove(halved[name])
 
 
 def to_int8(model: onnx.ModelProto, samples: Pixels) -> onnx.ModelProto:
