@@ -28,6 +28,11 @@ class Alone:
     def any_worker(self, flag: bool) -> bool:
         return flag
 
+    def require_same(self, values: Any, what: str) -> None:
+        own = json.dumps(values).encode()
+        if self.any_worker(self.from_chief(own) != own):
+            raise Error(f"The workers differ in their {what}. Run the same command on machines of the same kind.")
+
 
 class Cluster(Alone):
     """Every worker must make the same calls in the same order."""

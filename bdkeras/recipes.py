@@ -118,8 +118,8 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         values["time_limit"] = DEFAULT_TIME_LIMIT
     if frozen and any(key.startswith("augment.") for key in overrides):
         warn("augmentation has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
-    if values.get("augment.policy") == "keras-cv":
-        values.setdefault("train.xla", False)
+    if values.get("augment.policy") == "keras-cv" and values.get("train.xla") is None:
+        values["train.xla"] = False
     _reject_unknown_keys(values)
 
     tree = _nested(values)

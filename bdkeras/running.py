@@ -2,7 +2,6 @@
 
 import csv
 import gc
-import json
 import tempfile
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -93,9 +92,7 @@ def _claimed_run(
 def _meet(settings: Settings, listing: Listing, keys: datasets.Keys, finished: bool) -> bool:
     """Check that all workers were given the same run, and return whether the chief has finished it."""
     if (cluster := current_cluster()).size > 1:
-        own = json.dumps([request_of(settings), datasets.fingerprint(listing, keys, [])]).encode()
-        if cluster.any_worker(cluster.from_chief(own) != own):
-            raise Error("The workers were given different settings or images. Run the same command on each.")
+        cluster.require_same([request_of(settings), datasets.fingerprint(listing, keys, [])], "settings or images")
     return cluster.any_worker(finished)
 
 

@@ -22,12 +22,12 @@ def main(out: Path, task: Path | None, peer_python: str, tiny: bool) -> None:
     began, script = monotonic(), Path(__file__).with_name("train_speed.py")
     subprocess.run([sys.executable, script, "--peer-python", peer_python, *["--tiny"] * tiny], check=True)
     settings: dict[str, Any] = read_recipe("fast") | {"train.test_every": None}
+    settings["train.unlabeled_stages"] = 1  # Each stage is compiled anew, and the time is short.
     settings["time_limit"] = 10 if tiny else max(60, round(SECONDS - (monotonic() - began)))
     if task:
         settings |= {f"data.{part}": task / part for part in ("labeled", "unlabeled", "test")}
     if tiny:
         settings |= {"backbone": "wrn-10-1", "data.image_size": 8, "train": {"labeled_batch": 8, "unlabeled_batch": 32}}
-        settings |= {"train.unlabeled_stages": 1}
     result = bdkeras.fit("cifar10", out=out, settings=settings, overwrite=True)
     test, made = result["findings"]["test"], result["provenance"]
     print(f"{backend_name()} on {made['device']}: {made['steps']:,} steps, {monotonic() - began:.0f} s in all")

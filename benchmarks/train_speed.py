@@ -1,13 +1,13 @@
 """A training step of the `cifar10` recipe beside the PyTorch peer's, and the augmentation beside keras-cv's.
 
-python benchmarks/train_speed.py [--peer-python PYTHON] [--tiny]
+python benchmarks/train_speed.py [--peer-python PYTHON] [--batch LABELED UNLABELED] [--tiny]
 """
 
 import argparse
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,6 @@ from typing import Any
 import numpy as np
 
 from bdkeras.augment.views import PixelViews
-from bdkeras.config import AugmentSettings
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.schedule import Stream
 from bdkeras.recipes import resolve
@@ -43,13 +42,15 @@ def our_step(overrides: dict[str, Any]) -> tuple[float, str, bool]:
     return float(np.median(np.diff(times))) / devices.steps_per_execution, devices.description, bool(devices.gpu_name)
 
 
-def views_per_second(policy: Any) -> float:
-    views = PixelViews(AugmentSettings(policy=policy))
+def views_per_second(policy: str) -> float:
+    from bdkeras.training.devices import backend
+
+    settings = resolve("cifar10", {"augment.policy": policy})
+    views = PixelViews(settings.augment)
     draws = np.random.default_rng(0).random((448, views.draws_per_image), dtype=np.float32)
-    compiler: Callable[..., Any] = (
-        __import__("jax").jit if backend_name() == "jax" else __import__("tensorflow").function
-    )
-    strong = compiler(lambda images, draws: views("strong", images, draws))
+    make_view = backend().choose_devices(settings.train).compiled_views(views)
+    compiler = import_module("jax").jit if backend_name() == "jax" else import_module("tensorflow").function
+    strong = compiler(lambda images, draws: make_view("strong", images, draws))
     strong(IMAGES[:448], draws)
     began, count = perf_counter(), 0
     while perf_counter() - began < 3:
@@ -57,34 +58,36 @@ def views_per_second(policy: Any) -> float:
     return count / (perf_counter() - began)
 
 
-def main(peer_python: str, tiny: bool) -> None:
+def main(peer_python: str, tiny: bool, batch: list[int]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room on the GPU too.
     load_keras()
-    depth, width, labeled, unlabeled = (10, 1, 2, 4) if tiny else (28, 2, 64, 448)
+    depth, width, labeled, unlabeled = (10, 1, 2, 4) if tiny else (28, 2, *batch)
     sizes = {"backbone": f"wrn-{depth}-{width}", "train.labeled_batch": labeled, "train.unlabeled_batch": unlabeled}
     ours, devices, on_gpu = our_step(sizes)
     print(f"{backend_name()} on {devices}; {sizes['backbone']}, {labeled} + {unlabeled} images")
-    times = {"bdkeras": ours} | (
-        {} if tiny else {"weak views apart": our_step(sizes | {"train.joint_weak_pass": False})[0]}
-    )
+    times = {"bdkeras": ours}
+    if not on_gpu and not tiny:  # On a GPU, compiling again would take a minute from gpu_check.py.
+        times["weak views apart"] = our_step(sizes | {"train.joint_weak_pass": False})[0]
     arguments = [str(value) for value in (depth, width, labeled, unlabeled, 90 if on_gpu else 3)]
     script = Path(__file__).with_name("torch_train_peer.py")
-    peer = subprocess.run([peer_python, script, *arguments], capture_output=True, text=True, check=False)
+    peer, theirs = subprocess.run([peer_python, script, *arguments], capture_output=True, text=True, check=False), None
     if peer.returncode:
-        print(f"No ratios, because the PyTorch peer failed: {peer.stderr.strip().splitlines()[-1]}")
+        print("No ratios, because the PyTorch peer failed.", *peer.stderr.strip().splitlines()[-1:])
     else:
         seconds, device, version = peer.stdout.split()
-        print(f"PyTorch {version} on {device}: {float(seconds):.4g} s a step")
+        print(f"PyTorch {version} on one {device} device, in float32: {float(seconds):.4g} s a step")
+        theirs = float(seconds) if on_gpu == (device == "cuda") else None
     for name, own in times.items():
-        print(f"{name}: {own:.4g} s a step" + ("" if peer.returncode else f", {float(seconds) / own:.2f}x"))
+        print(f"{name}: {own:.4g} s a step" + (f", {theirs / own:.2f}x" if theirs else ""))
     if not on_gpu and not tiny:
         print(f"Strong views: {(rate := views_per_second('fixmatch')):,.0f}/s")
         if backend_name() == "tensorflow" and find_spec("keras_cv"):
-            print(f"keras-cv: {(theirs := views_per_second('keras-cv')):,.0f}/s, so ours is {rate / theirs:.1f}x")
+            print(f"keras-cv: {(rival := views_per_second('keras-cv')):,.0f}/s, so ours is {rate / rival:.1f}x")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has PyTorch and Pillow")
+    parser.add_argument("--batch", type=int, nargs=2, default=[64, 448], metavar="N", help="labelled and unlabelled")
     parser.add_argument("--tiny", action="store_true", help="only check that it runs")
     main(**vars(parser.parse_args()))

@@ -17,7 +17,11 @@ ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 LOCK = ROOT / "requirements.lock"
-TASKS = {"demo": ["-m", "bdkeras", "demo"], "test": ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"], "setup": ["-m", "bdkeras", "--version"]}
+TASKS = {
+    "demo": ["-m", "bdkeras", "demo"],
+    "test": ["-m", "pytest", "--numprocesses=2", "--dist=loadfile"],
+    "setup": ["-m", "bdkeras", "--version"],
+}
 
 
 def set_up() -> None:

@@ -103,7 +103,7 @@ def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, ca
     fake = SimpleNamespace(
         run=trial, final_pass_in_steps=lambda: 4, mean_step_cost=lambda: 1, settings=resolve("digits", {})
     )
-    fake.devices = SimpleNamespace(steps_per_execution=1)
+    fake.steps_per_execution = 1
     # 10 s go on the trial, 20 s are kept for tracing twice more and closing, and 2 s for the pool.
     assert job.steps_until(deadline, 6, lambda _: fake) == steps
     assert ("0:00:13 over the limit" in capsys.readouterr().err) == (deadline == 25)

@@ -13,7 +13,7 @@ from typing import Any
 
 from bdscreen.errors import Error, first_line
 from bdscreen.files import StrPath
-from bdscreen.model_file import Device, ModelFile, Name, Results
+from bdscreen.model_file import Device, ModelFile, Name, Results, batch_size_for
 from bdscreen.parallel import batched
 
 BATCHES_IN_A_TASK = 16
@@ -37,11 +37,14 @@ class RayModelFile(ModelFile):
         try:
             self._connect(ray)
             for part in batched(paths, PATHS_AT_ONCE):
-                tasks = list(batched(part, BATCHES_IN_A_TASK * self.batch_size))
+                size = batch_size_for(self.metadata.image_size, self._device == "gpu")
+                tasks = list(batched(part, BATCHES_IN_A_TASK * size))
                 items = [{"paths": b"\0\0".join(bytes(Path(path).absolute()) for path in task)} for task in tasks]
                 arguments = (str(self.path.absolute()), self.metadata.model_id, self._device, names)
                 dataset: Any = ray.data.from_items(items, override_num_blocks=len(items))
-                rows = dataset.map(_screen, fn_args=arguments, num_gpus=int(self._device == "gpu")).iter_rows()
+                # Unless told otherwise, Ray starts a new process for every task that has a GPU.
+                resources = {"num_gpus": 1, "max_calls": 0} if self._device == "gpu" else {}
+                rows = dataset.map(_screen, fn_args=arguments, **resources).iter_rows()
                 for task, row in zip(tasks, rows, strict=True):
                     provider, outputs = pickle.loads(row["outputs"])  # Written just below, by this job's own tasks.
                     self.provider = f"{provider} through Ray"
@@ -73,5 +76,9 @@ def _screen(
     row: dict[str, bytes], path: str, model_id: str, device: Device, names: Sequence[str] | None
 ) -> dict[str, bytes]:
     model, paths = _opened(path, model_id, device), map(os.fsdecode, row["paths"].split(b"\0\0"))
-    outputs = [outputs for batch in batched(paths, model.batch_size) for _, outputs in model.screen(batch, names)]
+    if device == "gpu":
+        batches = model.run_batches(paths, names)
+    else:  # The task has one core.
+        batches = (model.screen(batch, names) for batch in batched(paths, model.batch_size))
+    outputs = [outputs for batch in batches for _, outputs in batch]
     return {"outputs": pickle.dumps((model.provider, outputs))}

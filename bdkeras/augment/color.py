@@ -82,7 +82,8 @@ TABLES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 def greyed(images: Tensor) -> Tensor:
     """float32 in, (N, S, S, 1) out."""
-    return ops.round(ops.matmul(images, LUMINANCE[:, None]))
+    # Not a matrix product, which XLA could not fuse with its neighbours.
+    return ops.round(sum(images[..., index : index + 1] * float(weight) for index, weight in enumerate(LUMINANCE)))
 
 
 def smoothed(images: Tensor) -> Tensor:

@@ -61,6 +61,9 @@ class Devices(ABC):
         """For the heavy parts of a step, where the step cannot be compiled whole."""
         return function
 
+    def compiled_views(self, make_view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return make_view
+
 
 def backend() -> Any:
     """The module for Keras's backend. It has `choose_devices`, `runner`, `on_cpu` and `set_seed`."""

@@ -22,7 +22,7 @@ from bdkeras.training.trunks import Trunk
 from bdscreen.console import duration, warn
 from bdscreen.parallel import map_ahead
 
-EXECUTIONS_AHEAD = 3
+EXECUTIONS_AHEAD, BYTES_PER_EXECUTION = 3, 2**27
 TRIAL_STEPS, TRIAL_SECONDS = 2**20, 4.0
 # For writing and verifying the exports, on top of the time that tracing the network takes.
 CLOSING_SECONDS = 10.0
@@ -47,6 +47,8 @@ class Job:
             self.trainer = Trainer(network.training, self.method, trunk.views, settings.train, devices, backbone_rate)
         # The step is traced once for each batch size, however many schedules follow.
         self._execute = devices.executor(self.trainer)
+        batch_bytes = dataset.inputs[0].nbytes * sum(self._batch_sizes.values())
+        self.steps_per_execution = max(1, min(devices.steps_per_execution, BYTES_PER_EXECUTION // batch_bytes))
         self.taken = 0
         self.use(dataset)
 
@@ -92,7 +94,7 @@ class Job:
     def _executions(self, start: int) -> Iterator[range]:
         """None goes past a checkpoint, a test or a change of batch size."""
         train = self.settings.train
-        strides = [self.devices.steps_per_execution, train.checkpoint_every, train.test_every or self.steps]
+        strides = [self.steps_per_execution, train.checkpoint_every, train.test_every or self.steps]
         while start < self.steps:
             ends = [end for end in (*self.schedule.smaller_until, self.steps) if end > start]
             stop = min(*ends, *((start // stride + 1) * stride for stride in strides))
@@ -102,7 +104,7 @@ class Job:
     def _stacked(self, steps: range) -> tuple[range, Batch]:
         """Padded to one shape, so that nothing is traced again."""
         batches = [self.schedule.batch(step) for step in steps]
-        batches += batches[-1:] * (self.devices.steps_per_execution - len(batches))
+        batches += batches[-1:] * (self.steps_per_execution - len(batches))
         return steps, keras.tree.map_structure(lambda *parts: np.stack(parts), *batches)
 
     def classifier(self) -> keras.Model:
@@ -123,7 +125,7 @@ def steps_until(deadline: float, shortest: float, make_job: Callable[[int], Job]
     began = monotonic()
     job = make_job(TRIAL_STEPS)
     # Late steps, which have the largest batch.
-    trial, stride = job.run(TRIAL_STEPS - TRIAL_STEPS // 16), job.devices.steps_per_execution
+    trial, stride = job.run(TRIAL_STEPS - TRIAL_STEPS // 16), job.steps_per_execution
     deque(islice(trial, 2 * stride), maxlen=0)
     warm, taken = monotonic(), 0
     for taken, _ in enumerate(trial, 1):

@@ -27,6 +27,9 @@ Monitor = Callable[[keras.Model], dict[str, float]]
 def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
     """Start from the newest checkpoint, if any. `monitor`'s figures are logged and decide nothing."""
     settings, checkpoints = job.settings.train, Checkpoints(run.checkpoints)
+    # These decide when the workers wait for each other.
+    rhythm = [job.steps_per_execution, settings.checkpoint_every, job.devices.gpu_name is None, job.devices.bfloat16]
+    current_cluster().require_same(rhythm, "GPUs, train.steps_per_execution or train.checkpoint_every")
     start = saved_step = _resume(job, checkpoints)
     saved_at, cluster, stopping = monotonic(), current_cluster(), False
     window: list[dict[str, float]] = []

@@ -17,6 +17,8 @@ from bdkeras.training.trainer import Trainer
 from bdscreen.console import counted
 from bdscreen.errors import Error
 
+VALUES_WORTH_COMPILING = 2**17
+
 set_seed = keras.utils.set_random_seed
 
 
@@ -50,8 +52,8 @@ class TensorFlowDevices(Devices):
         name = details[0].get("device_name", "unknown model") if details else None
         recent = bool(details) and all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in details)
         super().__init__(settings, name, recent)
-        self.replicas = strategy.num_replicas_in_sync
-        # XLA cannot compile a strategy's optimiser step or its reductions. One device needs neither.
+        self.replicas, self._xla_refused = strategy.num_replicas_in_sync, settings.xla is False
+        # Under a strategy, the reductions and the optimiser's step stay outside XLA. One device needs no strategy.
         self._whole_step_compiled = self.xla and self.replicas == 1
         self.strategy = tf.distribute.get_strategy() if self._whole_step_compiled else strategy
 
@@ -73,6 +75,18 @@ class TensorFlowDevices(Devices):
     def compiled_part(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A gradient through the result is compiled too."""
         return tf.function(function, jit_compile=True, autograph=False) if self.xla and self.replicas > 1 else function
+
+    def compiled_views(self, make_view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """Augmentation is mostly element-wise, so XLA helps it on a CPU too, where the batch repays compiling."""
+        if self._xla_refused or self._whole_step_compiled:
+            return make_view
+        compiled = tf.function(make_view, jit_compile=True, autograph=False)
+
+        def choose(kind: str, inputs: Tensor, draws: Tensor) -> Tensor:
+            many_pixels = inputs.dtype == tf.uint8 and inputs.shape.num_elements() >= VALUES_WORTH_COMPILING
+            return (compiled if self.xla or many_pixels else make_view)(kind, inputs, draws)
+
+        return choose
 
     def gradients(self, function: LossFunction, weights: list[Tensor]) -> tuple[list[Tensor], Any]:
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -107,7 +121,7 @@ class TensorFlowDevices(Devices):
 
         @tf.function(autograph=False)
         def steps(batches: Batch, count: Tensor) -> Tensor:
-            if self.steps_per_execution == 1:
+            if batches["shared"]["step"].shape[0] == 1:
                 return step(batches, 0)[None]
             _, rows = tf.while_loop(
                 lambda index, rows: index < count,

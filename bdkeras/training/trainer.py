@@ -42,7 +42,7 @@ class Trainer(keras.Model):
         super().__init__()
         self.backbone_rate = backbone_rate
         self.network, self.method, self.settings, self.devices = network, method, settings, devices
-        self._make_view = devices.compiled_part(make_view)
+        self._make_view = devices.compiled_views(make_view)
         self._call = devices.compiled_part(lambda *arguments: network.stateless_call(*arguments, training=True))
         self.method_state = {name: self._variable_like(value) for name, value in method.initial_state().items()}
         # Keras's own use_ema leaves the batch-norm statistics out.
