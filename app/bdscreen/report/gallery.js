@@ -97,7 +97,7 @@ function showDetail(card) {
     const { veil, ratio } = image.attention;
     one("#veil").src = veil;
     one("#detail-ratio").textContent =
-      ratio < 1.5 ? `nearly evenly: the brightest part weighs ${percent(ratio - 1)} more than the darkest` : "bright is strongest";
+      ratio < 1.5 ? `nearly evenly: the brightest part weighs ${Number((100 * (ratio - 1)).toPrecision(2))}% more than the darkest` : "bright is strongest";
   }
   one("#detail").showModal();
 }
