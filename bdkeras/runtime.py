@@ -46,6 +46,15 @@ def load_keras() -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
+def import_beside_keras(name: str) -> Any:
+    """For a library that imports TensorFlow whatever the backend. On JAX, that must not take the GPU's memory."""
+    load_keras()
+    if backend_name() == "jax" and "tensorflow" not in sys.modules and find_spec("tensorflow"):
+        with _native_messages_held_back():
+            import_module("tensorflow").config.set_visible_devices([], "GPU")
+    return import_module(name)
+
+
 @contextmanager
 def _native_messages_held_back() -> Iterator[None]:
     """TensorFlow's C++ writes to descriptor 2 before it reads its log level. A failure shows what was held."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from bdkeras.backbones.base import normalized
 from bdkeras.backbones.pretrained import Pretrained
-from bdkeras.runtime import keras, layers, load_keras
+from bdkeras.runtime import import_beside_keras, keras, layers
 from bdscreen.errors import Error, first_line
 
 # The names of the two halves of a classifier that has a pretrained backbone.
@@ -13,9 +13,7 @@ ENCODER, HEADS = "encoder", "heads"
 
 def load_encoder(weights: Pretrained, image_size: int, grid: int) -> Any:
     """A frozen Keras model whose output is (N, 1 + grid², e): the whole image's token, then a grid of local ones."""
-    load_keras()
-    import keras_hub
-
+    keras_hub = import_beside_keras("keras_hub")
     try:
         shape = (image_size, image_size, 3)
         network = keras_hub.models.Backbone.from_preset(str(weights.folder), image_shape=shape, name="pretrained")

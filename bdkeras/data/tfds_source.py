@@ -1,7 +1,5 @@
 """A tensorflow-datasets set. Its images are written out, and then read like any others."""
 
-from contextlib import suppress
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from bdkeras.config import TfdsSettings
 from bdkeras.data.listing import Labeled
 from bdkeras.data.protocols import Source
-from bdkeras.runtime import backend_name, load_keras
+from bdkeras.runtime import import_beside_keras
 from bdscreen import console
 from bdscreen.errors import Error, UsageError, first_line
 
@@ -37,14 +35,9 @@ def tfds_source(settings: TfdsSettings, folder: Path) -> Source:
 
 
 def _prepared(name: str, data_dir: str | None) -> Any:
-    load_keras()
-    if backend_name() == "jax":
-        if not find_spec("tensorflow"):
-            raise Error(f"Reading {name} from tensorflow-datasets needs TensorFlow. Give the images as --data FOLDER.")
-        with suppress(RuntimeError):  # Left to itself, TensorFlow would take all of the GPU's memory from JAX.
-            import_module("tensorflow").config.set_visible_devices([], "GPU")
-    import tensorflow_datasets as tfds
-
+    if not find_spec("tensorflow"):
+        raise Error(f"Reading {name} from tensorflow-datasets needs TensorFlow. Give the images as --data FOLDER.")
+    tfds = import_beside_keras("tensorflow_datasets")
     try:
         builder = tfds.builder(name, data_dir=data_dir)
     except Exception as error:  # TFDS raises many kinds.
