@@ -171,7 +171,7 @@ def _reject_unknown_keys(values: Mapping[str, Any]) -> None:
         if key not in names:
             same_ending = [name for name in names if name.endswith(f".{key.rpartition('.')[2]}")]
             fallback = f"did you mean '{same_ending[0]}'?" if same_ending else "docs/settings.md lists them all."
-            hint = suggestion(key, same_ending or names, fallback)
+            hint = fallback if same_ending and "." not in key else suggestion(key, same_ending or names, fallback)
             raise UsageError(f"Unknown setting '{key}'; {hint}")
 
 

@@ -36,6 +36,8 @@ def test_fit_resume_two_replicas_export_and_predict(
     method, task, tmp_path, monkeypatch, tiny_backbone, documented_example
 ):
     arguments = {"labeled": task / "labeled", "unlabeled": task / "unlabeled", "steps": 40, "settings": SETTINGS}
+    if method.split(":")[-1] == "mixmatch":  # The published weight needs a ramp of thousands of steps.
+        arguments["settings"] = SETTINGS | {"mixmatch.consistency_weight": 5}
     straight, resumed, train, jobs = tmp_path / "straight", tmp_path / "resumed", fitting.loop.train, []
 
     def saving_a_copy(job, run, monitor):
@@ -56,7 +58,9 @@ def test_fit_resume_two_replicas_export_and_predict(
 
     monkeypatch.setattr("bdkeras.running._finish", lambda *_: None)
     assert bdkeras.fit(out=resumed, method=method, **arguments)["model_id"] == bdkeras.info(straight)["model_id"]
-    assert read_metrics(resumed / "metrics.jsonl") == read_metrics(straight / "metrics.jsonl")
+    # TensorFlow may add up the logged total in any order; the weights below must match exactly.
+    expected = [pytest.approx(row, rel=1e-6) for row in read_metrics(straight / "metrics.jsonl")]
+    assert read_metrics(resumed / "metrics.jsonl") == expected
     for ours, theirs in zip(jobs[1].trainer.snapshot(), trainer.snapshot(), strict=True):
         np.testing.assert_array_equal(ours, theirs)
 

@@ -151,7 +151,7 @@ def test_a_set_prepared_in_tfds_s_format_trains_with_a_cross_dataset_test(tmp_pa
     settings = TINY | {"data": data, "train.test_every": 2, "backbone": "tiny"}
     result = bdkeras.fit("cifar10", out=tmp_path / "run", steps=4, settings=settings)
     findings = result["findings"]
-    assert result["provenance"]["labeled_counts"] == [2, 4, 8] and result["provenance"]["unlabeled_count"] == 34
+    assert result["provenance"]["labeled_counts"] == [2, 4, 8] and result["provenance"]["unlabeled_count"] == 7 + 12
     assert (findings["test"]["novel_images"], findings["cross_dataset"]["novel_images"]) == (3, 3 + 5 + 6)
     rows = read_metrics(tmp_path / "run" / "metrics.jsonl")
     monitored = [row["test_inlier_accuracy"] for row in rows if "test_auroc" in row]
