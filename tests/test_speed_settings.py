@@ -4,8 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from test_trainer import job_on
+from bdkeras.augment.views import PixelViews
+from bdkeras.recipes import resolve
+from test_trainer import job_on, logical_cpus
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")
 SMALL = {"backbone": "tiny", "augment.operations": 0, "bdmatch": {"warmup_steps": 0, "confidence_threshold": 0.6}}
@@ -23,6 +26,15 @@ def test_xla_and_several_steps_to_an_execution_change_nothing(replicas):
     assert fast.taken == 5 and fast_logs == [pytest.approx(row, rel=1e-3) for row in logs]
     for ours, theirs in zip(fast_arrays, arrays, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_large_batch_of_views_is_the_same_compiled_in_parts():
+    settings = resolve("cpu", {"augment.operations": 1})
+    views, generator = PixelViews(settings.augment), np.random.default_rng(0)
+    images = generator.integers(0, 256, (48, 32, 32, 3), dtype=np.uint8)
+    arguments = ("strong", tf.constant(images), tf.constant(generator.random((48, views.draws_per_image), np.float32)))
+    compiled = logical_cpus(settings, 1).compiled_views(views)(*arguments)
+    assert np.mean(np.abs(compiled - views(*arguments)) > 1) < 1e-3
 
 
 def test_bfloat16_is_for_the_backbone_in_training_alone():

@@ -1,5 +1,6 @@
 """Training on TensorFlow: one device, several, or several machines."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -17,7 +18,7 @@ from bdkeras.training.trainer import Trainer
 from bdscreen.console import counted
 from bdscreen.errors import Error
 
-VALUES_WORTH_COMPILING = 2**17
+VALUES_WORTH_COMPILING, PARTS_ON_A_CPU = 2**17, 8
 
 set_seed = keras.utils.set_random_seed
 
@@ -83,8 +84,14 @@ class TensorFlowDevices(Devices):
         compiled = tf.function(make_view, jit_compile=True, autograph=False)
 
         def choose(kind: str, inputs: Tensor, draws: Tensor) -> Tensor:
-            many_pixels = inputs.dtype == tf.uint8 and inputs.shape.num_elements() >= VALUES_WORTH_COMPILING
-            return (compiled if self.xla or many_pixels else make_view)(kind, inputs, draws)
+            if self.xla:
+                return compiled(kind, inputs, draws)
+            if inputs.dtype != tf.uint8 or inputs.shape.num_elements() < VALUES_WORTH_COMPILING:
+                return make_view(kind, inputs, draws)
+            # XLA leaves CPU cores idle, and small parts stay in the cache.
+            count = math.gcd(inputs.shape[0], PARTS_ON_A_CPU)
+            parts = zip(tf.split(inputs, count), tf.split(draws, count), strict=True)
+            return tf.concat([compiled(kind, *part) for part in parts], axis=0)
 
         return choose
 
