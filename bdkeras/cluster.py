@@ -1,5 +1,6 @@
 """The machines that train one run together, as TF_CONFIG names them."""
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -24,6 +25,9 @@ class Alone:
 
     def from_chief(self, content: bytes) -> bytes:
         return content
+
+    def arrays_from_chief(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return arrays
 
     def any_worker(self, flag: bool) -> bool:
         return flag
@@ -65,6 +69,10 @@ class Cluster(Alone):
 
         length = int.from_bytes(sent(len(content).to_bytes(8)))
         return sent(content if self.is_chief else bytes(length)) if length else b""
+
+    def arrays_from_chief(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
+        return dict(np.load(io.BytesIO(self.from_chief(packed.getvalue()))))
 
     def any_worker(self, flag: bool) -> bool:
         return bool(self._sum(np.array([flag]))[0])

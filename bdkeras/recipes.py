@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from bdkeras.backbones.pretrained import is_pretrained
 from bdkeras.config import Settings, home_expanded
-from bdkeras.methods import METHODS, bases_of, method_overrides
+from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap
 from bdscreen.console import warn
 from bdscreen.errors import UsageError, suggestion
 from bdscreen.files import StrPath
@@ -108,7 +108,7 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     values = laid_over({} if recipe is None else read_recipe(recipe), overrides)
     chosen = method_overrides(str(values.get("method", Settings.model_fields["method"].default)))
     values |= chosen | {key: value for key, value in overrides.items() if key != "method"}
-    names = _method_and_base(values)
+    names = _with_bases(values["method"], values)
     pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
     if pretrained:
         values = PRETRAINED_DEFAULTS | _merged(METHODS[name].pretrained_defaults for name in names) | values
@@ -139,10 +139,12 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     return settings
 
 
-def _method_and_base(values: Mapping[str, Any]) -> list[str]:
-    """A base that is not one of the choices is refused later, with the other wrong settings."""
-    name, bases = values["method"], bases_of(values["method"])
-    return [name, base] if bases and (base := values.get(f"{name}.base", bases[0])) in bases else [name]
+def _with_bases(name: str, values: Mapping[str, Any]) -> list[str]:
+    """A base that is no method at all is refused later, with the other wrong settings."""
+    if not (bases := bases_of(name)) or (base := str(values.get(f"{name}.base", bases[0]))) not in METHODS:
+        return [name]
+    require_can_wrap(name, base)
+    return [name, *_with_bases(base, values)]
 
 
 def _merged(defaults: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from bdkeras.methods import build_method
 from bdkeras.methods.base import Plan, Step
 from bdkeras.methods.l2ac import PARTS
 from bdkeras.recipes import resolve
-from bdkeras.training.optimizers import make_optimizer
+from bdkeras.training.optimizers import CosineRate, make_optimizer
 from helpers import softmax
 
 COUNTS, K, B, U, D, STEPS = np.array([100, 10, 1]), 3, 6, 20, 5, 250_000
@@ -158,7 +158,7 @@ def shift(attractor, logits):
 def trained_optimizer(name):
     """It has taken a few steps, so that Adam's moments are not zero, and the head is then put back."""
     head = [keras.Variable(KERNEL), keras.Variable(BIAS)]
-    optimizer = make_optimizer(TrainSettings(optimizer=name, schedule="constant", learning_rate=0.1), STEPS)
+    optimizer = make_optimizer(TrainSettings(optimizer=name), CosineRate(0.1))
     for seed in range(3):
         optimizer.apply([np.random.default_rng(seed).normal(size=w.shape).astype("float32") for w in head], head)
     for weight, value in zip(head, (KERNEL, BIAS), strict=True):

@@ -123,7 +123,7 @@ def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path
     seen, run = [], Job.run
 
     def recording(job, start=0):
-        seen.append({name: set(stream.rows) for name, stream in job.schedule.streams.items()})
+        seen.append({name: set(stream.rows) for name, stream in job.streams.items()})
         return run(job, start)
 
     monkeypatch.setattr(Job, "run", recording)

@@ -12,10 +12,11 @@ from bdkeras.backbones import base
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.schedule import Stream
 from bdkeras.recipes import resolve
-from bdkeras.training.job import Job, batch_sizes
+from bdkeras.training.job import Job
 from bdkeras.training.on_tensorflow import TensorFlowDevices
 from bdkeras.training.optimizers import CosineRate
-from bdkeras.training.passes import NetworkPasses
+from bdkeras.training.passes import Calls, NetworkPasses
+from bdkeras.training.timetable import batch_sizes
 from bdkeras.training.trunks import scratch_trunk
 from helpers import TINY
 
@@ -89,22 +90,25 @@ def test_a_quiet_pass_normalises_by_its_batch_and_leaves_no_trace():
     inputs = {"input": keras.Input((2,), name="input"), "noise": keras.Input((), name="noise")}
     outputs = {"out": base.batch_norm(inputs["input"], 0.5), "noise": keras.layers.Identity()(inputs["noise"])}
     model, empty = keras.Model(inputs, outputs), {"noise": {}, "each": {}, "shared": {"step": 0}}
-    passes = NetworkPasses(
-        partial(model.stateless_call, training=True), model.get_weights()[:2], model.get_weights()[2:], empty
-    )
+    averages = [np.float32([2, 2]), np.float32([0, 0])], [np.float32([1, 1]), np.float32([1, 1])]
+    calls = Calls(partial(model.stateless_call, training=True), model.stateless_call, lambda: averages)
+    passes = NetworkPasses(calls, model.get_weights()[:2], model.get_weights()[2:], empty)
     batch = tf.constant([[1.0, 10], [3, 30]])
     np.testing.assert_allclose(passes.quiet(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)
     np.testing.assert_array_equal(passes.moving_statistics[0], [0, 0])
+    np.testing.assert_allclose(passes.inference(batch)["out"], batch, rtol=1e-4)
+    np.testing.assert_allclose(passes.averaged(batch)["out"], 2 * (batch - 1), atol=1e-3)
     passes.joint({"view": batch})
     np.testing.assert_allclose(passes.moving_statistics[0], [1, 10])
 
 
 def test_learning_rate():
-    assert float(CosineRate(0.03, 1000)(600)) == pytest.approx(0.03 * math.cos(7 * math.pi * 600 / 16000))
+    (rate := CosineRate(0.03)).spread_over(1000)
+    assert float(rate(600)) == pytest.approx(0.03 * math.cos(7 * math.pi * 600 / 16000))
 
 
 def test_batches_grow_to_divide_among_devices():
-    assert batch_sizes(resolve(None, TINY), 3) == {"labeled": 9, "unlabeled": 9, "balanced": 9}
+    assert batch_sizes(resolve(None, TINY), 3) == {"labeled": 9, "unlabeled": 9, "balanced": 9, "second_pool": 18}
 
 
 def test_l2ac_s_attractor_learns_the_same_on_two_devices(monkeypatch):

@@ -4,7 +4,7 @@ from bdkeras.runtime import Tensor, ops
 
 
 class FeatureViews:
-    """The weak view is the features themselves; the strong one loses a share of the channels, in all its tokens."""
+    """The strong view loses a share of the channels, in all its tokens; the others are the features themselves."""
 
     def __init__(self, width: int, dropout: float) -> None:
         self.draws_per_image = width

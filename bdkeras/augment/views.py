@@ -33,9 +33,12 @@ class PixelViews:
         columns, images = ops.unstack(draws, axis=1), ops.cast(images, "int32")
         if self.crop_to:
             area, aspect, *columns = columns
-            images = _cropped(
-                images, self.crop_to, (columns[0], columns[1]), (area, aspect) if kind == "strong" else None
-            )
+            place = (columns[0], columns[1]) if kind in ("weak", "strong") else (ops.full_like(area, 0.5),) * 2
+            images = _cropped(images, self.crop_to, place, (area, aspect) if kind == "strong" else None)
+        if kind == "flip" and "no-flip" not in self.settings.presets:
+            images = ops.where(per_image(columns[2] < 0.5, 4), ops.flip(images, axis=2), images)
+        if kind in ("plain", "flip"):
+            return ops.cast(images, "float32")
         images = self._weak(images, *columns[:WEAK_DRAWS])
         if kind == "strong" and self._keras_cv:
             return self._keras_cv(ops.cast(images, "float32"))

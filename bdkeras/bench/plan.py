@@ -109,7 +109,8 @@ def _spelled_out(text: str) -> list[str]:
 def _row_name(text: str) -> str:
     """Without a default base, so that a row has one name."""
     name, *parts = text.split(":")
-    return ":".join([name, *(part for part in parts if part not in bases_of(name)[:1])])
+    defaults = {base for part in (name, *parts) if part in METHODS for base in bases_of(part)[:1]}
+    return ":".join([name, *(part for part in parts if part not in defaults)])
 
 
 def _departures(settings: Settings, recipe: StrPath, standard: Mapping[str, Any]) -> tuple[str, ...]:

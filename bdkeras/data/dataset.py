@@ -42,11 +42,13 @@ class Dataset:
         return np.concatenate([self.labeled.rows, self.unlabeled.rows])
 
     def streams(self, pool_includes_labeled: bool) -> dict[str, Stream]:
+        """`second_pool` is drawn apart from `unlabeled`, and stays whole when a method takes a subset of that."""
         pool, labeled = self.unlabeled, self.labeled
         if pool_includes_labeled or not len(pool.rows):
             columns = {name: np.concatenate([values, labeled.columns[name]]) for name, values in pool.columns.items()}
             pool = Stream(np.concatenate([pool.rows, labeled.rows]), columns)
-        return {"labeled": labeled, "unlabeled": pool, "balanced": replace(labeled, balanced=True)}
+        pool = replace(pool, columns={**pool.columns, "index": np.arange(len(pool.rows), dtype=np.int32)})
+        return {"labeled": labeled, "unlabeled": pool, "second_pool": pool, "balanced": replace(labeled, balanced=True)}
 
     def with_pool(self, limit: int) -> "Dataset":
         """The pool is in the order of its hashes, so its start is a fair sample."""

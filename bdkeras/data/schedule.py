@@ -20,10 +20,14 @@ class Stream:
     # Go through the classes in turn, and not through the images.
     balanced: bool = False
 
+    def part(self, kept: np.ndarray) -> "Stream":
+        columns = {name: values[kept] for name, values in self.columns.items()}
+        return Stream(self.rows[kept], columns, self.balanced)
+
 
 @dataclass(frozen=True)
 class View:
-    """One augmented copy of a stream's batch; `kind` is "weak" or "strong"."""
+    """One augmented copy of a stream's batch; `kind` is "plain", "flip", "weak" or "strong"."""
 
     stream: str
     kind: str
@@ -48,6 +52,8 @@ class Schedule:
     method_draws: Draws = field(default_factory=Draws)
     # Before each of these steps, the unlabelled batch has the given size in place of its full one.
     smaller_until: Mapping[int, int] = field(default_factory=dict)
+    # Of the whole pool, which the unlabelled stream may be only a part of.
+    pool_size: int = 0
 
     def places(self, stream: str, step: int) -> range:
         """Where a step's batch lies in the stream's endless run."""
@@ -80,7 +86,7 @@ class Schedule:
             for name, stream in self.method_draws.each.items()
         }
         shared = {name: np.array(value, np.float32) for name, value in self.method_draws.shared(generator).items()}
-        batch["shared"] = {"step": np.array(step, np.int32), **shared}
+        batch["shared"] = {"step": np.array(step, np.int32), "pool_size": np.float32(self.pool_size), **shared}
         return batch
 
     def _chosen(self, name: str, step: int) -> np.ndarray:
@@ -95,6 +101,10 @@ class Schedule:
             members, turns = np.flatnonzero(labels == label), places[drawn == label] // len(classes)
             chosen[drawn == label] = members[_in_shuffled_passes(self.seed, f"{name} {label}", len(members), turns)]
         return chosen
+
+
+def scan_draws(seed: int, step: int, first_image: int, shape: tuple[int, int]) -> np.ndarray:
+    return _generator(seed, f"scan {first_image}", step).random(shape, dtype=np.float32)
 
 
 def _in_shuffled_passes(seed: int, stream: str, count: int, places: np.ndarray) -> np.ndarray:

@@ -4,10 +4,13 @@ from bdkeras.layers.attention import DropPath as DropPath
 from bdkeras.layers.attention import LabelSpecificAttention
 from bdkeras.layers.decisions import BinaryDecision as BinaryDecision
 from bdkeras.layers.decisions import ClosestClassMap as ClosestClassMap
+from bdkeras.layers.decisions import ExtraClassDecision as ExtraClassDecision
+from bdkeras.layers.decisions import OneVsAllDecision as OneVsAllDecision
 from bdkeras.layers.decisions import SoftmaxDecision as SoftmaxDecision
 from bdkeras.layers.distance_guard import DistanceGuard as DistanceGuard
 from bdkeras.layers.tokens import CenteredTokens as CenteredTokens
 from bdkeras.layers.tokens import TokenGrid as TokenGrid
+from bdkeras.layers.tokens import unit_length as unit_length
 from bdkeras.layers.twin_heads import TwinHeads
 
 __all__ = ["LabelSpecificAttention", "TwinHeads"]

@@ -32,6 +32,24 @@ class SoftmaxDecision(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
+class OneVsAllDecision(keras.layers.Layer):
+    """Novelty is the log-odds that the image is not of its closest class. `pairs` has K "is", then K "is not" units."""
+
+    def call(self, logits: Tensor, pairs: Tensor) -> Tensors:
+        classes = logits.shape[-1]
+        against = ops.cast(_closest(logits), pairs.dtype) * (pairs[:, classes:] - pairs[:, :classes])
+        return {"scores": ops.softmax(logits), "novelty": ops.sum(against, axis=-1)}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class ExtraClassDecision(keras.layers.Layer):
+    """Novelty is how far the last of K + 1 `open_logits` is above the highest of the others."""
+
+    def call(self, logits: Tensor, open_logits: Tensor) -> Tensors:
+        return {"scores": ops.softmax(logits), "novelty": open_logits[:, -1] - ops.max(open_logits[:, :-1], axis=-1)}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
 class ClosestClassMap(keras.layers.Layer):
     """From one map for each class, (N, K, h, w), the one of the class with the highest logit."""
 

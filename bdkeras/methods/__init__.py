@@ -6,18 +6,36 @@ from bdkeras.config import Settings
 from bdkeras.methods.abc import ABC
 from bdkeras.methods.base import Method, Plan
 from bdkeras.methods.bdmatch import BDMatch
+from bdkeras.methods.crest import CReST
+from bdkeras.methods.crt import CRT
+from bdkeras.methods.darp import DARP
+from bdkeras.methods.daso import DASO
 from bdkeras.methods.fixmatch import FixMatch
+from bdkeras.methods.flexmatch import FlexMatch
+from bdkeras.methods.freematch import FreeMatch
+from bdkeras.methods.iomatch import IOMatch
 from bdkeras.methods.l2ac import L2AC
 from bdkeras.methods.mixmatch import MixMatch
+from bdkeras.methods.openmatch import OpenMatch
 from bdkeras.methods.remixmatch import ReMixMatch
+from bdkeras.methods.ssb import SSB
 from bdkeras.methods.supervised import Supervised
 from bdscreen.errors import UsageError, suggestion
 
 METHODS: dict[str, type[Method]] = {
     "bdmatch": BDMatch,
+    "iomatch": IOMatch,
+    "openmatch": OpenMatch,
+    "ssb": SSB,
     "abc": ABC,
     "l2ac": L2AC,
+    "darp": DARP,
+    "crt": CRT,
+    "crest": CReST,
+    "daso": DASO,
     "fixmatch": FixMatch,
+    "flexmatch": FlexMatch,
+    "freematch": FreeMatch,
     "mixmatch": MixMatch,
     "remixmatch": ReMixMatch,
     "supervised": Supervised,
@@ -25,11 +43,11 @@ METHODS: dict[str, type[Method]] = {
 
 
 def build_method(settings: Settings, plan: Plan) -> Method:
-    method = None
-    for name, section in reversed(settings.method_sections.items()):
-        method = METHODS[name](section, plan, method)
-    assert method
-    return method
+    def built(names: list[str], plan: Plan) -> Method:
+        kind, section = METHODS[names[0]], settings.section(names[0])
+        return kind(section, plan, built(names[1:], kind.plan_of_base(section, plan)) if names[1:] else None)
+
+    return built(list(settings.method_sections), plan)
 
 
 def bases_of(name: str) -> tuple[str, ...]:
@@ -38,17 +56,31 @@ def bases_of(name: str) -> tuple[str, ...]:
     return get_args(field.annotation) if field else ()
 
 
+def require_can_wrap(name: str, base: str) -> None:
+    if not (bases := bases_of(name)):
+        raise UsageError(f"{name} is a whole method and wraps no other, so it cannot go with {base}.")
+    if base not in bases:
+        raise UsageError(
+            f"{name} cannot wrap {base}, because it {METHODS[name].needs_of_base}. It takes {', '.join(bases)}."
+        )
+
+
 def method_overrides(text: str) -> dict[str, Any]:
-    """The settings that a name such as `abc:remixmatch:hard-labels` stands for."""
+    """The settings that a name such as `abc:remixmatch:hard-labels` or `crt:darp:remixmatch` stands for."""
     name, *parts = text.strip().lower().split(":")
     if name not in METHODS:
         raise UsageError(f"Unknown method '{name}'; {suggestion(name, METHODS)}")
-    choices = {base: {f"{name}.base": base} for base in bases_of(name)} | dict(METHODS[name].variants)
     overrides: dict[str, Any] = {"method": name}
+    innermost, variants = name, METHODS[name].variants
     for part in parts:
-        if part not in choices:
+        if part in METHODS:
+            require_can_wrap(innermost, part)
+            overrides[f"{innermost}.base"], innermost = part, part
+        elif part in variants:
+            overrides |= variants[part]
+        else:
+            choices = [*bases_of(innermost), *variants]
             raise UsageError(
                 f"{name} has no variant '{part}'; {suggestion(part, choices) if choices else 'it has none.'}"
             )
-        overrides |= choices[part]
     return overrides

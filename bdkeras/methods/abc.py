@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
 
 from bdkeras.data.schedule import Draws, View
 from bdkeras.methods.base import STRONG, Heads, Objective, Outputs, Overrides, Passes, Step
-from bdkeras.methods.supervised import Supervised
+from bdkeras.methods.guessing import Wrapper
 from bdkeras.methods.terms import Term, confident, hardened, probabilities
 from bdkeras.runtime import Tensor, Tensors, layers, ops
 from bdkeras.section import Section, Share
@@ -30,10 +29,10 @@ class ABCSettings(Section):
     decoupled_share: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
-class ABC(Supervised):
+class ABC(Wrapper):
     Settings = ABCSettings
     settings: ABCSettings
-    base: Supervised
+    needs_of_base: ClassVar[str] = "adds a balanced head to a plain softmax method that guesses on the pool"
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     variants: ClassVar[Mapping[str, Overrides]] = {
         "no-gradual-decrease": {"abc.pool_balance": "constant"},
@@ -66,9 +65,6 @@ class ABC(Supervised):
         outputs = self.base.forward(passes, views)
         # A base that mixes its images leaves some unmixed views for this head to run.
         return outputs | {name: passes.quiet(views[name]) for name in OWN_VIEWS if name not in outputs}
-
-    def initial_state(self) -> dict[str, np.ndarray]:
-        return self.base.initial_state()
 
     def training_steps(self, layer: str) -> range:
         if self.settings.decoupled_share is None:

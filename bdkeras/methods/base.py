@@ -10,6 +10,7 @@ import numpy as np
 from bdkeras.backbones.base import Features
 from bdkeras.config import Settings as RunSettings
 from bdkeras.data.schedule import Draws, View
+from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.section import Section
 
@@ -31,6 +32,8 @@ class Plan:
     steps: int
     horizon_share: float
     pretrained: bool = False
+    # The rows that a per-image table needs. The pool may fill only the first `Step.pool_size` of them.
+    pool_capacity: int = 0
 
     @property
     def head_initializer(self) -> str:
@@ -42,12 +45,19 @@ class Plan:
         return len(self.class_counts)
 
     @property
+    def class_shares(self) -> np.ndarray:
+        return (self.class_counts / self.class_counts.sum()).astype(np.float32)
+
+    @property
     def horizon(self) -> float:
         """The most steps that an average or a warm-up may span; longer would leave a short run untrained."""
         return max(1.0, self.steps * self.horizon_share)
 
     def decay(self, published: float) -> float:
         return min(published, 1 - 1 / self.horizon)
+
+    def span(self, published: int) -> int:
+        return min(published, int(self.horizon))
 
 
 class Passes(Protocol):
@@ -61,6 +71,12 @@ class Passes(Protocol):
 
     def quiet(self, inputs: Tensor) -> Tensors:
         """A training pass that leaves the moving statistics as they were."""
+
+    def inference(self, inputs: Tensor) -> Tensors:
+        """A pass that normalises by the moving statistics."""
+
+    def averaged(self, inputs: Tensor) -> Tensors:
+        """The same with the averaged weights, and so with no gradient."""
 
 
 class Lookahead(Protocol):
@@ -77,6 +93,7 @@ class Step:
     """All that losses depend on. `streams` has each stream's columns, and `state` is what the last step left.
 
     `mean` takes tensors that are means over one replica's images to means over the whole batch, with no gradient.
+    `gather` takes tensors with a row for each of those images to the whole batch's rows, also with no gradient.
     """
 
     number: Tensor
@@ -86,13 +103,16 @@ class Step:
     draws: Tensors = field(default_factory=dict)
     mean: Callable[[Any], Any] = _alone
     lookahead: Lookahead | None = None
+    gather: Callable[[Any], Any] = _alone
+    pool_size: Tensor = None
 
 
 @dataclass(frozen=True)
 class Objective:
     """Batch means: the `losses` are summed and minimised, and the `diagnostics` only logged.
 
-    `state` has the entries that changed. It must be the same on every replica, so it comes from `Step.mean`.
+    `state` has the entries that changed. It must be the same on every replica, so it comes from `Step.mean` or
+    `Step.gather`.
     """
 
     losses: Tensors
@@ -112,6 +132,8 @@ class Method(ABC):
     # Views whose outputs only ever become targets, so that they can do without a backward pass.
     guessing_views: ClassVar[tuple[str, ...]] = ("weak",)
     needs_pixels: ClassVar[bool] = False
+    # Why a wrapper takes only some bases; it follows the method's name in a sentence.
+    needs_of_base: ClassVar[str] = ""
     # The method's own rule: the novelty above which an image is flagged, and that rule in words.
     threshold: ClassVar[float]
     threshold_rule: ClassVar[str]
@@ -122,6 +144,11 @@ class Method(ABC):
     @classmethod  # noqa: B027
     def check(cls, settings: RunSettings) -> None:
         """Refuse a combination of settings that makes no sense, before TensorFlow is loaded."""
+
+    @classmethod
+    def plan_of_base(cls, settings: Any, plan: Plan) -> Plan:
+        """A wrapper may give its base fewer steps than the run has."""
+        return plan
 
     @classmethod
     def wants_seeds(cls, settings: Any) -> bool:
@@ -150,7 +177,22 @@ class Method(ABC):
     def forward(self, passes: Passes, views: Tensors) -> Outputs:
         return passes.joint(views)
 
-    def initial_state(self) -> dict[str, np.ndarray]:
+    def initial_state(self) -> Arrays:
+        return {}
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [Stage()]
+
+    def review(self, review: Review) -> Arrays:
+        """The entries of the state that change between two steps, worked out in NumPy."""
+        return {}
+
+    def subsets(self, review: Review) -> Streams:
+        """The streams to draw from in place of the whole ones.
+
+        They may depend only on the stage and on state that reviews set, so that a resumed run has the same.
+        """
         return {}
 
     def training_steps(self, layer: str) -> range:

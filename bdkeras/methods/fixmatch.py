@@ -7,9 +7,10 @@ from pydantic import NonNegativeFloat
 
 from bdkeras.data.schedule import View
 from bdkeras.methods.base import LABELED, STRONG, WEAK, Step
+from bdkeras.methods.guessing import Guessing
 from bdkeras.methods.supervised import Supervised
-from bdkeras.methods.terms import Lesson, Term, confident, hardened, probabilities
-from bdkeras.runtime import ops
+from bdkeras.methods.terms import Lesson, Term, confident, hardened
+from bdkeras.runtime import Tensor, ops
 from bdkeras.section import Section, Share
 
 
@@ -19,18 +20,27 @@ class FixMatchSettings(Section):
     strong_views: Literal[1, 2] = 1
 
 
-class FixMatch(Supervised):
+class PseudoLabeling(Supervised):
+    """FixMatch's views and losses, for any rule of which guesses count. Its settings need a `consistency_weight`."""
+
+    @property
+    def views(self) -> Mapping[str, View]:
+        return {"labeled": LABELED, "weak": WEAK, "strong": STRONG}
+
+    def consistency(self, step: Step, guess: Tensor, accepted: Tensor, count: int = 1) -> Lesson:
+        weights = accepted * self.settings.consistency_weight / count
+        terms = {f"consistency{end}": Term(f"strong{end}", hardened(guess), weights) for end in ("", "_2")[:count]}
+        return Supervised.lesson(self, step).joined(terms, {"accepted": ops.mean(accepted)})
+
+
+class FixMatch(PseudoLabeling, Guessing):
     Settings = FixMatchSettings
     settings: FixMatchSettings
 
     @property
     def views(self) -> Mapping[str, View]:
-        second = {"strong_2": STRONG} if self.settings.strong_views == 2 else {}
-        return {"labeled": LABELED, "weak": WEAK, "strong": STRONG, **second}
+        return {**super().views, **({"strong_2": STRONG} if self.settings.strong_views == 2 else {})}
 
-    def lesson(self, step: Step) -> Lesson:
-        guess, count = probabilities(step.outputs["weak"]["logits"]), self.settings.strong_views
+    def lesson_from(self, step: Step, guess: Tensor) -> Lesson:
         accepted = confident(guess, self.settings.confidence_threshold)
-        weights = accepted * self.settings.consistency_weight / count
-        terms = {f"consistency{end}": Term(f"strong{end}", hardened(guess), weights) for end in ("", "_2")[:count]}
-        return Lesson(super().lesson(step).terms | terms, {"accepted": ops.mean(accepted)})
+        return self.consistency(step, guess, accepted, self.settings.strong_views)

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from bdkeras.backbones.base import Features
-from bdkeras.data.schedule import Draws, View
+from bdkeras.data.schedule import View
 from bdkeras.methods.base import Heads, Objective, Outputs, Overrides, Passes, Step
-from bdkeras.methods.supervised import Supervised
+from bdkeras.methods.guessing import Wrapper
 from bdkeras.methods.terms import Term
 from bdkeras.runtime import Tensor, Tensors, keras, ops
 from bdkeras.section import Section
@@ -67,10 +67,10 @@ def dense_gradients(inputs: Tensor, slope: Tensor) -> list[Tensor]:
     return [ops.matmul(ops.transpose(inputs), slope), ops.sum(slope, axis=0)]
 
 
-class L2AC(Supervised):
+class L2AC(Wrapper):
     Settings = L2ACSettings
     settings: L2ACSettings
-    base: Supervised
+    needs_of_base: ClassVar[str] = "looks ahead through a base whose losses are all on one linear softmax head"
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     # A frozen run has a thousandth of the published steps, in which the attractor would hardly move.
     pretrained_defaults: ClassVar[Overrides] = {"l2ac.period": 1, "l2ac.learning_rate": 0.003}
@@ -83,10 +83,6 @@ class L2AC(Supervised):
     def views(self) -> Mapping[str, View]:
         balanced = {} if self.settings.training == "joint" else {"balanced": View("balanced", "weak")}
         return {**self.base.views, **balanced}
-
-    @property
-    def draws(self) -> Draws:
-        return self.base.draws
 
     def make_heads(self) -> Heads:
         base = self.base.make_heads()

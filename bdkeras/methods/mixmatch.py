@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from bdkeras.data.schedule import Draws, View
 from bdkeras.methods.base import LABELED, WEAK, Outputs, Overrides, Passes, Step
-from bdkeras.methods.supervised import Supervised
+from bdkeras.methods.guessing import Guessing
 from bdkeras.methods.terms import Lesson, Term, normalized, probabilities
 from bdkeras.runtime import Tensor, Tensors, ops
 from bdkeras.section import Section
@@ -20,7 +20,7 @@ class MixMatchSettings(Section):
     ramp_share: Annotated[float, Field(gt=0, le=1)] = 0.4
 
 
-class MixMatch(Supervised):
+class MixMatch(Guessing):
     Settings: ClassVar[type[Section]] = MixMatchSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     needs_pixels = True
@@ -61,9 +61,13 @@ class MixMatch(Supervised):
     def ramp(self, step: Step) -> Tensor:
         return ops.minimum(1.0, ops.cast(step.number, "float32") / (self.settings.ramp_share * self.plan.steps))
 
-    def lesson(self, step: Step) -> Lesson:
-        # Sharpening is a square, and its normalisation also turns the sum of two views into their mean.
-        guess = normalized(sum(probabilities(step.outputs[view]["logits"]) for view in ("weak", "weak_2")) ** 2)
+    def belief(self, step: Step) -> Tensor:
+        return sum(probabilities(step.outputs[view]["logits"]) for view in ("weak", "weak_2")) / 2
+
+    def sharpened(self, belief: Tensor) -> Tensor:
+        return normalized(belief**2)
+
+    def lesson_from(self, step: Step, guess: Tensor) -> Lesson:
         labeled, pool = self.mixed_targets(step, guess)
         weight = self.settings.consistency_weight * self.ramp(step) / self.plan.num_classes
         return Lesson(

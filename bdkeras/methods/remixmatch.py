@@ -65,22 +65,26 @@ class ReMixMatch(MixMatch):
         return outputs
 
     def initial_state(self) -> dict[str, np.ndarray]:
-        window = min(self.settings.alignment_window or 1, int(self.plan.horizon))
+        window = self.plan.span(self.settings.alignment_window or 1)
         return {"mean_guesses": np.zeros((window, self.plan.num_classes), np.float32)}
 
-    def lesson(self, step: Step) -> Lesson:
-        settings, weak = self.settings, probabilities(step.outputs["weak"]["logits"])
+    def belief(self, step: Step) -> Tensor:
+        return probabilities(step.outputs["weak"]["logits"])
+
+    def guess(self, step: Step) -> tuple[Tensor, Tensors]:
+        settings, weak = self.settings, self.belief(step)
         history, batch_mean = step.state["mean_guesses"], step.mean(ops.mean(weak, axis=0, keepdims=True))
         if settings.alignment_window:
             history = ops.concatenate([history[1:], batch_mean])
         else:
             decay = ops.where(step.number == 0, 0.0, self.plan.decay(MEAN_DECAY))
             history = decay * history + (1 - decay) * batch_mean
-        prior = np.float32(self.plan.class_counts / self.plan.class_counts.sum())
+        prior = self.plan.class_shares
         aligned = normalized(weak * (prior + EPSILON) / (normalized(ops.sum(history, axis=0)) + EPSILON))
-        guess = normalized(aligned**2)
+        return self.sharpened(aligned), {"mean_guesses": history}
 
-        (labeled, pool), ramp = self.mixed_targets(step, guess), self.ramp(step)
+    def lesson_from(self, step: Step, guess: Tensor) -> Lesson:
+        settings, (labeled, pool), ramp = self.settings, self.mixed_targets(step, guess), self.ramp(step)
         terms = {
             "supervised": Term("mixed_labeled", labeled),
             "consistency": Term("mixed_pool", pool, ramp * settings.consistency_weight),
@@ -88,7 +92,7 @@ class ReMixMatch(MixMatch):
         }
         if settings.rotation_weight:
             terms["rotation"] = Term("turned", _turns(step.draws), settings.rotation_weight, head="rotation")
-        return Lesson(terms, state={"mean_guesses": history})
+        return Lesson(terms)
 
 
 def _turns(draws: Tensors) -> Tensor:

@@ -54,5 +54,11 @@ class Lesson:
     diagnostics: Tensors = field(default_factory=dict)
     state: Tensors = field(default_factory=dict)
 
-    def objective(self, outputs: Outputs) -> Objective:
-        return Objective({name: term.loss(outputs) for name, term in self.terms.items()}, self.diagnostics, self.state)
+    def joined(
+        self, terms: dict[str, Term] | None = None, diagnostics: Tensors | None = None, state: Tensors | None = None
+    ) -> "Lesson":
+        return Lesson(self.terms | (terms or {}), self.diagnostics | (diagnostics or {}), self.state | (state or {}))
+
+    def objective(self, outputs: Outputs, **other_losses: Tensor) -> Objective:
+        losses = {name: term.loss(outputs) for name, term in self.terms.items()}
+        return Objective(losses | other_losses, self.diagnostics, self.state)

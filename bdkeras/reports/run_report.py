@@ -46,7 +46,8 @@ def _chart(rows: list[dict[str, float]], names: list[str], shares: bool) -> str:
         points = [(row["step"], row[name]) for row in rows if name in row]
         axes.plot(*zip(*points, strict=True), label=name.replace("_", " "), marker="." if len(points) < 10 else "")
     axes.set_xlabel("step")
-    axes.set_ylim(0, 1.02 if shares else None)
+    lowest = min(row[name] for row in rows for name in names if name in row)  # FreeMatch has a negative loss.
+    axes.set_ylim(0 if lowest >= 0 else None, 1.02 if shares else None)
     if shares:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     figure.legend(loc="outside right upper", frameon=False)

@@ -57,6 +57,10 @@ class Devices(ABC):
         """Over the replicas. Each gets the same result, which is what keeps their copies of each variable equal."""
         return values
 
+    def gather(self, rows: Tensor) -> Tensor:
+        """The rows of all replicas, in the order of the whole batch."""
+        return rows
+
     def compiled_part(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """For the heavy parts of a step, where the step cannot be compiled whole."""
         return function

@@ -21,8 +21,10 @@ from bdkeras.scoring import figures, gathered
 from bdkeras.training import loop
 from bdkeras.training.devices import backend
 from bdkeras.training.inference import runner, stored_results, write_predictions
-from bdkeras.training.job import Job, batch_sizes, steps_until
+from bdkeras.training.job import Job
 from bdkeras.training.monitor import best_on_test, monitor_on
+from bdkeras.training.planning import steps_until
+from bdkeras.training.timetable import batch_sizes
 from bdkeras.training.trunks import scratch_trunk
 from bdscreen import __version__, console
 from bdscreen.files import replacing

@@ -1,6 +1,5 @@
 """Taking a job to its last step, with progress, logs and checkpoints."""
 
-import io
 import math
 import signal
 from collections.abc import Callable
@@ -49,7 +48,7 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
             stopping = settled and cluster.any_worker(bool(signals))
             ending = stopping or step == job.steps
             if ending or step % settings.log_every == 0:
-                log.write(step, {name: float(np.mean([row[name] for row in window])) for name in logs})
+                log.write(step, _means(window))
                 window.clear()
             if monitor and settings.test_every and (step % settings.test_every == 0 or step == job.steps):
                 log.write(step, monitor(job.classifier()))
@@ -68,6 +67,12 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
             raise Interrupted(message, signals[0] if signals else signal.SIGTERM)
 
 
+def _means(rows: list[dict[str, float]]) -> dict[str, float]:
+    """The rows may be of stages that log different things."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
+
+
 def _resume(job: Job, checkpoints: Checkpoints) -> int:
     if (newest := _as_the_chief_has_it(checkpoints.load_newest())) is None:
         return 0
@@ -79,15 +84,9 @@ def _resume(job: Job, checkpoints: Checkpoints) -> int:
 
 def _as_the_chief_has_it(newest: tuple[int, list[np.ndarray]] | None) -> tuple[int, list[np.ndarray]] | None:
     """Sent over the network, so that the workers need no shared disk."""
-    if (cluster := current_cluster()).size == 1:
-        return newest
-    packed = io.BytesIO()
-    if newest:
-        np.savez(packed, newest[0], *newest[1])
-    if not (content := cluster.from_chief(packed.getvalue())):
-        return None
-    step, *snapshot = np.load(io.BytesIO(content)).values()
-    return int(step), snapshot
+    arrays = [np.array(newest[0]), *newest[1]] if newest else []
+    sent = list(current_cluster().arrays_from_chief({str(place): array for place, array in enumerate(arrays)}).values())
+    return (int(sent[0]), sent[1:]) if sent else None
 
 
 def _diverged(job: Job, step: int, saved_step: int) -> Error:

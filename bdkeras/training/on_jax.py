@@ -56,21 +56,22 @@ class JaxDevice(Devices):
 
     def executor(self, trainer: Trainer) -> Execute:
         variables = trainer.all_variables()
-        names: list[str] = []
 
         @jax.jit
-        def step(values: list[Tensor], batches: Batch, index: Tensor) -> tuple[list[Tensor], Tensor]:
+        def step(values: list[Tensor], batches: Batch, index: Tensor) -> tuple[list[Tensor], dict[Any, Tensor]]:
+            """Each stage logs other names. As a key, they stay with the trace that they belong to."""
             with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
                 logs = trainer.train_step(jax.tree.map(lambda stacked: stacked[index], batches))
-            names[:] = logs
-            return [scope.get_current_value(variable) for variable in variables], jax.numpy.stack(list(logs.values()))
+            row = jax.numpy.stack(list(logs.values()))
+            return [scope.get_current_value(variable) for variable in variables], {tuple(logs): row}
 
         def execute(batches: Batch, count: np.ndarray) -> tuple[Sequence[str], Any]:
             """JAX queues the steps without waiting for them, so only the logs at the end hold Python up."""
             try:
                 values, batches, rows = [variable.value for variable in variables], jax.device_put(batches), []
                 for index in range(count):
-                    values, row = step(values, batches, index)
+                    values, logs = step(values, batches, index)
+                    ((names, row),) = logs.items()
                     rows.append(row)
                 for variable, value in zip(variables, values, strict=True):
                     variable.assign(value)

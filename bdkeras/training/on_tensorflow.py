@@ -73,6 +73,13 @@ class TensorFlowDevices(Devices):
             return values
         return tf.distribute.get_replica_context().all_reduce("MEAN", values)
 
+    def gather(self, rows: Tensor) -> Tensor:
+        if self.replicas == 1:
+            return rows
+        # Undoes the dealing in `executor`.
+        hands = tf.distribute.get_replica_context().all_gather(rows[:, None], axis=1)
+        return tf.reshape(hands, (rows.shape[0] * self.replicas, *rows.shape[1:]))
+
     def compiled_part(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A gradient through the result is compiled too."""
         return tf.function(function, jit_compile=True, autograph=False) if self.xla and self.replicas > 1 else function
@@ -107,7 +114,7 @@ class TensorFlowDevices(Devices):
         return tape.gradient(loss, weights, unconnected_gradients="zero"), rest
 
     def executor(self, trainer: Trainer) -> Execute:
-        names: list[str] = []
+        traced_names: list[str] = []
         strategy, train_step = self.strategy, trainer.train_step
         if self._whole_step_compiled:
             train_step = tf.function(train_step, jit_compile=True, autograph=False)
@@ -123,11 +130,10 @@ class TensorFlowDevices(Devices):
 
             shares = strategy.experimental_distribute_values_from_function(share)
             logs = strategy.experimental_local_results(strategy.run(train_step, (shares,)))[0]
-            names[:] = logs
+            traced_names[:] = logs
             return tf.stack(list(logs.values()))
 
-        @tf.function(autograph=False)
-        def steps(batches: Batch, count: Tensor) -> Tensor:
+        def rows_of(batches: Batch, count: Tensor) -> Tensor:
             if batches["shared"]["step"].shape[0] == 1:
                 return step(batches, 0)[None]
             _, rows = tf.while_loop(
@@ -138,10 +144,17 @@ class TensorFlowDevices(Devices):
             )
             return rows.stack()
 
+        @tf.function(autograph=False)
+        def steps(batches: Batch, count: Tensor) -> dict[tuple[str, ...], Tensor]:
+            """Each stage logs other names. As a key, they stay with the trace that they belong to."""
+            rows = rows_of(batches, count)
+            return {tuple(traced_names): rows}
+
         def execute(batches: Batch, count: np.ndarray) -> tuple[Sequence[str], Any]:
             try:
                 with lost_worker():
-                    return names, steps(batches, count).numpy()
+                    ((names, rows),) = steps(batches, count).items()
+                    return names, rows.numpy()
             except tf.errors.ResourceExhaustedError as error:
                 raise Error(Devices.OUT_OF_MEMORY) from error
 

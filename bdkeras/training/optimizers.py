@@ -3,6 +3,7 @@
 import math
 
 import keras
+import numpy as np
 from keras import ops
 
 from bdkeras.config import TrainSettings
@@ -10,13 +11,16 @@ from bdkeras.runtime import Tensor
 
 
 class CosineRate(keras.optimizers.schedules.LearningRateSchedule):
-    """FixMatch's schedule: rate · cos(7πt / 16T)."""
+    """FixMatch's schedule, rate · cos(7πt / 16T). Its pace is a variable, so that a later stage can have another T."""
 
-    def __init__(self, rate: float, steps: int) -> None:
-        self.rate, self.steps = rate, steps
+    def __init__(self, rate: float) -> None:
+        self.rate, self.pace = rate, keras.Variable(np.float32(0), dtype="float32", trainable=False)
+
+    def spread_over(self, steps: float) -> None:
+        self.pace.assign(7 * math.pi / (16 * steps))
 
     def __call__(self, step: Tensor) -> Tensor:
-        return self.rate * ops.cos(ops.cast(step, "float32") * (7 * math.pi / (16 * self.steps)))
+        return self.rate * ops.cos(ops.cast(step, "float32") * self.pace)
 
 
 class NesterovSGD(keras.optimizers.SGD):
@@ -37,8 +41,7 @@ class Adam(keras.optimizers.Adam):
         return weight - rate * mean / divisor, rate * (1 - self.beta_1 - through_root) / divisor
 
 
-def make_optimizer(settings: TrainSettings, steps: int) -> NesterovSGD | Adam:
-    rate = CosineRate(settings.learning_rate, steps) if settings.schedule == "cosine" else settings.learning_rate
+def make_optimizer(settings: TrainSettings, rate: CosineRate) -> NesterovSGD | Adam:
     if settings.optimizer == "adam":
         return Adam(rate, settings.momentum, epsilon=1e-8)
     return NesterovSGD(rate, settings.momentum, nesterov=True)

@@ -1,6 +1,7 @@
 """Running the network within a step."""
 
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 
 import keras
 from keras import ops
@@ -13,6 +14,15 @@ from bdkeras.runtime import Tensor, Tensors
 Call = Callable[[list[Tensor], list[Tensor], Tensors], tuple[Tensors, list[Tensor]]]
 
 
+@dataclass(frozen=True)
+class Calls:
+    """The network in training mode and in inference mode, and a way to read its averaged weights and statistics."""
+
+    training: Call
+    inference: Call
+    averages: Callable[[], tuple[list[Tensor], list[Tensor]]]
+
+
 class NetworkPasses:
     """Leaves the variables alone, and keeps the batch-norm statistics that would result.
 
@@ -20,9 +30,9 @@ class NetworkPasses:
     """
 
     def __init__(
-        self, call: Call, weights: list[Tensor], moving: list[Tensor], batch: Batch, apart: Collection[str] = ()
+        self, calls: Calls, weights: list[Tensor], moving: list[Tensor], batch: Batch, apart: Collection[str] = ()
     ) -> None:
-        self._call, self._weights, self._noise, self._apart = call, weights, batch["noise"], apart
+        self._calls, self._weights, self._noise, self._apart = calls, weights, batch["noise"], apart
         self.number, self.draws = batch["shared"]["step"], batch["each"] | batch["shared"]
         self.moving_statistics = moving
 
@@ -43,5 +53,14 @@ class NetworkPasses:
     def quiet(self, inputs: Tensor) -> Tensors:
         return self._run(inputs, ops.ones(inputs.shape[:1]))[0]
 
+    def inference(self, inputs: Tensor) -> Tensors:
+        return self._settled(inputs, self._weights, self.moving_statistics)
+
+    def averaged(self, inputs: Tensor) -> Tensors:
+        return self._settled(inputs, *self._calls.averages())
+
+    def _settled(self, inputs: Tensor, weights: list[Tensor], moving: list[Tensor]) -> Tensors:
+        return self._calls.inference(weights, moving, {"input": inputs, "noise": ops.ones(inputs.shape[:1])})[0]
+
     def _run(self, inputs: Tensor, noise: Tensor) -> tuple[Tensors, list[Tensor]]:
-        return self._call(self._weights, self.moving_statistics, {"input": inputs, "noise": noise})
+        return self._calls.training(self._weights, self.moving_statistics, {"input": inputs, "noise": noise})

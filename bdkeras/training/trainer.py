@@ -1,5 +1,6 @@
 """The training step."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +11,12 @@ from keras import ops
 from bdkeras.config import TrainSettings
 from bdkeras.data.schedule import Batch
 from bdkeras.methods.base import Method, Step
+from bdkeras.methods.stages import Arrays
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.training.devices import Devices
 from bdkeras.training.network import copy_heads
-from bdkeras.training.optimizers import make_optimizer
-from bdkeras.training.passes import NetworkPasses
+from bdkeras.training.optimizers import CosineRate, make_optimizer
+from bdkeras.training.passes import Calls, NetworkPasses
 
 # With weight_decay null: a head's positives are 1/K of the data, so its penalty shrinks with them.
 DECAY_FOR_ONE_CLASS = 3.0
@@ -43,11 +45,17 @@ class Trainer(keras.Model):
         self.backbone_rate = backbone_rate
         self.network, self.method, self.settings, self.devices = network, method, settings, devices
         self._make_view = devices.compiled_views(make_view)
-        self._call = devices.compiled_part(lambda *arguments: network.stateless_call(*arguments, training=True))
+        self._calls = Calls(
+            devices.compiled_part(lambda *arguments: network.stateless_call(*arguments, training=True)),
+            devices.compiled_part(lambda *arguments: network.stateless_call(*arguments, training=False)),
+            self._averaged_values,
+        )
         self.method_state = {name: self._variable_like(value) for name, value in method.initial_state().items()}
+        self._first_weights = network.get_weights()
         # Keras's own use_ema leaves the batch-norm statistics out.
-        self.averages = [self._variable_like(weight) for weight in network.get_weights()]
-        self.compile(make_optimizer(settings, method.plan.steps), jit_compile=False)
+        self.averages = [self._variable_like(weight) for weight in self._first_weights]
+        self._rate = CosineRate(settings.learning_rate)
+        self.compile(make_optimizer(settings, self._rate), jit_compile=False)
         self.optimizer.build(network.trainable_variables)
         self.built = True
 
@@ -60,16 +68,16 @@ class Trainer(keras.Model):
         views = {
             name: self._make_view(view.kind, batch["streams"][view.stream]["input"], batch["draws"][name])
             for name, view in method.views.items()
+            if name in batch["draws"]
         }
         state = {name: ops.convert_to_tensor(variable) for name, variable in self.method_state.items()}
         apart = () if self.settings.joint_weak_pass else method.guessing_views
 
         def loss_of(values: list[Tensor], mean: Callable[[Any], Any]) -> tuple[Tensor, Any]:
-            passes = NetworkPasses(self._call, values, _values(self.network.non_trainable_variables), batch, apart)
+            passes = NetworkPasses(self._calls, values, _values(self.network.non_trainable_variables), batch, apart)
             outputs = method.forward(passes, views)
-            result = method.objective(
-                Step(number, outputs, batch["streams"], state, passes.draws, mean, self._lookahead)
-            )
+            abilities = (mean, self._lookahead, self._gather, batch["shared"]["pool_size"])
+            result = method.objective(Step(number, outputs, batch["streams"], state, passes.draws, *abilities))
             logs = {"loss": sum(result.losses.values()), **result.losses, **result.diagnostics}
             return logs["loss"], (logs, result.state, passes.moving_statistics)
 
@@ -85,6 +93,17 @@ class Trainer(keras.Model):
             self.method_state[name].assign(value)
         self._update_averages(logs["learning_rate"], held)
         return logs
+
+    def _gather(self, values: Any) -> Any:
+        return keras.tree.map_structure(lambda rows: self.devices.gather(ops.stop_gradient(rows)), values)
+
+    def _averaged_values(self) -> tuple[list[Tensor], list[Tensor]]:
+        network = self.network
+        averages = {id(weight): average for weight, average in zip(network.weights, self.averages, strict=True)}
+        return (
+            _values([averages[id(weight)] for weight in network.trainable_variables]),
+            _values([averages.get(id(variable), variable) for variable in network.non_trainable_variables]),
+        )
 
     def _lookahead(self, layer: str, gradients: Sequence[Tensor]) -> list[tuple[Tensor, Tensor]]:
         pairs = zip(self.network.get_layer(layer).trainable_variables, gradients, strict=True)
@@ -132,13 +151,32 @@ class Trainer(keras.Model):
     def continue_from(self, other: "Trainer") -> None:
         """Start from the heads and state that another trainer of this method has reached."""
         copy_heads(other.network, self.network)
-        for name, variable in self.method_state.items():
-            variable.assign(other.method_state[name].numpy())
-        for average, weight in zip(self.averages, self.network.get_weights(), strict=True):
-            average.assign(weight)
+        self.assign_state(other.state_arrays())
+        self._first_weights = self.network.get_weights()
+        self.restart_weights(from_average=False)
+
+    def restart_weights(self, from_average: bool) -> None:
+        """Set both the live and the averaged weights to the averaged ones, or else to those that the run began with."""
+        weights = self.averaged_weights() if from_average else self._first_weights
+        for weight, average, value in zip(self.network.weights, self.averages, weights, strict=True):
+            weight.assign(value)
+            average.assign(value)
+
+    def restart_optimizer(self, steps: int) -> None:
+        self._rate.spread_over(steps if self.settings.schedule == "cosine" else math.inf)
+        for variable in self.optimizer.variables:
+            variable.assign(np.zeros(variable.shape, variable.dtype))
+
+    def state_arrays(self) -> Arrays:
+        return {name: np.asarray(variable.numpy()) for name, variable in self.method_state.items()}
+
+    def assign_state(self, changes: Arrays) -> None:
+        for name, value in changes.items():
+            self.method_state[name].assign(np.asarray(value, np.float32))
 
     def all_variables(self) -> list[keras.Variable]:
-        return [*self.network.weights, *self.averages, *self.method_state.values(), *self.optimizer.variables]
+        own = [*self.averages, *self.method_state.values(), self._rate.pace]
+        return [*self.network.weights, *own, *self.optimizer.variables]
 
     def snapshot(self) -> list[np.ndarray]:
         """All that a later step depends on."""

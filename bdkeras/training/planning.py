@@ -1,0 +1,60 @@
+"""Choosing the number of steps that fits a time limit."""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import islice
+from time import monotonic
+
+import numpy as np
+
+from bdkeras.training.job import Job
+from bdkeras.training.timetable import Timetable
+from bdscreen.console import duration, warn
+
+TRIAL_STEPS, TRIAL_SECONDS = 2**20, 4.0
+# For writing and verifying the exports, on top of the time that tracing the network takes.
+CLOSING_SECONDS = 10.0
+# How many images can be classified in the time of training on one. After fine-tuning, the guard is refitted too.
+SCANNING_PACE, FINETUNED_CLOSING_PACE = 3, 0.7
+
+
+def steps_until(deadline: float, shortest: float, make_job: Callable[[int], Job]) -> int:
+    """The steps that fit before `deadline`, but at least `shortest` seconds of them.
+
+    The trial that is timed is thrown away, because the real job's rate and horizons depend on the answer.
+    """
+    began = monotonic()
+    job = make_job(TRIAL_STEPS)
+    # The largest step has the least overhead for each image. An odd one is not the step of a review.
+    start = max(range(TRIAL_STEPS - TRIAL_STEPS // 64 + 1, 0, -TRIAL_STEPS // 64), key=job.timetable.images_in)
+    trial, stride = job.run(start), job.steps_per_execution
+    deque(islice(trial, 2 * stride), maxlen=0)
+    warm, first = monotonic(), job.taken
+    for step, _ in enumerate(trial, start + 2 * stride + 1):
+        if step == job.taken >= first + 2 and monotonic() - warm > TRIAL_SECONDS:
+            break
+    now = monotonic()
+    image_seconds = (now - warm) / (job.taken - first) / job.timetable.images_in(start)
+    pool = len(job.streams["unlabeled"].rows)
+    closing = pool * image_seconds / (FINETUNED_CLOSING_PACE if job.settings.pretrained else SCANNING_PACE)
+    tracings = 1 + len({job.timetable.images_in(step) for step in _samples(TRIAL_STEPS)})
+    seconds = deadline - now - tracings * (warm - began) - CLOSING_SECONDS - closing
+
+    steps = TRIAL_STEPS
+    for _ in range(4):  # The stages' shares and the number of scans depend a little on the length.
+        timetable = Timetable(job.settings, job.dataset, steps, job.devices.replicas)
+        mean_images = np.mean([timetable.images_in(step) for step in _samples(steps)])
+        scanned = sum(
+            len(timetable.reviews_of(stage)) * len(job.streams[view.stream].rows)
+            for stage in timetable.stages
+            for view in stage.scans
+        )
+        left = seconds - scanned * image_seconds / SCANNING_PACE
+        steps = max(1, int(max(left, shortest) / (mean_images * image_seconds)))
+    if left < shortest:
+        warn(f"too little time is left to train; going {duration(shortest - left)} over the limit.")
+    return steps
+
+
+def _samples(steps: int) -> list[int]:
+    return np.linspace(0, steps - 1, 120).astype(int).tolist()
