@@ -5,9 +5,10 @@ data:
 novelty: {threshold: method, folds: null}
 
 benchmark:
-  methods: [supervised, fixmatch, abc, l2ac, bdmatch]
+  methods: [supervised, fixmatch, flexmatch, freematch, darp, crt, crest, daso, abc, l2ac, bdmatch]
   metrics: [balanced_accuracy, geometric_mean, minority_accuracy, auroc]
   cases:
     matched: {}
-    reversed: {data.split.pool: reversed, l2ac.pool_matches_labels: false}
+    reversed: {data.split.pool: reversed, l2ac.pool_matches_labels: false, darp.pool_matches_labels: false,
+      daso.blend_temperature: 0.3}
     open-set: {data.split: {classes: [bird, cat, deer, dog, frog, horse], novel_per_class: 100}}
