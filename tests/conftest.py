@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -12,6 +13,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
         os.environ.setdefault(name, "1")
 load_keras()
+# Every collection would otherwise walk all of TensorFlow's objects, and each fit makes several.
+gc.freeze()
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

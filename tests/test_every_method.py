@@ -21,7 +21,18 @@ SETTINGS = TINY | {
     "train.checkpoint_every": 10,
     "train.learning_rate": 0.1,
 }
-WRAPPED = ["abc:remixmatch:decoupled", "l2ac:mixmatch", "l2ac:no-bilevel"]
+WRAPPED = ["abc:remixmatch:decoupled", "l2ac:mixmatch", "l2ac:no-bilevel", "crt:darp"]
+OWN_SETTINGS = {
+    # The published weight needs a ramp of thousands of steps.
+    "mixmatch": {"mixmatch.consistency_weight": 5},
+    "l2ac:mixmatch": {"mixmatch.consistency_weight": 5},
+    "ssb": {"ssb.hidden_size": 32},
+    "crest": {"crest.generations": 3},
+    "crt:darp": {"darp.pool_matches_labels": False, "darp.estimation_share": 0.32},
+    # Step 10, from which the test resumes, then lies between two selections or refinements.
+    "openmatch": {"train.horizon_share": 0.1},
+    "darp": {"darp.warmup_share": 0.2},
+}
 
 
 @pytest.fixture
@@ -35,9 +46,8 @@ def documented_example(monkeypatch):
 def test_fit_resume_two_replicas_export_and_predict(
     method, task, tmp_path, monkeypatch, tiny_backbone, documented_example
 ):
-    arguments = {"labeled": task / "labeled", "unlabeled": task / "unlabeled", "steps": 40, "settings": SETTINGS}
-    if method.split(":")[-1] == "mixmatch":  # The published weight needs a ramp of thousands of steps.
-        arguments["settings"] = SETTINGS | {"mixmatch.consistency_weight": 5}
+    settings = SETTINGS | OWN_SETTINGS.get(method, {})
+    arguments = {"labeled": task / "labeled", "unlabeled": task / "unlabeled", "steps": 40, "settings": settings}
     straight, resumed, train, jobs = tmp_path / "straight", tmp_path / "resumed", fitting.loop.train, []
 
     def saving_a_copy(job, run, monitor):

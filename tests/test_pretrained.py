@@ -5,6 +5,7 @@ import itertools
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import huggingface_hub
@@ -23,13 +24,17 @@ from bdkeras.data.dataset import identify
 from bdkeras.data.listing import list_folders
 from bdkeras.data.store import Store
 from bdkeras.exporting.quantization import backbone_nodes
+from bdkeras.methods import METHODS
 from bdkeras.recipes import resolve
-from bdkeras.training import encoding
+from bdkeras.run_folder import RunFolder
+from bdkeras.running import carry_out
+from bdkeras.training import encoding, on_tensorflow
 from bdkeras.training.job import Job
 from bdkeras.training.pretrained import FrozenFitting
 from bdscreen.model_file import ModelFile
 from helpers import COLORS, finish, invoke, start, without, write_image
 from test_reduced import assert_close_to_fp32
+from test_trainer import logical_cpus
 from tiny_dinov2 import DEVIATION, MEAN, SIZE, write_tiny_dinov2
 
 SEEDS = itertools.count(10_000)
@@ -135,6 +140,17 @@ def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path
     # --val wins, less its folder that is no class.
     assert result["calibration"]["source"] == "validation" and len(result["calibration"]["known_novelty"]) == 60
     assert bdkeras.evaluate(tmp_path, images / "test")["false_flag_rate"] == pytest.approx(0.05, abs=0.02)
+
+
+@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if not kind.needs_pixels])
+def test_every_method_learns_on_frozen_features_and_in_folds(method, arguments, images, tmp_path, monkeypatch):
+    # One replica traces in half the time.
+    monkeypatch.setattr(on_tensorflow, "choose_devices", lambda train: logical_cpus(SimpleNamespace(train=train), 1))
+    own = {"ssb.hidden_size": 32} if method == "ssb" else {}
+    flags = {f"data.{name}": images / name for name in ("labeled", "unlabeled", "test")}
+    settings = resolve(None, SMALL | flags | own | {"method": method, "backbone": arguments["backbone"], "steps": 48})
+    findings = carry_out(settings, RunFolder(tmp_path), False, 0, keep_model=False)
+    assert min(findings["test"]["inlier_accuracy"], findings["cross_validation"]["accuracy"]) > 0.9
 
 
 def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arguments, backbone, images, tmp_path):

@@ -32,6 +32,8 @@ def start_workers(words, folder, second_before=WITH_TINY):
 
 def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task, tmp_path, tiny_backbone):
     words = ["fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 30, *TINIEST_FLAGS]
+    # It has per-image state from all replicas, and reviews whose outcome the chief sends.
+    words += ["--method", "darp"]
     chief, other = start_workers(words, tmp_path, signal_during_step(25, signal.SIGKILL))
     assert finish(other).returncode == -signal.SIGKILL
     chief.kill()  # As a scheduler would; left alone, it takes TensorFlow a minute or two to give up.

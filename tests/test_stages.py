@@ -1,0 +1,123 @@
+"""Stages, reviews, subsets and per-image state, as the trainer provides them."""
+
+import math
+import os
+import signal
+import sys
+from itertools import count
+
+import numpy as np
+import pytest
+
+import bdkeras
+from bdkeras.recipes import resolve
+from bdkeras.training import planning
+from bdkeras.training.checkpoints import Checkpoints
+from bdkeras.training.job import Job
+from bdkeras.training.timetable import Timetable
+from bdkeras.training.trunks import scratch_trunk
+from helpers import TINIEST_FLAGS, TINY, WITH_TINY, finish, start
+from test_trainer import DATASET, job_on, logical_cpus
+
+pytestmark = pytest.mark.usefixtures("tiny_backbone")
+SMALL = {"backbone": "tiny", "augment.operations": 0}
+
+
+def steps_of(job, count, start=0):
+    return [logs for _, logs in zip(range(count), job.run(start), strict=False)]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"method": "flexmatch", "flexmatch.confidence_threshold": 0.4, "train.unlabeled_batch": 40},
+        {"method": "freematch", "freematch.fairness_weight": 1},
+        {"method": "daso", "daso.warmup_steps": 0, "daso.queue_size": 3},
+    ],
+    ids=lambda overrides: overrides["method"],
+)
+def test_state_and_updates_are_the_same_on_two_devices_as_on_one(overrides, monkeypatch):
+    monkeypatch.setattr(sys.modules["bdkeras.backbones.base"], "batch_norm", lambda inputs, *_: inputs)
+    one, two = (job_on(replicas, **SMALL, **overrides) for replicas in (1, 2))
+    assert steps_of(two, 3) == [pytest.approx(logs, rel=1e-3) for logs in steps_of(one, 3)]
+    for first, second in zip(one.trainer.snapshot(), two.trainer.snapshot(), strict=True):
+        np.testing.assert_allclose(second, first, atol=1e-5)
+    assert any(np.any(one.trainer.state_arrays()[name] != value) for name, value in one.method.initial_state().items())
+
+
+def test_a_generation_starts_afresh_with_more_labels():
+    job = job_on(1, **SMALL, method="crest", crest={"generations": 4}, train={"steps_per_execution": 7})
+    first = job.trainer.snapshot()
+    rates = [logs["learning_rate"] for logs in steps_of(job, 25)]
+    assert job.taken == 25 and rates[24] == pytest.approx(0.03 * math.cos(7 * math.pi * 24 / (16 * 25)))
+    job.prepare_for(25)
+    variables = zip(job.trainer.all_variables(), first, strict=True)
+    changed = [id(variable) for variable, value in variables if not np.array_equal(variable.numpy(), value)]
+    assert changed == [id(job.trainer.method_state["added_class"])]
+    assert 9 < len(job.schedule_at(25).streams["labeled"].rows) <= 9 + 30
+
+
+def test_crt_s_new_head_learns_on_the_frozen_averaged_network():
+    job = job_on(1, **SMALL, method="crt:supervised")
+    network = job.trainer.network
+    head = {id(weight) for weight in network.get_layer("balanced_head").weights}
+    untouched = network.get_layer("balanced_head").get_weights()
+    assert list(steps_of(job, 80)[-1]) == ["loss", "supervised", "learning_rate"]
+    np.testing.assert_equal(network.get_layer("balanced_head").get_weights(), untouched)
+    averages, logs = job.trainer.averaged_weights(), list(job.run(80))
+    assert logs[0]["learning_rate"] == pytest.approx(0.03) and "balanced_supervised" in logs[0]
+    for weight, before, after in zip(network.weights, averages, job.trainer.averaged_weights(), strict=True):
+        assert np.array_equal(before, after) == (id(weight) not in head)
+    # The first stage's trace is used again, as for each fold of a frozen run.
+    assert "supervised" in next(job.run())
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 7, 3000])
+@pytest.mark.parametrize("method", ["openmatch", "ssb", "crt:darp", "crest"])
+def test_the_stages_cover_a_run_of_any_length(method, steps):
+    settings = resolve(None, TINY | {"method": method, "darp.pool_matches_labels": False}, warn_of_unused=False)
+    timetable = Timetable(settings, DATASET, steps, 1)
+    assert [step for stage in timetable.stages for step in timetable.steps_of(stage)] == list(range(steps))
+
+
+@pytest.mark.parametrize("method", ["ssb", "crt", "openmatch"])
+def test_a_time_limit_allows_for_each_stage_s_cost_and_the_scans(method, monkeypatch):
+    """On a clock that only training moves: a millisecond for each image."""
+    settings, clock = resolve(None, TINY | SMALL | {"method": method, "ssb.hidden_size": 4}, False), [0.0]
+
+    def run(job, start):
+        for step in count(start):
+            clock[0], job.taken = clock[0] + job.timetable.images_in(step) / 1000, step + 1
+            yield {}
+
+    monkeypatch.setattr(Job, "run", run)
+    monkeypatch.setattr(planning, "monotonic", lambda: clock[0])
+    devices = logical_cpus(settings, 1)
+    steps = planning.steps_until(100, 1, lambda steps: Job(settings, scratch_trunk(settings), DATASET, steps, devices))
+    planned = sum(map(Timetable(settings, DATASET, steps, 1).images_in, range(steps))) / 1000
+    assert clock[0] + planned + planning.CLOSING_SECONDS == pytest.approx(100, rel=0.03)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_kill_at_a_stage_boundary_changes_nothing(task, tmp_path):
+    words = ["fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 60, *TINIEST_FLAGS]
+    words += ["--method", "crest", "--set", "crest.generations=3", "--out"]
+    # The labels have been topped up and the weights reset, and the optimiser has not.
+    killing = f"""{WITH_TINY}
+import os, bdkeras.runtime
+bdkeras.runtime.load_keras()
+from bdkeras.training.trainer import Trainer
+restart, calls = Trainer.restart_weights, []
+def killing(self, from_average):
+    calls.append(restart(self, from_average))
+    if len(calls) == 2:
+        os.kill(os.getpid(), {int(signal.SIGKILL)})
+Trainer.restart_weights = killing"""
+    unexported = f"{WITH_TINY}\nimport bdkeras.running\nbdkeras.running._finish = lambda *_: None"
+    straight = start(*words, tmp_path / "straight", before=unexported)
+    assert finish(start(*words, tmp_path / "killed", before=killing)).returncode == -signal.SIGKILL
+    assert "Resuming from step 40" in finish(start(*words, tmp_path / "killed", before=unexported)).stderr
+    assert finish(straight).returncode == 0
+    runs = [tmp_path / "killed", tmp_path / "straight"]
+    np.testing.assert_equal(*(Checkpoints(run / "checkpoints").load_newest() for run in runs))
+    assert len({bdkeras.info(run)["model_id"] for run in runs}) == 1
