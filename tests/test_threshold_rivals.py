@@ -51,6 +51,13 @@ def test_freematch(absent_class):
         np.testing.assert_allclose(state[name], value, rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["flexmatch", "freematch"])
+def test_a_warm_up_holds_the_pool_s_losses_back(name):
+    method = method_of(name, warmup_steps=10)
+    out = outputs_for(method.views)
+    assert result_of(method, out, 9)[0]["consistency"] == 0 < result_of(method, out, 10)[0]["consistency"]
+
+
 def test_freematch_with_no_image_accepted():
     method = method_of("freematch")
     out = outputs_for(method.views)

@@ -11,7 +11,7 @@ from bdkeras.backbones.base import Features
 from bdkeras.config import Settings as RunSettings
 from bdkeras.data.schedule import Draws, View
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
-from bdkeras.runtime import Tensor, Tensors
+from bdkeras.runtime import Tensor, Tensors, ops
 from bdkeras.section import Section
 
 # Called with per-image uniform noise for the training network, and with None for the exported one.
@@ -173,6 +173,10 @@ class Method(ABC):
 
     @abstractmethod
     def objective(self, step: Step) -> Objective: ...
+
+    def after(self, step: Step, warmup_steps: int) -> Tensor:
+        """0 during a warm-up, which a short run shortens, and then 1."""
+        return ops.cast(step.number >= self.plan.span(warmup_steps), "float32")
 
     def forward(self, passes: Passes, views: Tensors) -> Outputs:
         return passes.joint(views)

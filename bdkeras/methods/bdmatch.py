@@ -159,7 +159,7 @@ class BDMatch(Method):
     def objective(self, step: Step) -> Objective:
         settings, strength = self.settings, self.settings.adjustment_strength
         labels = ops.one_hot(step.streams["labeled"]["label"], self.plan.num_classes)
-        warm = ops.cast(step.number >= self.plan.span(settings.warmup_steps), "float32")
+        warm = self.after(step, settings.warmup_steps)
         rate = self.positive_rate(step)
         # For each group: the margin on labelled logits (Eq. 9) and the adjustment of weak ones (Eq. 12).
         groups = {"balanced": (strength * self._margin(), strength * self._pool_log_odds(rate))}

@@ -77,7 +77,7 @@ class DASO(Wrapper):
             return ops.matmul(layers.unit_length(step.outputs[view]["feature"]), prototypes)
 
         linear, semantic = self.base.guess(step)[0], probabilities(similarity("weak"))
-        warm = ops.cast(step.number >= self.plan.span(settings.warmup_steps), "float32")
+        warm = self.after(step, settings.warmup_steps)
         popularity = ops.divide_no_nan(step.state["guessed_before"], ops.max(step.state["guessed_before"]))
         share = warm * ops.take(popularity ** (1 / settings.blend_temperature), ops.argmax(linear, axis=-1))[:, None]
         guess = (1 - share) * linear + share * semantic

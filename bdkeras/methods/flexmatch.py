@@ -1,9 +1,11 @@
 """FlexMatch (Zhang et al., NeurIPS 2021): FixMatch with a lower threshold for the classes that have learned less."""
 
-import numpy as np
-from pydantic import NonNegativeFloat
+from typing import ClassVar
 
-from bdkeras.methods.base import Step
+import numpy as np
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from bdkeras.methods.base import Overrides, Step
 from bdkeras.methods.fixmatch import PseudoLabeling
 from bdkeras.methods.memory import noted
 from bdkeras.methods.stages import Arrays
@@ -18,11 +20,14 @@ class FlexMatchSettings(Section):
     confidence_threshold: Share = 0.95  # τ
     consistency_weight: NonNegativeFloat = 1.0
     threshold_warmup: bool = True
+    warmup_steps: NonNegativeInt = 0
 
 
 class FlexMatch(PseudoLabeling):
     Settings = FlexMatchSettings
     settings: FlexMatchSettings
+    # Fixed features never unlearn the first steps' guesses, which a threshold of 0 would all accept.
+    pretrained_defaults: ClassVar[Overrides] = {**PseudoLabeling.pretrained_defaults, "flexmatch.warmup_steps": 1024}
 
     def initial_state(self) -> Arrays:
         return {"last_confident_class": np.full(self.plan.pool_capacity, NONE, np.float32)}
@@ -38,6 +43,7 @@ class FlexMatch(PseudoLabeling):
         guess = probabilities(step.outputs["weak"]["logits"])
         classes = ops.argmax(guess, axis=-1)
         accepted = confident(guess, ops.take(self.class_thresholds(step), classes))
+        accepted *= self.after(step, self.settings.warmup_steps)
         certain = confident(guess, self.settings.confidence_threshold)
         recorded = noted(step, "last_confident_class", ops.cast(classes, "float32"), certain)
         return self.consistency(step, guess, accepted).joined(state={"last_confident_class": recorded})

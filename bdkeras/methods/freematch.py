@@ -1,9 +1,11 @@
 """FreeMatch (Wang et al., ICLR 2023): thresholds that follow the model's confidence, and a fairness term."""
 
-import numpy as np
-from pydantic import NonNegativeFloat
+from typing import ClassVar
 
-from bdkeras.methods.base import Objective, Step
+import numpy as np
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from bdkeras.methods.base import Objective, Overrides, Step
 from bdkeras.methods.fixmatch import PseudoLabeling
 from bdkeras.methods.stages import Arrays
 from bdkeras.methods.terms import confident, hardened, probabilities
@@ -15,6 +17,7 @@ class FreeMatchSettings(Section):
     decay: Decay = 0.999  # m
     consistency_weight: NonNegativeFloat = 1.0
     fairness_weight: NonNegativeFloat = 0.001
+    warmup_steps: NonNegativeInt = 0
 
 
 def evened(mean_guess: Tensor, histogram: Tensor) -> Tensor:
@@ -25,6 +28,8 @@ def evened(mean_guess: Tensor, histogram: Tensor) -> Tensor:
 class FreeMatch(PseudoLabeling):
     Settings = FreeMatchSettings
     settings: FreeMatchSettings
+    # As in FlexMatch: the first thresholds accept every guess.
+    pretrained_defaults: ClassVar[Overrides] = {**PseudoLabeling.pretrained_defaults, "freematch.warmup_steps": 1024}
 
     def initial_state(self) -> Arrays:
         even = np.full(self.plan.num_classes, 1 / self.plan.num_classes, np.float32)
@@ -51,6 +56,7 @@ class FreeMatch(PseudoLabeling):
         state = self.averages(step, guess)
         thresholds = state["confidence"] * state["mean_guess"] / ops.max(state["mean_guess"])
         accepted = confident(guess, ops.take(thresholds, ops.argmax(guess, axis=-1)))
+        accepted *= self.after(step, self.settings.warmup_steps)
         lesson = self.consistency(step, guess, accepted).joined(state=state)
         fairness = self.settings.fairness_weight * self.fairness(step, state, accepted)
         return lesson.objective(step.outputs, fairness=fairness)

@@ -69,7 +69,7 @@ class IOMatch(PseudoLabeling):
         open_guess = ops.concatenate([guess * inside, outlier[:, None]], axis=-1)  # q
         accepted = confident(guess, settings.confidence_threshold) * ops.cast(outlier < 0.5, "float32")
         open_accepted = confident(open_guess, settings.open_threshold)
-        warm = ops.cast(step.number >= self.plan.span(settings.warmup_steps), "float32")
+        warm = self.after(step, settings.warmup_steps)
         terms = {
             "supervised": Term("labeled", labels),
             "consistency": Term("strong", guess, settings.consistency_weight * accepted),

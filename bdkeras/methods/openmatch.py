@@ -51,7 +51,9 @@ class OpenMatch(PseudoLabeling):
         pairs = keras.layers.Dense(
             width, use_bias=False, kernel_initializer=self.plan.head_initializer, name="detector"
         )
-        return lambda features, noise: classifier(features, noise) | {"pairs": pairs(features.pooled)}
+        # With no bias, the head needs a direction that all features share. Pretrained ones are centred and lack it.
+        lifted = keras.layers.Rescaling(1.0, offset=float(self.plan.pretrained))
+        return lambda features, noise: classifier(features, noise) | {"pairs": pairs(lifted(features.pooled))}
 
     def decide(self, heads: Tensors) -> Tensors:
         return layers.OneVsAllDecision()(heads["logits"], heads["pairs"])

@@ -1,13 +1,13 @@
 """SSB (Fan et al., ICCV 2023): FixMatch on the whole pool, and late in the run a one-vs-all detector beside it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from bdkeras.data.schedule import View
 from bdkeras.methods import one_vs_all
-from bdkeras.methods.base import Heads, Objective, Outputs, Passes, Step
+from bdkeras.methods.base import Heads, Objective, Outputs, Overrides, Passes, Step
 from bdkeras.methods.fixmatch import PseudoLabeling
 from bdkeras.methods.stages import Stage
 from bdkeras.methods.terms import Term, confident, probabilities
@@ -34,6 +34,8 @@ class SSBSettings(Section):
 class SSB(PseudoLabeling):
     Settings = SSBSettings
     settings: SSBSettings
+    # Its three-layer heads overshoot at the rate that suits a linear one.
+    pretrained_defaults: ClassVar[Overrides] = {**PseudoLabeling.pretrained_defaults, "train.learning_rate": 0.005}
     threshold = 0.0
     threshold_rule = one_vs_all.RULE
 
