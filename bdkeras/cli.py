@@ -77,9 +77,7 @@ set_option = click.option(
 @click.option("--val", metavar="PATH", help="Other known images, on which to calibrate the threshold.")
 @data_option
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
-@click.option(
-    "--method", metavar="M", help="bdmatch (the default); abc or l2ac for long-tailed classes; or a baseline."
-)
+@click.option("--method", metavar="M", help="bdmatch (the default) or a rival; docs/choosing.md says which.")
 @click.option(
     "--backbone",
     metavar="B",

@@ -2,6 +2,8 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -46,9 +48,13 @@ def recipe_file(recipe: StrPath, folder: Path = Path()) -> Path:
     return shipped[name]
 
 
+# A benchmark reads its recipe several times for each cell.
+_parsed = lru_cache(maxsize=16)(yaml.safe_load)
+
+
 def recipe_content(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes()) or {}
+        content = deepcopy(_parsed(path.read_bytes())) or {}
     except (yaml.YAMLError, ValueError) as error:
         raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):

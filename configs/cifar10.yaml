@@ -12,12 +12,12 @@ bdmatch: {rotation_weight: 1, pool_seeding: false}
 novelty: {threshold: method}
 
 benchmark:
-  methods: [fixmatch, bdmatch]
+  methods: [fixmatch, openmatch, iomatch, bdmatch]
   metrics: [inlier_accuracy, overall_accuracy, cross_dataset_accuracy]
   cases:
     4-labels: {data.split.labels_per_class: 4}
     25-labels: {}
   source: Hang and Zhang, ICML 2024, who report the checkpoint that did best on the test images.
   published:
-    4-labels: {bdmatch: [91.77, 78.31, 82.90], fixmatch: [81.58]}
-    25-labels: {bdmatch: [93.86, 79.81, 83.48], fixmatch: [92.94]}
+    4-labels: {bdmatch: [91.77, 78.31, 82.90], fixmatch: [81.58], iomatch: [89.68, 75.08], openmatch: [43.63, 14.37]}
+    25-labels: {bdmatch: [93.86, 79.81, 83.48], fixmatch: [92.94], iomatch: [93.87, 78.96], openmatch: [66.27, 20.35]}

@@ -9,6 +9,7 @@ import yaml
 import bdkeras
 from bdkeras.api import benchmark
 from bdkeras.bench.plan import plan_table
+from bdkeras.bench.tables import Outcome, write_tables
 from helpers import TINY, finish, invoke, start, without
 
 RECIPE = TINY | {
@@ -69,6 +70,15 @@ def test_rows_are_spelled_out_and_departures_are_named():
     assert [cell.method for cell in cells] == ["l2ac", "l2ac:attractor-only", "l2ac:no-bilevel"]
     assert cells[2].published == {"balanced_accuracy": 79.3, "geometric_mean": 78.0}
     assert cells[0].departures == ("substitute data in place of TFDS's cifar10", "changed backbone=wrn-10-1")
+
+
+def test_a_table_says_where_the_methods_are_not_on_equal_terms(tmp_path):
+    def markdown(overrides):
+        table, cells = plan_table("cifar10", ["fixmatch", "abc", "crt:darp:fixmatch"], ["4-labels"], overrides)
+        return write_tables(tmp_path, table, [Outcome(cell, {}, {}) for cell in cells], [0])["markdown"]
+
+    assert "| crt:darp (" in (text := markdown({})) and "train.unlabeled_batch is 64 for abc; else 448" in text
+    assert "own defaults" not in markdown({"train.unlabeled_batch": 128})
 
 
 @pytest.mark.parametrize(

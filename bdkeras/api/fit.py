@@ -40,7 +40,7 @@ def fit(
         unlabeled: Folders of any images.
         val: Other images of the known classes, on which the threshold is calibrated.
         data: In place of `labeled`: a whole data set with train/ and test/, which the recipe splits.
-        method: "bdmatch", "abc", "l2ac" or a baseline; with a base or a variant, as in "abc:remixmatch".
+        method: "bdmatch" or a rival such as "iomatch"; with a base or a variant, as in "abc:remixmatch".
         backbone: Pretrained: "dinov2-small", an "hf://" name or a folder. From scratch: "resnet18" or "wrn-28-2".
         finetune: After the frozen stage, train the pretrained backbone's last blocks too.
         augment: Any of the presets "no-flip", "any-rotation" and "keep-color".

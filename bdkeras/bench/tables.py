@@ -2,9 +2,10 @@
 
 import csv
 import io
+import json
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bdkeras.bench.plan import CROSS_DATASET, Cell, Table
+from bdkeras.config import TrainSettings
 from bdkeras.reports.text import METRICS
 from bdscreen.cells import as_text
 from bdscreen.files import replacing, write_text
@@ -82,12 +84,26 @@ def _markdown(table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -
             figures = " | ".join(_figure(outcome.summary(metric)) for metric in table.metrics)
             lines.append(f"| {outcome.cell.method}{marks} | {figures} |")
     footnotes = [f"- {'†' * number} Not the recipe: {_plain(note)}." for number, note in enumerate(notes, 1)]
+    footnotes += dict.fromkeys(note for members in _by_case(outcomes).values() for note in _unequal_terms(members))
     footnotes += [
         f"- Failed: {_plain(outcome.cell.case)}, {outcome.cell.method}, seed {seed}. {_plain(error)}"
         for outcome in outcomes
         for seed, error in outcome.errors.items()
     ]
     return "\n".join([*lines, *([""] if footnotes else []), *footnotes, ""])
+
+
+def _unequal_terms(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """Methods bring their own defaults for some general settings, which a reader would take to be equal."""
+    trains = {o.cell.method: o.cell.settings.train for o in outcomes if not isinstance(o.cell.settings, str)}
+    for key in TrainSettings.model_fields:
+        users: dict[str, list[str]] = {}
+        for method, train in trains.items():
+            users.setdefault(json.dumps(getattr(train, key)), []).append(method)
+        if len(users) > 1:
+            *fewer, commonest = sorted(users, key=lambda value: len(users[value]))
+            listed = "; ".join(f"{value} for {', '.join(users[value])}" for value in fewer)
+            yield f"- By the methods' own defaults, train.{key} is {listed}; else {commonest}. `--set` makes it equal."
 
 
 def _figure(row: Mapping[str, Any]) -> str:
