@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Cluster(Alone):
         return sent(content if self.is_chief else bytes(length)) if length else b""
 
     def arrays_from_chief(self, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        np.savez(packed := io.BytesIO(), allow_pickle=False, **arrays)
+        np.savez(packed := io.BytesIO(), **cast(Any, arrays))
         return dict(np.load(io.BytesIO(self.from_chief(packed.getvalue()))))
 
     def any_worker(self, flag: bool) -> bool:

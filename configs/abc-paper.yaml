@@ -24,7 +24,8 @@ benchmark:
   cases:
     cifar10: {}
     # The digit 0 is 52 images short of what the formula asks.
-    svhn: {data: {tfds.name: svhn_cropped, split: {allow_short_pool: true, test_per_class: 1500}}}
+    svhn: {data: {tfds.name: svhn_cropped, split: {allow_short_pool: true, test_per_class: 1500}},
+      daso.blend_temperature: 0.3}
     cifar100: {data: {tfds.name: cifar100, split: {labels_per_class: 200, pool_per_class: 300, imbalance: 20}},
       darp: {refine_every: 100, rounds: 20}, daso.blend_temperature: 0.3}
     labeled-10: {data.split: {labels_per_class: 500, pool_per_class: 4500}}

@@ -77,6 +77,17 @@ def test_darp_refines_the_pool_s_part_of_the_table():
     assert np.abs(table[:POOL].mean(0) - PRIOR).max() < 0.02 < np.abs(GUESSES.mean(0) - PRIOR).max()
 
 
+def test_darp_asks_the_model_about_the_images_that_the_warm_up_did_not_draw():
+    method, drawn = method_of("darp"), GUESSES * (np.arange(POOL + 5) < 12)[:, None]
+    first, scores = method.stages[1], GUESSES[::-1][:POOL]
+    assert [view.stream for view in first.scans] == ["unlabeled"]
+    state = method.initial_state() | {"guesses": drawn}
+    state = method.review(Review(first.start, state, STREAMS, {"unlabeled": {"scores": scores}}))
+    expected = np.vstack([GUESSES[:12], scores[12:]])
+    np.testing.assert_array_equal(state["guesses"][:POOL], expected)
+    np.testing.assert_allclose(state["refined"][:POOL], refined(expected, POOL * PRIOR, 2, 10), atol=1e-4)
+
+
 @pytest.mark.parametrize("guesses", [np.eye(K)[[0] * POOL], np.full((POOL, K), 1 / K), np.eye(K)[:1]])
 def test_darp_s_solver_stays_finite(guesses):
     np.testing.assert_allclose(refined(guesses, len(guesses) * PRIOR, 2, 10).sum(axis=1), 1)
@@ -85,7 +96,7 @@ def test_darp_s_solver_stays_finite(guesses):
 @pytest.mark.parametrize("refining", [False, True])
 def test_darp_notes_its_guesses_and_after_the_warm_up_learns_from_the_refined_ones(refining):
     method = method_of("darp")
-    out, table = outputs_for(method.views), np.full((POOL + 5, K), 1 / K)
+    out, table = outputs_for(method.views), np.zeros((POOL + 5, K))
     p = softmax(out["weak"]["logits"])
     losses, state = result_of(method, out, int(0.4 * STEPS) - 1 + refining, refined=GUESSES)
     assert losses == pytest.approx(fixmatch_losses(out, GUESSES[INDEX] if refining else p), rel=1e-4)
@@ -130,7 +141,13 @@ def test_crt_is_its_base_and_then_a_new_head_on_balanced_batches():
     assert result_of(method, first)[0] == pytest.approx(expected, rel=1e-4)
     expected = {"balanced_supervised": ce(LABELS[::-1], second["balanced"]["balanced"]).mean()}
     assert result_of(method, second, 800)[0] == pytest.approx(expected, rel=1e-4)
-    assert [stage.start for stage in method_of("crt:darp", 1000).stages] == [0, 320, 800]
+    assert [stage.start for stage in method_of("crt:darp", 1000).stages] == [0, 320, 330, 800]
+
+
+def test_a_base_s_reviews_see_its_own_head_and_not_crt_s_untrained_one():
+    method, heads = method_of("crt:darp"), outputs_for(["weak"])["weak"]
+    np.testing.assert_allclose(method.decide_in_scans(heads)["scores"], softmax(heads["logits"]), atol=1e-6)
+    np.testing.assert_allclose(method.decide(heads)["scores"], softmax(heads["balanced"]), atol=1e-6)
 
 
 def test_crest_s_rates_go_by_rank_whatever_the_order_of_the_classes():

@@ -17,6 +17,7 @@ CASES = {
     "bdmatch": {"bdmatch": {"warmup_steps": 0, "confidence_threshold": 0.6, "rotation_weight": 1}},
     "abc:remixmatch:decoupled": {"augment.operations": 0},
     "l2ac:mixmatch": {"l2ac.period": 1},
+    "crt:daso": {"augment.operations": 0, "daso.warmup_steps": 0},
 }
 
 

@@ -4,9 +4,25 @@ import numpy as np
 import pytest
 
 from bdkeras.data.schedule import Stream
+from bdkeras.methods.base import Plan
+from bdkeras.methods.openmatch import OpenMatch
 from bdkeras.methods.stages import Review
 from helpers import softmax
-from rival_cases import LABELS, POOL, B, K, U, ce, fixmatch_losses, masked_ce, method_of, norm, outputs_for, result_of
+from rival_cases import (
+    COUNTS,
+    LABELS,
+    POOL,
+    B,
+    K,
+    U,
+    ce,
+    fixmatch_losses,
+    masked_ce,
+    method_of,
+    norm,
+    outputs_for,
+    result_of,
+)
 
 EPSILON = 1e-8
 
@@ -77,6 +93,11 @@ def test_openmatch_trains_on_the_inliers_and_keeps_the_last_selection_if_there_a
         state |= method.review(Review(5120, state, streams, {"unlabeled": {"novelty": novelty}}))
         chosen = method.subsets(Review(5120, state, streams))["unlabeled"]
         assert (chosen.rows.tolist(), chosen.columns["index"].tolist()) == ([100, 101, 102], [0, 1, 2])
+
+
+def test_openmatch_does_not_scan_a_large_pool_at_every_turn_of_a_short_run():
+    method = OpenMatch(OpenMatch.Settings(), Plan(COUNTS, 160, 0.05, pool_capacity=51_200, unlabeled_batch=64))
+    assert (method.stages[1].start, method.stages[1].review_every) == (8, 200)
 
 
 def test_ssb_is_fixmatch_at_first():

@@ -81,7 +81,7 @@ def test_the_stages_cover_a_run_of_any_length(method, steps):
 
 
 @pytest.mark.parametrize("method", ["ssb", "crt", "openmatch"])
-def test_a_time_limit_allows_for_each_stage_s_cost_and_the_scans(method, monkeypatch):
+def test_a_time_limit_allows_for_each_stage_s_cost(method, monkeypatch):
     """On a clock that only training moves: a millisecond for each image."""
     settings, clock = resolve(None, TINY | SMALL | {"method": method, "ssb.hidden_size": 4}, False), [0.0]
 

@@ -60,9 +60,7 @@ def require_can_wrap(name: str, base: str) -> None:
     if not (bases := bases_of(name)):
         raise UsageError(f"{name} is a whole method and wraps no other, so it cannot go with {base}.")
     if base not in bases:
-        raise UsageError(
-            f"{name} cannot wrap {base}, because it {METHODS[name].needs_of_base}. It takes {', '.join(bases)}."
-        )
+        raise UsageError(f"{name} cannot wrap {base}. It needs {METHODS[name].needs_of_base}: {', '.join(bases)}.")
 
 
 def method_overrides(text: str) -> dict[str, Any]:

@@ -32,7 +32,6 @@ class ABCSettings(Section):
 class ABC(Wrapper):
     Settings = ABCSettings
     settings: ABCSettings
-    needs_of_base: ClassVar[str] = "adds a balanced head to a plain softmax method that guesses on the pool"
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     variants: ClassVar[Mapping[str, Overrides]] = {
         "no-gradual-decrease": {"abc.pool_balance": "constant"},

@@ -21,6 +21,8 @@ Outputs = dict[str, Tensors]
 # Dotted settings, as `--set` takes them.
 Overrides = Mapping[str, Any]
 
+# After this many of its spans, an average holds under 2% of where it began.
+SPANS_TO_FORGET = 4
 LABELED, WEAK, STRONG = View("labeled", "weak"), View("unlabeled", "weak"), View("unlabeled", "strong")
 
 
@@ -34,6 +36,7 @@ class Plan:
     pretrained: bool = False
     # The rows that a per-image table needs. The pool may fill only the first `Step.pool_size` of them.
     pool_capacity: int = 0
+    unlabeled_batch: int = 1
 
     @property
     def head_initializer(self) -> str:
@@ -132,7 +135,7 @@ class Method(ABC):
     # Views whose outputs only ever become targets, so that they can do without a backward pass.
     guessing_views: ClassVar[tuple[str, ...]] = ("weak",)
     needs_pixels: ClassVar[bool] = False
-    # Why a wrapper takes only some bases; it follows the method's name in a sentence.
+    # What a wrapper needs, to be given as the reason when it refuses a base.
     needs_of_base: ClassVar[str] = ""
     # The method's own rule: the novelty above which an image is flagged, and that rule in words.
     threshold: ClassVar[float]
@@ -170,6 +173,10 @@ class Method(ABC):
     @abstractmethod
     def decide(self, heads: Tensors) -> Tensors:
         """From head outputs to `scores`, `novelty` and, if there is one, `attention`."""
+
+    def decide_in_scans(self, heads: Tensors) -> Tensors:
+        """What reviews see, for a method whose final head is not trained until later."""
+        return self.decide(heads)
 
     @abstractmethod
     def objective(self, step: Step) -> Objective: ...

@@ -1,7 +1,7 @@
 """CReST+ (Wei et al., CVPR 2021): the base trains again and again, on labels topped up with guesses of rare classes."""
 
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -10,7 +10,7 @@ from bdkeras.config import Settings as RunSettings
 from bdkeras.data.schedule import Stream, View
 from bdkeras.methods.base import Plan, Step
 from bdkeras.methods.guessing import Guessing, Wrapper
-from bdkeras.methods.memory import uniform, with_batch_mean
+from bdkeras.methods.memory import with_batch_mean
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.terms import Lesson, normalized
 from bdkeras.runtime import ops
@@ -40,7 +40,6 @@ class CReST(Wrapper):
     Settings = CReSTSettings
     settings: CReSTSettings
     base: Guessing
-    needs_of_base: ClassVar[str] = "aligns the guesses of a plain softmax method"
 
     def __init__(self, settings: CReSTSettings, plan: Plan, base: Guessing) -> None:
         # Each generation has to fill the averages anew.
@@ -65,9 +64,10 @@ class CReST(Wrapper):
         return [Stage(), *(replace(later, start=number * length) for number in range(1, self.settings.generations))]
 
     def initial_state(self) -> Arrays:
+        classes = self.plan.num_classes
         return {
             "added_class": np.full(self.plan.pool_capacity, NONE, np.float32),
-            "mean_guesses": uniform(self.settings.alignment_window, self.plan.num_classes),
+            "mean_guesses": np.full((self.settings.alignment_window, classes), 1 / classes, np.float32),
         }
 
     def review(self, review: Review) -> Arrays:

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from bdkeras.config import Settings as RunSettings
 from bdkeras.data.schedule import View
-from bdkeras.methods.base import Heads, Objective, Outputs, Passes, Plan, Step
+from bdkeras.methods.base import SPANS_TO_FORGET, Heads, Objective, Outputs, Passes, Plan, Step
 from bdkeras.methods.guessing import Wrapper
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
+from bdkeras.methods.supervised import Supervised
 from bdkeras.methods.terms import Lesson, Term
 from bdkeras.runtime import Tensors, layers
 from bdkeras.section import Section
@@ -18,14 +19,21 @@ from bdscreen.errors import UsageError
 
 
 class CRTSettings(Section):
-    base: Literal["fixmatch", "remixmatch", "mixmatch", "darp", "supervised"] = "fixmatch"
+    base: Literal["fixmatch", "remixmatch", "mixmatch", "flexmatch", "freematch", "darp", "daso", "supervised"] = (
+        "fixmatch"
+    )
     head_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
 
 
 class CRT(Wrapper):
     Settings = CRTSettings
     settings: CRTSettings
-    needs_of_base: ClassVar[str] = "replaces one softmax head that the labels' imbalance has biased"
+    needs_of_base = "a softmax base with no detector, extra head or generations of its own"
+
+    def __init__(self, settings: CRTSettings, plan: Plan, base: Supervised) -> None:
+        # The weight average has only the last stage in which to forget the untrained head.
+        share = min(plan.horizon_share, settings.head_share / SPANS_TO_FORGET)
+        super().__init__(settings, replace(plan, horizon_share=share), base)
 
     @classmethod
     def check(cls, settings: RunSettings) -> None:
@@ -43,7 +51,7 @@ class CRT(Wrapper):
     @property
     def stages(self) -> list[Stage]:
         end = self.base.plan.steps
-        first = [replace(stage, views=stage.views or self.base.views) for stage in self.base.stages]
+        first = [replace(s, views=s.views or self.base.views) for s in self.base.stages if s.start < end]
         return [*first, Stage(end, ("balanced",), restart="averaged_weights")]
 
     def training_steps(self, layer: str) -> range:
@@ -56,6 +64,9 @@ class CRT(Wrapper):
 
     def decide(self, heads: Tensors) -> Tensors:
         return layers.SoftmaxDecision()(heads["balanced"])
+
+    def decide_in_scans(self, heads: Tensors) -> Tensors:
+        return self.base.decide(heads)
 
     def review(self, review: Review) -> Arrays:
         return self.base.review(review)

@@ -1,7 +1,7 @@
 """DARP (Kim et al., NeurIPS 2020): the guesses for the whole pool are refined until their class totals are right."""
 
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 from bdkeras.data.schedule import View
 from bdkeras.methods.base import Outputs, Passes, Plan, Step
 from bdkeras.methods.guessing import Guessing, Wrapper
-from bdkeras.methods.memory import noted, recalled, uniform
+from bdkeras.methods.memory import noted, recalled
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.supervised import Supervised
 from bdkeras.methods.terms import Lesson
@@ -79,7 +79,6 @@ class DARP(Wrapper):
     Settings = DARPSettings
     settings: DARPSettings
     base: Guessing
-    needs_of_base: ClassVar[str] = "refines the guesses of a plain softmax method"
 
     @classmethod
     def plan_of_base(cls, settings: DARPSettings, plan: Plan) -> Plan:
@@ -96,19 +95,20 @@ class DARP(Wrapper):
 
     @property
     def stages(self) -> list[Stage]:
-        refining = Stage(self._refining_start, review_every=self.settings.refine_every)
+        start, every = self._refining_start, self.settings.refine_every
+        refining = [Stage(start, None, every, SCANS[1:]), Stage(start + every, None, every)]
         if not (end := self._base_start):
-            return [Stage(), refining]
+            return [Stage(), *refining]
         period = max(1, end // ESTIMATES)
         return [
             Stage(0, ("labeled",)),
             Stage(period, ("labeled",), period, SCANS),
             Stage(end, None, self.plan.steps, SCANS, "first_weights"),
-            refining,
+            *refining,
         ]
 
     def initial_state(self) -> Arrays:
-        table = uniform(self.plan.pool_capacity, self.plan.num_classes)
+        table = np.zeros((self.plan.pool_capacity, self.plan.num_classes), np.float32)
         estimate = {"pool_shares": self.plan.class_shares, "trusted_estimates": np.zeros((), np.float32)}
         return self.base.initial_state() | {"guesses": table, "refined": table} | estimate
 
@@ -117,12 +117,16 @@ class DARP(Wrapper):
         return {"labeled": labeled.part(~held_out(labeled.columns["label"]))} if estimating else {}
 
     def review(self, review: Review) -> Arrays:
-        if review.scans:
+        if review.number < self._refining_start:
             return self._estimate(review)
-        count, table = len(review.streams["unlabeled"].rows), review.state["refined"].copy()
-        totals, settings = count * review.state["pool_shares"].astype(np.float64), self.settings
-        table[:count] = refined(review.state["guesses"][:count], totals, settings.kept_factor, settings.rounds)
-        return {"refined": table}
+        settings, count = self.settings, len(review.streams["unlabeled"].rows)
+        guesses, table = review.state["guesses"].copy(), review.state["refined"].copy()
+        if review.scans:  # A short warm-up leaves images undrawn, and refining a blank gives any class at random.
+            blank = np.flatnonzero(~guesses[:count].any(axis=1))
+            guesses[blank] = review.scans["unlabeled"]["scores"][blank]
+        totals = count * review.state["pool_shares"].astype(np.float64)
+        table[:count] = refined(guesses[:count], totals, settings.kept_factor, settings.rounds)
+        return {"refined": table} | ({"guesses": guesses} if review.scans else {})
 
     def _estimate(self, review: Review) -> Arrays:
         """The mean of the trusted estimates; or, while there is none, the newest with no share below one image's."""

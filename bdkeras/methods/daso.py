@@ -1,6 +1,6 @@
 """DASO (Oh et al., CVPR 2022): guesses of the often-guessed classes are blended with those of class prototypes."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -30,7 +30,7 @@ class DASO(Wrapper):
     Settings = DASOSettings
     settings: DASOSettings
     base: Guessing
-    needs_of_base: ClassVar[str] = "blends the guesses of a plain softmax method that does not align them itself"
+    needs_of_base = "a base that guesses on the pool with one softmax head, and corrects nothing by class"
 
     def make_heads(self) -> Heads:
         base = self.base.make_heads()

@@ -37,6 +37,7 @@ class Wrapper(Supervised):
     """Has its base's views, heads, passes and state, until a subclass says otherwise."""
 
     base: Supervised
+    needs_of_base = "a base that guesses on the pool with one softmax head, and sets no thresholds or weights by class"
 
     @property
     def views(self) -> Mapping[str, View]:

@@ -70,7 +70,7 @@ def dense_gradients(inputs: Tensor, slope: Tensor) -> list[Tensor]:
 class L2AC(Wrapper):
     Settings = L2ACSettings
     settings: L2ACSettings
-    needs_of_base: ClassVar[str] = "looks ahead through a base whose losses are all on one linear softmax head"
+    needs_of_base = "a base that guesses on the pool with one softmax head, and corrects nothing by class"
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     # A frozen run has a thousandth of the published steps, in which the attractor would hardly move.
     pretrained_defaults: ClassVar[Overrides] = {"l2ac.period": 1, "l2ac.learning_rate": 0.003}

@@ -3,8 +3,6 @@
 State is float32 throughout, because TensorFlow keeps int32 variables off the GPU, where XLA needs them.
 """
 
-import numpy as np
-
 from bdkeras.methods.base import Step
 from bdkeras.runtime import Tensor, ops
 
@@ -33,7 +31,3 @@ def recalled(step: Step, name: str) -> Tensor:
 def with_batch_mean(step: Step, name: str, guesses: Tensor) -> Tensor:
     """A window of batch means, oldest first, moved on by this batch's."""
     return ops.concatenate([step.state[name][1:], step.mean(ops.mean(guesses, axis=0, keepdims=True))])
-
-
-def uniform(rows: int, classes: int) -> np.ndarray:
-    return np.full((rows, classes), 1 / classes, np.float32)

@@ -43,7 +43,10 @@ class OpenMatch(PseudoLabeling):
 
     @property
     def stages(self) -> list[Stage]:
-        start, period = self.plan.span(self.settings.warmup_steps), self.plan.span(self.settings.select_every)
+        plan, published = self.plan, self.settings.select_every
+        # A short run selects more often, but not so often that scanning a large pool outweighs the training.
+        quarter_pass = plan.pool_capacity // (4 * plan.unlabeled_batch)
+        start, period = plan.span(self.settings.warmup_steps), max(plan.span(published), min(published, quarter_pass))
         return [Stage(views=DETECTOR_VIEWS), Stage(start, review_every=period, scans=(WEAK,))]
 
     def make_heads(self) -> Heads:

@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from bdkeras.data.schedule import View
 from bdkeras.methods import one_vs_all
-from bdkeras.methods.base import Heads, Objective, Outputs, Overrides, Passes, Step
+from bdkeras.methods.base import SPANS_TO_FORGET, Heads, Objective, Outputs, Overrides, Passes, Step
 from bdkeras.methods.fixmatch import PseudoLabeling
 from bdkeras.methods.stages import Stage
 from bdkeras.methods.terms import Term, confident, probabilities
@@ -17,8 +17,7 @@ from bdkeras.section import Section, Share
 KINDS = {"": "weak", "_flip": "flip", "_strong": "strong", "_strong_2": "strong"}
 LABELED_VIEWS = {f"labeled{end}": View("labeled", kind) for end, kind in KINDS.items()}
 POOL_VIEWS = {f"pool{end}": View("second_pool", kind) for end, kind in KINDS.items()}
-# The weight average spans up to 1,000 steps, and needs a few such spans to forget the untrained detector.
-AVERAGE_SPAN, SPANS_TO_FORGET = 1000, 4
+AVERAGE_SPAN = 1000
 
 
 class SSBSettings(Section):
@@ -48,6 +47,7 @@ class SSB(PseudoLabeling):
         return [Stage(views=super().views), Stage(self.training_steps("detector").start)]
 
     def training_steps(self, layer: str) -> range:
+        """The detector's stage is long enough for the weight average to forget the untrained one."""
         steps = self.plan.steps
         length = max(round(steps * self.settings.detector_share), SPANS_TO_FORGET * self.plan.span(AVERAGE_SPAN))
         return range(max(0, steps - length), steps) if layer == "detector" else range(steps)

@@ -99,7 +99,7 @@ class Fitting:
             monitor = monitor_on(self.listing.test, settings, self.dataset.class_names, job.method.threshold, run)
         loop.train(job, run, monitor)
         if monitor:
-            self.findings["best_on_test"] = best_on_test(run)
+            self.findings["best_on_test"] = best_on_test(run, job.timetable.stages[-1].start)
 
         self.classifier, self.on_stored_inputs = self._classifiers(job)
         metadata = self._metadata(self.classifier, job)

@@ -123,7 +123,7 @@ class Job:
 
     @cached_property
     def _scanner(self) -> Run:
-        return runner(self._unmirrored.classifier)
+        return runner(self._unmirrored.scanner)
 
     @cached_property
     def _unmirrored(self) -> Network:

@@ -41,7 +41,10 @@ def monitor_on(test: Labeled, settings: Settings, class_names: list[str], thresh
     return monitor
 
 
-def best_on_test(run: RunFolder) -> dict[str, Any]:
-    rows = [row for row in read_metrics(run.metrics) if "test_inlier_accuracy" in row]
+def best_on_test(run: RunFolder, last_stage_start: int) -> dict[str, Any]:
+    """Before the last stage, the head that decides may be untrained."""
+    rows = [
+        row for row in read_metrics(run.metrics) if "test_inlier_accuracy" in row and row["step"] > last_stage_start
+    ]
     best = max(rows, key=lambda row: row["test_inlier_accuracy"])
     return {name.removeprefix("test_"): value for name, value in best.items()}

@@ -17,14 +17,15 @@ from bdkeras.training.trunks import Trunk
 
 @dataclass(frozen=True)
 class Network:
-    """Two models that share their weights.
+    """Three models that share their weights.
 
     `training` takes a view as `input` and per-image `noise` to the head outputs. `classifier` takes what
-    the store holds to the exported outputs.
+    the store holds to the exported outputs, and `scanner` to those that a method's reviews read.
     """
 
     training: keras.Model
     classifier: keras.Model
+    scanner: keras.Model
 
     def classifier_with(self, weights: Sequence[np.ndarray]) -> keras.Model:
         self.training.set_weights(weights)
@@ -44,8 +45,9 @@ def build_network(trunk: Trunk, method: Method, seed: int, bfloat16: bool = Fals
 
     stored = keras.Input(shape, dtype=trunk.stored_dtype, name="image")
     features = Features(**backbone(stored))
-    decision = method.decide(heads(features, None)) | {"embedding": features.pooled}
-    return Network(training, keras.Model(stored, decision, name="classifier"))
+    outputs = heads(features, None)
+    classifier = keras.Model(stored, method.decide(outputs) | {"embedding": features.pooled}, name="classifier")
+    return Network(training, classifier, keras.Model(stored, method.decide_in_scans(outputs)))
 
 
 def _in_bfloat16(trunk: Trunk, method: Method) -> keras.Model:

@@ -1,5 +1,6 @@
 """Choosing the number of steps that fits a time limit."""
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
@@ -12,10 +13,11 @@ from bdkeras.training.timetable import Timetable
 from bdscreen.console import duration, warn
 
 TRIAL_STEPS, TRIAL_SECONDS = 2**20, 4.0
+STEP_COUNTS = range(1, 2**30)
 # For writing and verifying the exports, on top of the time that tracing the network takes.
 CLOSING_SECONDS = 10.0
 # How many images can be classified in the time of training on one. After fine-tuning, the guard is refitted too.
-SCANNING_PACE, FINETUNED_CLOSING_PACE = 3, 0.7
+SCANNING_PACE, FINETUNED_SCANNING_PACE, FINETUNED_CLOSING_PACE = 3, 1.2, 0.7
 
 
 def steps_until(deadline: float, shortest: float, make_job: Callable[[int], Job]) -> int:
@@ -39,20 +41,23 @@ def steps_until(deadline: float, shortest: float, make_job: Callable[[int], Job]
     closing = pool * image_seconds / (FINETUNED_CLOSING_PACE if job.settings.pretrained else SCANNING_PACE)
     tracings = 1 + len({job.timetable.images_in(step) for step in _samples(TRIAL_STEPS)})
     seconds = deadline - now - tracings * (warm - began) - CLOSING_SECONDS - closing
+    scan_seconds = image_seconds / (FINETUNED_SCANNING_PACE if job.settings.pretrained else SCANNING_PACE)
 
-    steps = TRIAL_STEPS
-    for _ in range(4):  # The stages' shares and the number of scans depend a little on the length.
+    def cost(steps: int) -> tuple[float, float]:
+        """The seconds of training, and of scans. The stages' shares and the number of scans depend on the length."""
         timetable = Timetable(job.settings, job.dataset, steps, job.devices.replicas)
-        mean_images = np.mean([timetable.images_in(step) for step in _samples(steps)])
         scanned = sum(
             len(timetable.reviews_of(stage)) * len(job.streams[view.stream].rows)
             for stage in timetable.stages
             for view in stage.scans
         )
-        left = seconds - scanned * image_seconds / SCANNING_PACE
-        steps = max(1, int(max(left, shortest) / (mean_images * image_seconds)))
-    if left < shortest:
-        warn(f"too little time is left to train; going {duration(shortest - left)} over the limit.")
+        mean_images = float(np.mean([timetable.images_in(step) for step in _samples(steps)]))
+        return steps * mean_images * image_seconds, scanned * scan_seconds
+
+    fitting = bisect_right(STEP_COUNTS, seconds, key=lambda steps: sum(cost(steps)))
+    steps = max(1, fitting, bisect_right(STEP_COUNTS, shortest, key=lambda steps: cost(steps)[0]))
+    if (over := sum(cost(steps)) - seconds) > 0:
+        warn(f"too little time is left to train; going {duration(over)} over the limit.")
     return steps
 
 

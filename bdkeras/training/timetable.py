@@ -24,7 +24,8 @@ class Timetable:
 
     def __init__(self, settings: Settings, dataset: Dataset, steps: int, replicas: int) -> None:
         train, self.steps = settings.train, steps
-        plan = Plan(dataset.class_counts, steps, train.horizon_share, settings.pretrained, len(dataset.all_rows))
+        sizes = (len(dataset.all_rows), train.unlabeled_batch)
+        plan = Plan(dataset.class_counts, steps, train.horizon_share, settings.pretrained, *sizes)
         self.method = build_method(settings, plan)
         self.batch_sizes = batch_sizes(settings, replicas)
         # Before each of these steps, the unlabelled batch has the given size in place of its full one.
