@@ -16,6 +16,8 @@ TRIAL_STEPS, TRIAL_SECONDS = 2**20, 4.0
 STEP_COUNTS = range(1, 2**30)
 # For writing and verifying the exports, on top of the time that tracing the network takes.
 CLOSING_SECONDS = 10.0
+# Tracing the network for the export takes as long as for a step with this many views.
+EXPORT_IN_VIEWS = 3
 # How many images can be classified in the time of training on one. After fine-tuning, the guard is refitted too.
 SCANNING_PACE, FINETUNED_SCANNING_PACE, FINETUNED_CLOSING_PACE = 3, 1.2, 0.7
 
@@ -39,8 +41,7 @@ def steps_until(deadline: float, shortest: float, make_job: Callable[[int], Job]
     image_seconds = (now - warm) / (job.taken - first) / job.timetable.images_in(start)
     pool = len(job.streams["unlabeled"].rows)
     closing = pool * image_seconds / (FINETUNED_CLOSING_PACE if job.settings.pretrained else SCANNING_PACE)
-    tracings = 1 + len({job.timetable.images_in(step) for step in _samples(TRIAL_STEPS)})
-    seconds = deadline - now - tracings * (warm - began) - CLOSING_SECONDS - closing
+    seconds = deadline - now - _tracings(job.timetable, start) * (warm - began) - CLOSING_SECONDS - closing
     scan_seconds = image_seconds / (FINETUNED_SCANNING_PACE if job.settings.pretrained else SCANNING_PACE)
 
     def cost(steps: int) -> tuple[float, float]:
@@ -59,6 +60,16 @@ def steps_until(deadline: float, shortest: float, make_job: Callable[[int], Job]
     if (over := sum(cost(steps)) - seconds) > 0:
         warn(f"too little time is left to train; going {duration(over)} over the limit.")
     return steps
+
+
+def _tracings(timetable: Timetable, trial_step: int) -> float:
+    """The tracing still to come, in units of the trial's. Each kind of step is traced once, at a cost for each view."""
+
+    def views(step: int) -> int:
+        return len(timetable.views_of(timetable.stage_at(step)))
+
+    kinds = {timetable.images_in(step): views(step) for step in _samples(timetable.steps)}
+    return (sum(kinds.values()) + min(EXPORT_IN_VIEWS, views(trial_step))) / views(trial_step)
 
 
 def _samples(steps: int) -> list[int]:
