@@ -9,6 +9,7 @@ data:
   split: {classes: [bird, cat, deer, dog, frog, horse], labels_per_class: 25}
 train: {test_every: 1024}
 bdmatch: {rotation_weight: 1, pool_seeding: false}
+openmatch: {quiet_selection: false}
 novelty: {threshold: method}
 
 benchmark:

@@ -10,6 +10,7 @@ train: {labeled_batch: 32, unlabeled_batch: 32, weight_decay: 0.0003, test_every
 bdmatch: {rotation_weight: 1, pool_seeding: false}
 iomatch: {alignment_window: 32}
 ssb: {hidden_size: 4096}
+openmatch: {quiet_selection: false}
 novelty: {threshold: method}
 
 benchmark:

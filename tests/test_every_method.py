@@ -78,4 +78,4 @@ def test_fit_resume_two_replicas_export_and_predict(
 def test_every_variant_changes_the_settings():
     for name, method in METHODS.items():
         texts = [name, *(f"{name}:{part}" for part in (*bases_of(name)[1:], *method.variants))]
-        assert len({resolve("cifar10", {"method": text}).model_dump_json() for text in texts}) == len(texts)
+        assert len({resolve("abc-paper", {"method": text}).model_dump_json() for text in texts}) == len(texts)

@@ -95,6 +95,7 @@ def test_a_quiet_pass_normalises_by_its_batch_and_leaves_no_trace():
     passes = NetworkPasses(calls, model.get_weights()[:2], model.get_weights()[2:], empty)
     batch = tf.constant([[1.0, 10], [3, 30]])
     np.testing.assert_allclose(passes.quiet(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)
+    passes.joint({"view": batch}, quiet=True)
     np.testing.assert_array_equal(passes.moving_statistics[0], [0, 0])
     np.testing.assert_allclose(passes.inference(batch)["out"], batch, rtol=1e-4)
     np.testing.assert_allclose(passes.averaged(batch)["out"], 2 * (batch - 1), atol=1e-3)

@@ -69,8 +69,8 @@ class Passes(Protocol):
     number: Tensor
     draws: Tensors
 
-    def joint(self, views: Tensors) -> Outputs:
-        """One pass over all the views, which share batch statistics and update the moving ones."""
+    def joint(self, views: Tensors, quiet: bool = False) -> Outputs:
+        """One pass over all the views, which share batch statistics and, unless `quiet`, update the moving ones."""
 
     def quiet(self, inputs: Tensor) -> Tensors:
         """A training pass that leaves the moving statistics as they were."""

@@ -1,13 +1,14 @@
 """OpenMatch (Saito et al., NeurIPS 2021): a one-vs-all head picks out the inliers, and FixMatch trains on those."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from bdkeras.data.schedule import View
 from bdkeras.methods import one_vs_all
-from bdkeras.methods.base import LABELED, WEAK, Heads, Objective, Outputs, Passes, Step
+from bdkeras.methods.base import LABELED, WEAK, Heads, Objective, Outputs, Overrides, Passes, Step
 from bdkeras.methods.fixmatch import PseudoLabeling
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.terms import Lesson, Term, confident, probabilities
@@ -29,11 +30,14 @@ class OpenMatchSettings(Section):
     agreement_weight: NonNegativeFloat = 0.5  # λ_socr
     warmup_steps: NonNegativeInt = 5 * 1024  # E_fix
     select_every: PositiveInt = 1024
+    # The selection is skewed and half its views are strong, so its batch statistics suit no image met in use.
+    quiet_selection: bool = True
 
 
 class OpenMatch(PseudoLabeling):
     Settings = OpenMatchSettings
     settings: OpenMatchSettings
+    variants: ClassVar[Mapping[str, Overrides]] = {"shared-statistics": {"openmatch.quiet_selection": False}}
     threshold = 0.0
     threshold_rule = one_vs_all.RULE
 
@@ -63,7 +67,9 @@ class OpenMatch(PseudoLabeling):
 
     def forward(self, passes: Passes, views: Tensors) -> Outputs:
         outputs = passes.joint({name: views[name] for name in DETECTOR_VIEWS})
-        return outputs | (passes.joint({name: views[name] for name in ("weak", "strong")}) if "weak" in views else {})
+        if "weak" in views:
+            outputs |= passes.joint({name: views[name] for name in ("weak", "strong")}, self.settings.quiet_selection)
+        return outputs
 
     def initial_state(self) -> Arrays:
         return {"selected": np.ones(self.plan.pool_capacity, np.float32)}

@@ -36,7 +36,7 @@ class NetworkPasses:
         self.number, self.draws = batch["shared"]["step"], batch["each"] | batch["shared"]
         self.moving_statistics = moving
 
-    def joint(self, views: Tensors) -> Outputs:
+    def joint(self, views: Tensors, quiet: bool = False) -> Outputs:
         by_view = {
             name: keras.tree.map_structure(ops.stop_gradient, self._run(views[name], self._noise[name])[0])
             for name in views
@@ -44,7 +44,8 @@ class NetworkPasses:
         }
         together, start = {name: view for name, view in views.items() if name not in by_view}, 0
         noise = ops.concatenate([self._noise.get(name, ops.ones(view.shape[:1])) for name, view in together.items()])
-        outputs, self.moving_statistics = self._run(ops.concatenate(list(together.values())), noise)
+        outputs, moving = self._run(ops.concatenate(list(together.values())), noise)
+        self.moving_statistics = self.moving_statistics if quiet else moving
         for name, view in together.items():
             by_view[name] = {head: values[start : start + view.shape[0]] for head, values in outputs.items()}
             start += view.shape[0]
