@@ -1,6 +1,5 @@
 import csv
 import shutil
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import bdkeras
 from bdkeras.data.digits import write_digits
 from bdkeras.recipes import resolve
-from bdkeras.training import job
 from bdkeras.training.metrics_log import read_metrics
 from helpers import TINY, TINY_FLAGS, finish, invoke, start, without, write_image
 
@@ -86,27 +84,6 @@ def test_bad_input_gets_one_line_before_tensorflow_loads(words, status, message,
     assert result.returncode == status
     assert message in result.stderr and result.stderr.count("\n") == 1
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize(("deadline", "steps"), [(100, 136), (25, 12)])
-def test_a_time_limit_becomes_a_number_of_steps(deadline, steps, monkeypatch, capsys):
-    clock = SimpleNamespace(now=0.0)
-
-    def trial(start):
-        clock.now += 4  # Tracing.
-        while True:
-            clock.now += 0.5
-            yield {}
-
-    monkeypatch.setattr(job, "monotonic", lambda: clock.now)
-    monkeypatch.setattr(job, "TRIAL_SECONDS", 4.9)
-    fake = SimpleNamespace(
-        run=trial, final_pass_in_steps=lambda: 4, mean_step_cost=lambda: 1, settings=resolve("digits", {})
-    )
-    fake.steps_per_execution = 1
-    # 10 s go on the trial, 20 s are kept for tracing twice more and closing, and 2 s for the pool.
-    assert job.steps_until(deadline, 6, lambda _: fake) == steps
-    assert ("0:00:13 over the limit" in capsys.readouterr().err) == (deadline == 25)
 
 
 def test_the_demo_s_digits_are_split_without_overlap(tmp_path):

@@ -4,20 +4,16 @@ import math
 import os
 import signal
 import sys
-from itertools import count
 
 import numpy as np
 import pytest
 
 import bdkeras
 from bdkeras.recipes import resolve
-from bdkeras.training import planning
 from bdkeras.training.checkpoints import Checkpoints
-from bdkeras.training.job import Job
 from bdkeras.training.timetable import Timetable
-from bdkeras.training.trunks import scratch_trunk
 from helpers import TINIEST_FLAGS, TINY, WITH_TINY, finish, start
-from test_trainer import DATASET, job_on, logical_cpus
+from test_trainer import DATASET, job_on
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")
 SMALL = {"backbone": "tiny", "augment.operations": 0}
@@ -78,24 +74,6 @@ def test_the_stages_cover_a_run_of_any_length(method, steps):
     settings = resolve(None, TINY | {"method": method, "darp.pool_matches_labels": False}, warn_of_unused=False)
     timetable = Timetable(settings, DATASET, steps, 1)
     assert [step for stage in timetable.stages for step in timetable.steps_of(stage)] == list(range(steps))
-
-
-@pytest.mark.parametrize("method", ["ssb", "crt", "openmatch"])
-def test_a_time_limit_allows_for_each_stage_s_cost(method, monkeypatch):
-    """On a clock that only training moves: a millisecond for each image."""
-    settings, clock = resolve(None, TINY | SMALL | {"method": method, "ssb.hidden_size": 4}, False), [0.0]
-
-    def run(job, start):
-        for step in count(start):
-            clock[0], job.taken = clock[0] + job.timetable.images_in(step) / 1000, step + 1
-            yield {}
-
-    monkeypatch.setattr(Job, "run", run)
-    monkeypatch.setattr(planning, "monotonic", lambda: clock[0])
-    devices = logical_cpus(settings, 1)
-    steps = planning.steps_until(100, 1, lambda steps: Job(settings, scratch_trunk(settings), DATASET, steps, devices))
-    planned = sum(map(Timetable(settings, DATASET, steps, 1).images_in, range(steps))) / 1000
-    assert clock[0] + planned + planning.CLOSING_SECONDS == pytest.approx(100, rel=0.03)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

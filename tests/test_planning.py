@@ -1,0 +1,57 @@
+"""Time limits, on a clock that only tracing and training move."""
+
+from itertools import count
+
+import pytest
+
+from bdkeras.recipes import resolve
+from bdkeras.training import planning
+from bdkeras.training.job import Job
+from bdkeras.training.timetable import Timetable
+from bdkeras.training.trunks import scratch_trunk
+from helpers import TINY
+from test_trainer import DATASET, logical_cpus
+
+pytestmark = pytest.mark.usefixtures("tiny_backbone")
+IMAGE_SECONDS = 0.001
+
+
+@pytest.fixture
+def plan(monkeypatch):
+    def seconds_of_trial_and_training(method, deadline, shortest=1, tracing=0):
+        overrides = {"backbone": "tiny", "augment.operations": 0, "method": method, "ssb.hidden_size": 4}
+        settings, clock = resolve(None, TINY | overrides, warn_of_unused=False), [0.0]
+
+        def run(job, start):
+            clock[0] += tracing
+            for step in count(start):
+                clock[0] += job.timetable.images_in(step) * IMAGE_SECONDS
+                job.taken = step + 1
+                yield {}
+
+        def make_job(steps):
+            return Job(settings, scratch_trunk(settings), DATASET, steps, logical_cpus(settings, 1))
+
+        monkeypatch.setattr(Job, "run", run)
+        monkeypatch.setattr(planning, "monotonic", lambda: clock[0])
+        steps = planning.steps_until(deadline, shortest, make_job)
+        return clock[0], sum(map(Timetable(settings, DATASET, steps, 1).images_in, range(steps))) * IMAGE_SECONDS
+
+    return seconds_of_trial_and_training
+
+
+@pytest.mark.parametrize("method", ["ssb", "crt", "openmatch"])
+def test_a_time_limit_allows_for_each_stage_s_cost(method, plan, capsys):
+    assert sum(plan(method, 100)) + planning.CLOSING_SECONDS == pytest.approx(100, rel=0.03)
+    assert "over the limit" not in capsys.readouterr().err
+
+
+def test_time_is_kept_for_tracing_the_real_step_and_the_export(plan):
+    assert sum(plan("fixmatch", 100, tracing=8)) + 2 * 8 + planning.CLOSING_SECONDS == pytest.approx(100, abs=1)
+
+
+def test_a_limit_too_short_to_train_in_is_overrun_with_a_warning(plan, capsys):
+    _, training = plan("fixmatch", 25, shortest=6, tracing=4)
+    assert training == pytest.approx(6, abs=0.1)
+    # 8 s go on the trial, 8 s on more tracing, 10 s on closing and 6 s on training.
+    assert "0:00:07 over the limit" in capsys.readouterr().err
