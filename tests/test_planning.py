@@ -50,6 +50,12 @@ def test_time_is_kept_for_tracing_the_real_step_and_the_export(plan):
     assert sum(plan("fixmatch", 100, tracing=8)) + 2 * 8 + planning.CLOSING_SECONDS == pytest.approx(100, abs=1)
 
 
+def test_time_is_kept_for_classifying_the_pool(plan, monkeypatch):
+    monkeypatch.setattr(planning, "SCANNING_PACE", IMAGE_SECONDS)  # A second for each image.
+    pool_seconds = len(DATASET.labeled.rows) + len(DATASET.unlabeled.rows)  # The labelled ones join the pool.
+    assert sum(plan("fixmatch", 100)) + pool_seconds + planning.CLOSING_SECONDS == pytest.approx(100, abs=0.2)
+
+
 def test_a_limit_too_short_to_train_in_is_overrun_with_a_warning(plan, capsys):
     _, training = plan("fixmatch", 25, shortest=6, tracing=4)
     assert training == pytest.approx(6, abs=0.1)
