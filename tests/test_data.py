@@ -59,7 +59,7 @@ def test_the_store_is_mapped_shared_and_survives_a_torn_write(tmp_path):
     first, second = (Store(tmp_path, (2,), np.uint8) for _ in range(2))
     first.add([a], np.array([[1, 2]]))
     second.add([b], np.array([[3, 4]]))
-    for name, torn in (("rows.bin", b"xyz"), ("keys.bin", c[:5])):
+    for name, torn in (("rows.bin", b"xyz"), ("index.bin", c[:5])):
         with (tmp_path / name).open("ab") as file:
             file.write(torn)
     store = Store(tmp_path, (2,), np.uint8)

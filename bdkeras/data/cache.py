@@ -6,8 +6,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-# A change to the reader's pixels or the encoder's tokens needs a new number here.
-FEATURES = "features-2"
+# A change to the reader's pixels, the encoder's tokens or the store's files needs a new number here.
+FEATURES = "features-3"
 GRAPHS = "graphs-1"
 
 

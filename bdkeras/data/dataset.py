@@ -1,7 +1,7 @@
 """A run's images: identified by content, decoded once, and laid out as streams."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from bdkeras.data.batches import Stream
 from bdkeras.data.listing import Listing, class_numbers
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.store import Store, content_key, key_of
 from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
@@ -68,6 +68,11 @@ class Dataset:
 
     def read_from(self, store: Store) -> "Dataset":
         """Return the same images and columns, as another store holds them."""
+        if lost := store.lacking(self.labeled_keys + self.pool_keys):
+            raise Error(
+                f"{console.counted(len(lost), 'training image')} changed or became unreadable after the run began. "
+                "Run the same command again."
+            )
         labeled = replace(self.labeled, rows=store.rows_of(self.labeled_keys))
         unlabeled = replace(self.unlabeled, rows=store.rows_of(self.pool_keys))
         return replace(self, inputs=store.array(), labeled=labeled, unlabeled=unlabeled)
@@ -110,28 +115,52 @@ def content_fingerprint(paths: Iterable[Path]) -> str | None:
     return hashlib.sha256(b"".join(keys)).hexdigest() if keys else None
 
 
-def read_batches(
-    files: Mapping[bytes, Path], size: int, resize: ResizeRule, at_once: int
-) -> Iterator[tuple[dict[bytes, Pixels], dict[bytes, str]]]:
-    """Yield batches of `at_once` files as two dicts by key: the images, and why the others cannot be read."""
-    images = map_ahead(lambda path: read_image(path, size, resize), files.values())
-    for batch in batched(zip(files, images, strict=True), at_once):
-        yield (
-            {key: image for key, image in batch if not isinstance(image, Unreadable)},
-            {key: image.reason for key, image in batch if isinstance(image, Unreadable)},
+@dataclass(frozen=True)
+class ReadBatch:
+    """Some content keys, the images of those that could be read, and the reason for each file that could not."""
+
+    keys: list[bytes]
+    images: dict[bytes, Pixels]
+    unreadable: dict[Path, str]
+
+
+def read_batches(wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule, at_once: int) -> Iterator[ReadBatch]:
+    """Yield the images of the `wanted` keys, `at_once` at a time.
+
+    Each is decoded from bytes that have its key. If its file has changed or gone, a copy's are tried.
+    """
+    copies: dict[bytes, list[Path]] = {key: [] for key in wanted}
+    for path, key in keys.items():
+        if key in copies:
+            copies[key].append(path)
+
+    def read(key: bytes) -> tuple[bytes, Pixels | None, dict[Path, str]]:
+        reasons: dict[Path, str] = {}
+        for path in copies[key]:
+            image = read_image(path, size, resize, unchanged=lambda content: key_of(content) == key)
+            if not isinstance(image, Unreadable):
+                return key, image, reasons
+            reasons[path] = image.reason
+        return key, None, reasons
+
+    for batch in batched(map_ahead(read, wanted), at_once):
+        yield ReadBatch(
+            keys=[key for key, _, _ in batch],
+            images={key: image for key, image, _ in batch if image is not None},
+            unreadable={path: reason for _, _, reasons in batch for path, reason in reasons.items()},
         )
 
 
 def decode(keys: Keys, store: Store, size: int, resize: ResizeRule) -> dict[Path, str]:
     """Add the images that the store lacks, and return the reason for each file that cannot be read."""
-    missing = {key: path for path, key in keys.items() if key not in store}
-    reasons: dict[bytes, str] = {}
+    missing = store.lacking(keys.values())
+    reasons: dict[Path, str] = {}
     with console.progress("Reading images", len(missing)) as advance:
-        for images, failures in read_batches(missing, size, resize, IMAGES_PER_WRITE):
-            reasons |= failures
-            store.add(list(images), np.array(list(images.values())))
-            advance(len(images) + len(failures))
-    return {path: reasons[key] for path, key in keys.items() if key in reasons}
+        for batch in read_batches(missing, keys, size, resize, IMAGES_PER_WRITE):
+            reasons |= batch.unreadable
+            store.add(list(batch.images), np.array(list(batch.images.values())))
+            advance(len(batch.keys))
+    return {path: reasons[path] for path in keys if path in reasons}
 
 
 def check_labels(listing: Listing, keys: Keys) -> None:
@@ -161,6 +190,8 @@ def assemble(listing: Listing, keys: Keys, store: Store) -> Dataset:
     """
     entries = sorted((keys[path], path, label) for path, label in listing.labeled if keys[path] in store)
     labeled = {key: (path, label) for key, path, label in entries}
+    if emptied := {label for _, label in listing.labeled} - {label for _, _, label in entries}:
+        raise Error(f"Every image of the class '{min(emptied)}' changed or became unreadable after the run began.")
     labels = class_numbers([label for _, label in labeled.values()], listing.class_names)
     pool_keys = sorted({keys[path] for path in listing.unlabeled if keys[path] in store} - labeled.keys())
     return Dataset(

@@ -1,7 +1,7 @@
 """Filling the feature cache."""
 
-import hashlib
-from itertools import chain
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -12,13 +12,14 @@ from bdkeras.backbones.pretrained import Pretrained
 from bdkeras.data.cache import FEATURES, cache_folder
 from bdkeras.data.dataset import Keys, read_batches
 from bdkeras.data.listing import Listing
-from bdkeras.data.store import KEY_BYTES, Store
+from bdkeras.data.store import Store, key_of
 from bdkeras.devices.base import Devices
-from bdkeras.networks.inference import run_rows, runner
+from bdkeras.networks.inference import Run, run_rows, runner
 from bdkeras.novelty.guard import junk_images
 from bdkeras.settings.schema import Settings
 from bdscreen import console
 from bdscreen.images.reading import Pixels
+from bdscreen.parallel import batched
 
 CPU_BATCH = 8
 GPU_BATCH = 64
@@ -34,6 +35,8 @@ def encoding_batch(devices: Devices) -> int:
 def feature_store(weights: Pretrained, settings: Settings, encoder: Any) -> Store:
     """Open the cache of this backbone's features, which all runs with the same image size and grid share."""
     name = f"{weights.digest}-{settings.data.resize}-{settings.image_size}-{settings.frozen.grid}"
+    if (tokens := encoder.output.shape[1]) != 1 + settings.frozen.grid**2:
+        name += f"-{tokens}"
     return Store(cache_folder() / FEATURES / name, tuple(encoder.output.shape[1:]), np.float16)
 
 
@@ -45,10 +48,14 @@ def encode_pixels(encoder: Any, images: Pixels, rows: np.ndarray) -> np.ndarray:
 
 def junk_tokens(encoder: Any, store: Store) -> np.ndarray:
     """Return the tokens of the distance guard's junk images, which go through the cache like any others."""
-    images = junk_images(encoder.input.shape[1])
-    keys = [hashlib.sha256(image.tobytes()).digest()[:KEY_BYTES] for image in images]
-    if not all(key in store for key in keys):
-        store.add(keys, encode_pixels(encoder, images, np.arange(len(images))))
+    junk = junk_images(encoder.input.shape[1])
+    keys = [key_of(image.tobytes()) for image in junk]
+    if missing := store.lacking(keys):
+        add = partial(_add_encoded, store, runner(encoder), dict(zip(keys, junk, strict=True)))
+        for batch in batched(missing, CPU_BATCH):
+            add(store.claim(batch))
+        for batch in batched(store.lacking(missing), CPU_BATCH):
+            add(batch)
     return store.array()[store.rows_of(keys)]
 
 
@@ -73,29 +80,43 @@ def encode(
 ) -> dict[Path, str]:
     """Add the images that the store lacks: all the labelled ones, then the pool until `deadline`.
 
-    The pool goes in the order of its hashes, so a part of it is a fair sample. Returns the unreadable files.
+    The pool goes in the order of its hashes, so a part of it is a fair sample. Fits that run at the same time share
+    the work batch by batch, and none waits for another. Returns the unreadable files.
     """
-    labeled = {keys[path]: path for path, _ in listing.labeled}
-    pool = sorted((keys[path], path) for path in listing.unlabeled)
-    missing = {key: path for key, path in chain(labeled.items(), pool) if key not in store}
-    batches = read_batches(missing, settings.image_size, settings.data.resize, at_once)
-    reasons: dict[bytes, str] = {}
+    labeled = dict.fromkeys(keys[path] for path, _ in listing.labeled)
+    missing = store.lacking([*labeled, *sorted(keys[path] for path in listing.unlabeled)])
+    read = partial(read_batches, keys=keys, size=settings.image_size, resize=settings.data.resize, at_once=at_once)
+    reasons: dict[Path, str] = {}
+    reached: list[bytes] = []
+    # The clock and the progress after each of the first batches that were encoded here.
+    marks: list[tuple[float, int]] = []
     run = runner(encoder)
-    began = monotonic()
     with console.progress("Encoding", len(missing)) as advance:
-        for number, (images, failures) in enumerate(batches):
-            if deadline and monotonic() > deadline and labeled.keys().isdisjoint(images | failures):
+        for batch in read(missing):
+            if deadline and monotonic() > deadline and labeled.keys().isdisjoint(batch.keys):
                 break
-            reasons |= failures
-            if images:
-                store.add(list(images), run(np.stack(list(images.values()))))
-            advance(len(images) + len(failures))
-            if number == 0:
-                began = monotonic()  # The first batch pays for tracing.
-            elif number == BATCHES_TO_TIME:
-                seconds = (monotonic() - began) / (BATCHES_TO_TIME * at_once) * len(missing)
-                _announce(len(missing), len(set(keys.values())) - len(missing), seconds, deadline)
-    return {path: reasons[key] for path, key in keys.items() if key in reasons}
+            reasons |= batch.unreadable
+            reached += batch.images
+            own = store.claim(batch.images)
+            _add_encoded(store, run, batch.images, own)
+            advance(len(batch.keys))
+            if own and len(marks) <= BATCHES_TO_TIME:
+                marks.append((monotonic(), len(reached)))
+                if len(marks) > BATCHES_TO_TIME:
+                    # The first batch pays for tracing, so the timing starts at its end.
+                    (began, before), (now, done) = marks[0], marks[-1]
+                    seconds = (now - began) / (done - before) * len(missing)
+                    _announce(len(missing), len(set(keys.values())) - len(missing), seconds, deadline)
+        # Each other fit, alive or not, owes at most one batch. To encode it here costs no more than to wait for it.
+        for batch in read(store.lacking(reached)):
+            reasons |= batch.unreadable
+            _add_encoded(store, run, batch.images, list(batch.images))
+    return {path: reasons[path] for path in keys if path in reasons}
+
+
+def _add_encoded(store: Store, run: Run, images: Mapping[bytes, Pixels], keys: list[bytes]) -> None:
+    if keys:
+        store.add(keys, run(np.stack([images[key] for key in keys])))
 
 
 def _announce(new: int, cached: int, seconds: float, deadline: float | None) -> None:

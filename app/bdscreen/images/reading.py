@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -25,6 +24,10 @@ from bdscreen.images.formats import CAMERA_RAW_SUFFIXES, format_by_content, suff
 
 Pixels = NDArray[np.uint8]
 ResizeRule = Literal["stretch", "center_crop", "inner_crop"]
+# Tells whether a file's bytes are those that were seen earlier.
+Unchanged = Callable[[bytes], bool]
+# Opens the file that is being read once more, at its start.
+Reopen = Callable[[], BinaryIO]
 
 # Pillow knows more, but some of its decoders start other programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "HEIF", "PPM")
@@ -93,8 +96,11 @@ class _StrictPillow:
 _strict_pillow = _StrictPillow()
 
 
-def read_image(path: StrPath, size: int, resize: ResizeRule) -> Pixels | Unreadable:
-    """Return the upright first frame as sRGB, uint8, (size, size, 3), or why that cannot be done."""
+def read_image(path: StrPath, size: int, resize: ResizeRule, unchanged: Unchanged | None = None) -> Pixels | Unreadable:
+    """Return the upright first frame as sRGB, uint8, (size, size, 3), or why that cannot be done.
+
+    With `unchanged`, the file is read once, and the pixels come from the very bytes that it accepts.
+    """
 
     def resized(image: Image.Image) -> Image.Image:
         if resize == "stretch":
@@ -102,11 +108,13 @@ def read_image(path: StrPath, size: int, resize: ResizeRule) -> Pixels | Unreada
         margin = 1 / 16 if resize == "inner_crop" else 0.0
         return ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC, bleed=margin)
 
-    image = read_picture(path, size, resized)
+    image = read_picture(path, size, resized, unchanged)
     return image if isinstance(image, Unreadable) else np.asarray(image)
 
 
-def read_picture(path: StrPath, size: int, shrink: Callable[[Image.Image], Image.Image]) -> Image.Image | Unreadable:
+def read_picture(
+    path: StrPath, size: int, shrink: Callable[[Image.Image], Image.Image], unchanged: Unchanged | None = None
+) -> Image.Image | Unreadable:
     """Return `shrink(picture)` for a file's upright sRGB picture, or why it cannot be read.
 
     The picture has enough detail for a side of `size`. `shrink` must return a new image, as the file is then closed.
@@ -115,16 +123,23 @@ def read_picture(path: StrPath, size: int, shrink: Callable[[Image.Image], Image
         status = os.stat(path)  # noqa: PTH116
         if reason := _refusal(path, status):
             return Unreadable(reason)
-        with (
-            _strict_pillow,
-            _large_file_lock if status.st_size > LARGE_BYTES else nullcontext(),
-            # Given a name, Pillow maps the file into memory, and then misreads a TIFF that is stored on its side.
-            open(path, "rb") as file,  # noqa: PTH123
+        with _strict_pillow, _large_file_lock if status.st_size > LARGE_BYTES else nullcontext():
             # Each system call gives up the interpreter lock, so a small file is read in one.
-            _opened(io.BytesIO(file.read()) if status.st_size < SMALL_BYTES else file, size) as image,
-            _large_file_lock if image.width * image.height > LARGE_PIXELS else nullcontext(),
-        ):
-            return shrink(_upright_srgb(image, path, size))
+            if unchanged or status.st_size < SMALL_BYTES:
+                with _open_bytes(path) as file:
+                    content = file.read()
+                if unchanged and not unchanged(content):
+                    return Unreadable("the file changed after the run began")
+                reopen: Reopen = partial(io.BytesIO, content)
+            else:
+                reopen = partial(_open_bytes, path)
+            with (
+                # Given a name, Pillow maps the file into memory, and then misreads a TIFF that is stored on its side.
+                reopen() as file,
+                _opened(file, size) as image,
+                _large_file_lock if image.width * image.height > LARGE_PIXELS else nullcontext(),
+            ):
+                return shrink(_upright_srgb(image, reopen, size))
     except FileNotFoundError:
         return Unreadable("no such file")
     except UnidentifiedImageError:
@@ -134,6 +149,10 @@ def read_picture(path: StrPath, size: int, shrink: Callable[[Image.Image], Image
         return Unreadable(f"too large: the limit is {MOST_PIXELS:,} pixels, and {LONGEST_SIDE:,} a side")
     except Exception as error:  # Decoders raise all kinds of things on damaged files.
         return Unreadable(getattr(error, "strerror", None) or f"damaged or truncated ({first_line(error)})")
+
+
+def _open_bytes(path: StrPath) -> BinaryIO:
+    return open(path, "rb")  # noqa: PTH123
 
 
 def _refusal(path: StrPath, status: os.stat_result) -> str | None:
@@ -161,18 +180,18 @@ def _opened(source: BinaryIO, size: int) -> ImageFile.ImageFile:
     return image
 
 
-def _upright_srgb(image: ImageFile.ImageFile, path: StrPath, size: int) -> Image.Image:
+def _upright_srgb(image: ImageFile.ImageFile, reopen: Reopen, size: int) -> Image.Image:
     deep = SIXTEEN_BIT_COLOR.fullmatch(str(_raw_mode(image.tile[0].args))) if image.tile else None
     if image.format in JPEG_FORMATS:
-        _load_whole_jpeg(image, path, size)
-    elif image.format in ("WEBP", "AVIF", "HEIF") and _ends_in_zeros(image, path):
+        _load_whole_jpeg(image, reopen, size)
+    elif image.format in ("WEBP", "AVIF", "HEIF") and _ends_in_zeros(image, reopen):
         raise ValueError("it ends in zeros, as an unfinished download does")
     elif _has_unsupported_depth(image):
         raise UnidentifiedImageError
     image.load()
     # The decoders of TIFF and HEIC turn the picture themselves, and clear the tag.
     turn = _turn(image)
-    picture = as_srgb(image, partial(_low_bytes, path, deep) if deep else None)
+    picture = as_srgb(image, partial(_low_bytes, reopen, deep) if deep else None)
     return picture if turn is None else picture.transpose(turn)
 
 
@@ -183,7 +202,7 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
         return None
 
 
-def _load_whole_jpeg(image: ImageFile.ImageFile, path: StrPath, size: int) -> None:
+def _load_whole_jpeg(image: ImageFile.ImageFile, reopen: Reopen, size: int) -> None:
     """Decode a JPEG, and raise a ValueError if its data ends before its last row.
 
     libjpeg decodes the zeros of an unfinished download, and fills in grey when the end marker comes too soon.
@@ -196,15 +215,16 @@ def _load_whole_jpeg(image: ImageFile.ImageFile, path: StrPath, size: int) -> No
     channels = corner if isinstance(corner, tuple) else [corner or 0]
     ends_in_grey = all(abs(value - MID_GREY) <= 1 for value in channels)
     if not any(ending) or (ends_in_grey and ending.endswith(END_OF_JPEG)):
-        data = Path(path).read_bytes().rstrip(b"\0").removesuffix(END_OF_JPEG)
+        with reopen() as file:
+            data = file.read().rstrip(b"\0").removesuffix(END_OF_JPEG)
         with _opened(io.BytesIO(data + bytes(range(255)) + END_OF_JPEG), size) as other:
             if other.tobytes() != image.tobytes():
                 raise ValueError("the picture ends before its last row")
 
 
-def _ends_in_zeros(image: Image.Image, path: StrPath) -> bool:
+def _ends_in_zeros(image: Image.Image, reopen: Reopen) -> bool:
     """Return whether a file ends in a run of zeros. Compressed pixels never do, but padded EXIF data may."""
-    with Path(path).open("rb") as file:
+    with reopen() as file:
         length = file.seek(0, os.SEEK_END)
         file.seek(max(0, length - ZEROS_OF_A_GAP))
         ending = file.read()
@@ -228,14 +248,14 @@ def _raw_mode(arguments: Any) -> Any:
     return arguments[0] if isinstance(arguments, tuple) and arguments else arguments
 
 
-def _low_bytes(path: StrPath, deep: re.Match[str]) -> np.ndarray:
+def _low_bytes(reopen: Reopen, deep: re.Match[str]) -> np.ndarray:
     """Return the low bytes of 16-bit colour, which Pillow drops, by decoding again in the other byte order."""
     big_endian = deep["order"] == "B" or (deep["order"] == "N" and sys.byteorder == "big")
     other_order = "L" if big_endian else "B"
     # Pillow has no such mode for grey with alpha. Read as RGBA, the grey's low byte is the second channel.
     is_grey = deep["bands"] == "LA"
     swapped = "RGBA" if is_grey else f"{deep['bands'].upper()};16{other_order}"
-    with Path(path).open("rb") as file, Image.open(file, formats=FORMATS) as image:
+    with reopen() as file, Image.open(file, formats=FORMATS) as image:
         image.tile = [
             tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
             for tile in image.tile
