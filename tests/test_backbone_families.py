@@ -10,6 +10,7 @@ from keras_hub.src.utils.transformers.safetensor_utils import SafetensorLoader
 
 from bdkeras.backbones import HubFamily
 from bdkeras.backbones.encoder import block_reader, family_of, load_encoder, unfreeze
+from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.backbones.registry import shipped_families
 from bdkeras.exporting.onnx_format import encoder_graph
@@ -40,14 +41,15 @@ def encoder(family, tmp_path_factory):
         patch.setattr(SafetensorLoader, "port_weight", add_noise)
         weights = find_weights(str(folder), SIZE)
         assert weights.family is family
-        loaded = load_encoder(weights, SIZE, GRID)
+        loaded = load_encoder(weights, SIZE, GRID, earlier_blocks=True)
     shutil.rmtree(folder)
     return loaded
 
 
-def test_it_is_frozen_and_gives_each_image_its_own_tokens(encoder):
+def test_it_is_frozen_and_gives_each_image_its_own_tokens(encoder, family):
     tokens = encoder(IMAGES).numpy()
-    assert tokens.shape[:2] == (3, 1 + GRID**2) and not encoder.trainable_weights
+    earlier = len(family.earlier_blocks(network_of(encoder)))
+    assert earlier and tokens.shape[:2] == (3, 1 + GRID**2 + 2 * earlier) and not encoder.trainable_weights
     assert not np.allclose(tokens[0], tokens[1], atol=1e-3)
     np.testing.assert_allclose(encoder(IMAGES[1:2])[0], tokens[1], atol=1e-4, rtol=1e-4)
 
@@ -62,7 +64,7 @@ def test_a_saved_encoder_is_the_same_and_knows_its_family(encoder, family, tmp_p
 def test_each_block_s_output_depends_on_that_block_and_on_no_later_one(encoder, family):
     if not family.can_thaw:
         pytest.skip("the family has no blocks")
-    blocks = family.blocks(encoder.get_layer("pretrained"))
+    blocks = family.blocks(network_of(encoder))
     reader = block_reader(encoder)
     before = reader(IMAGES)
     assert len(before) == len(blocks)
@@ -77,15 +79,28 @@ def test_each_block_s_output_depends_on_that_block_and_on_no_later_one(encoder, 
         assert changed.index(True) == index
 
 
+def test_the_tokens_of_earlier_blocks_do_not_depend_on_the_last(encoder, family):
+    if not family.can_thaw:
+        pytest.skip("the family has no blocks")
+    weights = [weight for layer in family.blocks(network_of(encoder))[-1] for weight in layer.weights]
+    before = encoder(IMAGES).numpy()
+    for weight in weights:
+        weight.assign(weight * 2)
+    changed = (encoder(IMAGES).numpy() != before).any(axis=(0, 2))
+    for weight in weights:
+        weight.assign(weight / 2)
+    assert changed[: 1 + GRID**2].all() and not changed[1 + GRID**2 :].any()
+
+
 def test_thawing_frees_exactly_the_last_blocks(encoder, family):
     if not family.can_thaw:
         pytest.skip("the family has no blocks")
-    blocks = family.blocks(encoder.get_layer("pretrained"))
+    blocks = family.blocks(network_of(encoder))
     for count, expected in (("all", blocks), (1, blocks[-1:])):
         unfreeze(encoder, count)
         weights = {id(weight) for block in expected for layer in block for weight in layer.weights}
         assert weights and {id(weight) for weight in encoder.trainable_weights} == weights
-    encoder.get_layer("pretrained").trainable = False
+    network_of(encoder).trainable = False
 
 
 def test_its_onnx_graph_gives_the_same_tokens(encoder):

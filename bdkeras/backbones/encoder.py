@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bdkeras.backbones.family import NETWORK, Family, Pretrained
+from bdkeras.backbones.family import Family, Pretrained, network_of
 from bdkeras.backbones.registry import family_of_network
 from bdkeras.runtime import keras
 from bdscreen.errors import UsageError
@@ -11,22 +11,27 @@ from bdscreen.errors import UsageError
 ENCODER, HEADS = "encoder", "heads"
 
 
-def load_encoder(weights: Pretrained, image_size: int, grid: int) -> Any:
-    """Return a frozen Keras model whose output is (N, 1 + grid², e): the whole image's token, then the local ones."""
-    network = weights.family.load(weights, image_size, grid)
+def load_encoder(weights: Pretrained, image_size: int, grid: int, earlier_blocks: bool = False) -> Any:
+    """Return a frozen Keras model whose output is (N, 1 + grid², e): the whole image's token, then the local ones.
+
+    With `earlier_blocks`, two more tokens follow for each earlier block that the family reads.
+    """
+    family = weights.family
+    network = family.load(weights, image_size, grid)
     network.trainable = False
     images = keras.Input((image_size, image_size, 3))
-    return keras.Model(images, weights.family.encode(network, weights, images, grid), name=ENCODER)
+    encode = family.encode_with_earlier_blocks if earlier_blocks else family.encode
+    return keras.Model(images, encode(network, weights, images, grid), name=ENCODER)
 
 
 def family_of(encoder: Any) -> Family | None:
     """Return the family of an encoder, be it new or loaded from a run; None if that family is not registered."""
-    return family_of_network(encoder.get_layer(NETWORK))
+    return family_of_network(network_of(encoder))
 
 
 def block_reader(encoder: Any) -> Any:
     """Return a Keras model from RGB values 0 to 255 to a list of every block's output. It shares the weights."""
-    network = encoder.get_layer(NETWORK)
+    network = network_of(encoder)
     outputs = _family_with_blocks(encoder, "read").block_outputs(network)
     normalize = next(layer for layer in encoder.layers if isinstance(layer, keras.layers.Rescaling))
     images = keras.Input(encoder.input.shape[1:])
@@ -40,7 +45,7 @@ def require_thawable(encoder: Any) -> None:
 
 def unfreeze(encoder: Any, blocks: int | str) -> None:
     """Make the encoder's last `blocks` trainable, or "all" of them."""
-    network = encoder.get_layer(NETWORK)
+    network = network_of(encoder)
     family = _family_with_blocks(encoder, "fine-tune")
     chosen = family.blocks(network)
     if isinstance(blocks, int):
@@ -53,7 +58,7 @@ def unfreeze(encoder: Any, blocks: int | str) -> None:
 
 
 def _family_with_blocks(encoder: Any, purpose: str) -> Family:
-    network = encoder.get_layer(NETWORK)
+    network = network_of(encoder)
     family = family_of_network(network)
     if family is None:
         raise UsageError(f"No family of backbones has the keras_class '{type(network).__name__}'.")

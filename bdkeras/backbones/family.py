@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN, normalized
-from bdkeras.runtime import Tensor, import_beside_keras, layers
+from bdkeras.runtime import Tensor, import_beside_keras, keras, layers
 from bdscreen.errors import Error, UsageError, first_line
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
 # The name of the pretrained network among the layers of an encoder.
 NETWORK = "pretrained"
+# In an encoder that also reads earlier blocks, the name of the layer that holds the network.
+BLOCK_READER = "block_reader"
 IMAGE_SIZE = 224
 
 
@@ -70,6 +72,12 @@ class Pretrained:
     output: str | None = None
 
 
+def network_of(encoder: Any) -> Any:
+    """Return the pretrained network within an encoder."""
+    by_name = {layer.name: layer for layer in encoder.layers}
+    return by_name[BLOCK_READER].network if BLOCK_READER in by_name else by_name[NETWORK]
+
+
 class Family(ABC):
     """One kind of pretrained network: how to recognise, load, read, thaw and export it.
 
@@ -106,6 +114,10 @@ class Family(ABC):
     @abstractmethod
     def encode(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
         """Take RGB values 0 to 255, (N, size, size, 3), through the network to tokens, (N, 1 + grid², e)."""
+
+    def encode_with_earlier_blocks(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
+        """Return the tokens of `encode`, followed by two for each earlier block that is read. By default none is."""
+        return self.encode(network, weights, images, grid)
 
     def blocks(self, network: Any) -> list[list[Any]]:
         """Return the layers that fine-tuning may train, block by block from the input on.
@@ -182,9 +194,29 @@ class HubFamily(Family):
             raise Error(f"The backbone in {weights.path} cannot be loaded: {first_line(error)}.") from error
 
     def encode(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
-        """Normalise the images, and reduce the feature map to its mean and a small grid."""
-        feature_map = network(normalized(images, weights.mean, weights.deviation))
-        return layers.TokenGrid(grid)(feature_map)
+        """Normalise the images, and reduce the network's output to a token for the whole image and a small grid."""
+        return layers.TokenGrid(grid, self.leading_tokens(network))(network(self.network_input(weights, images)))
+
+    def encode_with_earlier_blocks(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
+        """Add a summary of each of the `earlier_blocks`."""
+        if not (names := self.earlier_blocks(network)):
+            return self.encode(network, weights, images, grid)
+        last, *earlier = layers.BlockReader(network, names, name=BLOCK_READER)(self.network_input(weights, images))
+        leading = self.leading_tokens(network)
+        summaries = [layers.BlockSummary(last.shape[-1], leading)(output) for output in earlier]
+        return keras.layers.Concatenate(axis=1)([layers.TokenGrid(grid, leading)(last), *summaries])
+
+    def network_input(self, weights: Pretrained, images: Tensor) -> Any:
+        """Return RGB values 0 to 255 as the network takes them."""
+        return normalized(images, weights.mean, weights.deviation)
+
+    def leading_tokens(self, network: Any) -> int:
+        """Return how many tokens come before the patches in the network's output, or 0 if that is a feature map."""
+        return 0
+
+    def earlier_blocks(self, network: Any) -> list[str]:
+        """Return the keys in the network's `pyramid_outputs` of the blocks to read beside the last, earliest first."""
+        return list(getattr(network, "pyramid_outputs", {}))[-3:-1]
 
 
 class TransformerFamily(HubFamily):
@@ -193,10 +225,18 @@ class TransformerFamily(HubFamily):
     input_name: ClassVar[str]
     """The key of the images among the network's inputs."""
 
-    def encode(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
-        """Normalise the images, keep the class token, and reduce the patches to a small grid."""
-        sequence = network({self.input_name: normalized(images, weights.mean, weights.deviation)})
-        return layers.TokenGrid(grid, leading_tokens=1 + network.num_register_tokens)(sequence)
+    def network_input(self, weights: Pretrained, images: Tensor) -> Any:
+        """Put the normalised images under their key."""
+        return {self.input_name: super().network_input(weights, images)}
+
+    def leading_tokens(self, network: Any) -> int:
+        """Count the class token and the register tokens."""
+        return 1 + network.num_register_tokens
+
+    def earlier_blocks(self, network: Any) -> list[str]:
+        """Return the blocks that end the network's first and second thirds."""
+        depth = len(network.encoder.layers)
+        return [f"stage{number}" for number in sorted({depth // 3, 2 * depth // 3} - {0})]
 
     def blocks(self, network: Any) -> list[list[Any]]:
         """Return the transformer's blocks.

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from bdkeras.backbones.family import network_of
 from bdkeras.runtime import keras, layers
 
 OPSET, IR_VERSION = 17, 8
@@ -83,10 +84,21 @@ class Graph:
         attended = self("MatMul", self("Softmax", logits, axis=-1), values)
         return self("Reshape", self("Transpose", attended, perm=[0, 2, 1, 3]), [0, 0, width])
 
-    def ending_in_token_grid(self, sequence: str, length: int, encoder: Any) -> onnx.ModelProto:
-        """Add the encoder's TokenGrid to a sequence of this length, and return the finished model."""
+    def ending_in_tokens(self, sequences: Sequence[str], encoder: Any) -> onnx.ModelProto:
+        """Add what takes a transformer's blocks, given each one's output, to the tokens. Return the finished model."""
+        network = network_of(encoder)
+        _, length, width = network.output.shape
         grid = next(layer for layer in encoder.layers if isinstance(layer, layers.TokenGrid))
-        self("MatMul", grid.as_matrix(length), sequence)
+        tokens = [self("MatMul", grid.as_matrix(length), self.layer_norm(sequences[-1], network.layernorm))]
+        summary = layers.TokenGrid(1, grid.leading_tokens).as_matrix(length)
+        by_name = {f"stage{number}": sequence for number, sequence in enumerate(sequences, start=1)}
+        for name in (name for layer in encoder.layers for name in getattr(layer, "block_names", [])):
+            normed = self(
+                "LayerNormalization", by_name[name], np.ones(width), np.zeros(width), epsilon=layers.NORM_EPSILON
+            )
+            tokens.append(self("MatMul", summary, normed))
+        if len(tokens) > 1:
+            self("Concat", *tokens, axis=1)
         return self.as_encoder(encoder.input.shape[1], encoder.output.shape[1:])
 
     def as_encoder(self, image_size: int, token_shape: Sequence[int]) -> onnx.ModelProto:

@@ -2,6 +2,9 @@
 
 from bdkeras.layers.attention import DropPath as DropPath
 from bdkeras.layers.attention import LabelSpecificAttention
+from bdkeras.layers.blocks import NORM_EPSILON as NORM_EPSILON
+from bdkeras.layers.blocks import BlockReader as BlockReader
+from bdkeras.layers.blocks import BlockSummary as BlockSummary
 from bdkeras.layers.class_transform import LabelSpecificTransform as LabelSpecificTransform
 from bdkeras.layers.decisions import BinaryDecision as BinaryDecision
 from bdkeras.layers.decisions import ClosestClassMap as ClosestClassMap

@@ -8,7 +8,7 @@ and the forms of layer norm and GELU that runtimes fuse. All operators are stand
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from bdkeras.backbones.family import NETWORK, TransformerFamily
+from bdkeras.backbones.family import TransformerFamily, network_of
 
 if TYPE_CHECKING:
     import onnx
@@ -45,15 +45,17 @@ class DinoV2(TransformerFamily):
         """Write the graph directly, unless the network has SwiGLU or register tokens."""
         from bdkeras.backbones.onnx_graph import Graph
 
-        network = encoder.get_layer(NETWORK)
+        network = network_of(encoder)
         if network.use_swiglu_ffn or network.num_register_tokens:
             return None
         graph = Graph()
         x = _embeddings(graph, encoder, network.embeddings)
+        sequences = []
         for block in network.encoder.layers:
             x = graph("Add", x, _attention(graph, graph.layer_norm(x, block.norm1), block))
             x = graph("Add", x, _mlp(graph, graph.layer_norm(x, block.norm2), block))
-        return graph.ending_in_token_grid(graph.layer_norm(x, network.layernorm), network.output.shape[1], encoder)
+            sequences.append(x)
+        return graph.ending_in_tokens(sequences, encoder)
 
 
 def _embeddings(graph: "Graph", encoder: Any, layer: Any) -> str:

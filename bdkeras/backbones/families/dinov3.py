@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bdkeras.backbones.base import normalized
-from bdkeras.backbones.family import NETWORK, Pretrained, TransformerFamily
+from bdkeras.backbones.family import Pretrained, TransformerFamily, network_of
 from bdkeras.runtime import Tensor, keras, layers
 
 if TYPE_CHECKING:
@@ -60,24 +59,26 @@ class DinoV3(TransformerFamily):
 
     def encode(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
         """As for any transformer, but restate the sequence's length, which TensorFlow loses in tracing this one."""
-        sequence = network({self.input_name: normalized(images, weights.mean, weights.deviation)})
+        sequence = network(self.network_input(weights, images))
         sequence = keras.layers.Reshape(sequence.shape[1:])(sequence)
-        return layers.TokenGrid(grid, leading_tokens=1 + network.num_register_tokens)(sequence)
+        return layers.TokenGrid(grid, self.leading_tokens(network))(sequence)
 
     def onnx_graph(self, encoder: Any) -> "onnx.ModelProto | None":
         """Write the graph directly. tf2onnx needs 3 GB for the smallest member."""
         from bdkeras.backbones.onnx_graph import Graph
 
-        network = encoder.get_layer(NETWORK)
+        network = network_of(encoder)
         if network.hidden_activation != ("silu" if network.use_gated_mlp else "gelu"):
             return None
         graph = Graph()
         rotation = _rotation(network)
         x = _embeddings(graph, encoder, network)
+        sequences = []
         for block in network.encoder.layers:
             x = graph("Add", x, _attention(graph, graph.layer_norm(x, block.norm1), block, rotation))
             x = graph("Add", x, _mlp(graph, graph.layer_norm(x, block.norm2), block))
-        return graph.ending_in_token_grid(graph.layer_norm(x, network.layernorm), network.output.shape[1], encoder)
+            sequences.append(x)
+        return graph.ending_in_tokens(sequences, encoder)
 
 
 def _embeddings(graph: "Graph", encoder: Any, network: Any) -> str:
