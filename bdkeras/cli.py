@@ -96,9 +96,14 @@ set_option = click.option(
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
 @click.option("--method", metavar="M", help="bdmatch (the default) or a rival; docs/choosing.md says which.")
 @click.option(
+    "--profile",
+    type=click.Choice(["light", "standard", "strong"]),
+    help="What to spend on each image: light is about four times as fast as standard (the default), strong a third.",
+)
+@click.option(
     "--backbone",
     metavar="B",
-    help="Pretrained: dinov2-small (the default), hf://NAME, a folder or an .onnx file. "
+    help="In place of a profile. Pretrained: dinov2-small (the default), hf://NAME, a folder or an .onnx file. "
     "From scratch: wrn-28-2 or resnet18.",
 )
 @click.option("--finetune", is_flag=True, help="Train the pretrained backbone's last blocks too. Slow on a CPU.")

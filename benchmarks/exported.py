@@ -7,15 +7,20 @@ import numpy as np
 import onnx
 import onnx.utils
 
+from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import IMAGES_PER_WRITE
 from bdkeras.data.store import Store, content_key
+from bdkeras.settings.training import FrozenSettings
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile, Outputs, open_session, run_files
 from bdscreen.parallel import batched
 
 
 class Exported:
-    """A run's model.onnx, cut at its `tokens` tensor. What comes out is checked against the uncut file."""
+    """A run's model.onnx, cut at its `tokens` tensor. What comes out is checked against the uncut file.
+
+    A frozen encoder's tokens are shared with `fit`'s cache, which rounds them to float16.
+    """
 
     def __init__(self, run: Path, memory: Path) -> None:
         self._whole = ModelFile(run)
@@ -26,7 +31,12 @@ class Exported:
         digest = hashlib.sha256(b"".join(sorted(weights.raw_data for weights in self._encoder.graph.initializer)))
         tokens = next(value for value in model.graph.value_info if value.name == "tokens")
         shape = tuple(size.dim_value for size in tokens.type.tensor_type.shape.dim[1:])
-        self._store = Store(memory / digest.hexdigest()[:16], shape, np.float32)
+        metadata = self.metadata
+        if metadata.provenance["training"] == "frozen":
+            weights, grid = metadata.provenance["backbone_digest"], FrozenSettings().grid
+            self._store = store_of(weights, metadata.resize, metadata.image_size, grid, shape)
+        else:
+            self._store = Store(memory / digest.hexdigest()[:16], shape, np.float16)
 
     def tokens(self, paths: list[Path]) -> np.ndarray:
         keys = {path: content_key(path) for path in paths}
@@ -40,13 +50,13 @@ class Exported:
             )
             for batch in batched(results, IMAGES_PER_WRITE):
                 self._store.add([keys[path] for path, _ in batch], np.stack([_ok(row)["tokens"] for _, row in batch]))
-        return np.asarray(self._store.array()[self._store.rows_of([keys[path] for path in paths])])
+        return np.asarray(self._store.array()[self._store.rows_of([keys[path] for path in paths])], np.float32)
 
     def run(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:
         """Scores and novelty."""
         scores, novelty = self._heads.run(None, {"tokens": self.tokens(paths)})
         _, uncut = next(self._whole.run_files(paths[:1]))
-        np.testing.assert_allclose(novelty[0], _ok(uncut)["novelty"], atol=1e-3)
+        np.testing.assert_allclose(novelty[0], _ok(uncut)["novelty"], atol=0.02, rtol=0.01)
         return scores, novelty
 
 

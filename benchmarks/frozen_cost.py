@@ -6,6 +6,7 @@ The two task folders hold the same images with different ones labelled. Needs Li
 """
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,22 +19,30 @@ from bdkeras.data.store import Store, content_key
 from bdscreen.parallel import batched
 
 LARGE_POOL = 100_000
-TOKEN_SHAPE = (17, 384)
+TOKEN_SHAPE = (21, 384)
+FORECAST = re.compile(r"the rest will take about (\d+):(\d+):(\d+)")
+HEADINGS = "| Fit | Time | Forecast, after encoding | Peak memory |\n|---|---|---|---|"
 
 
-def measure(title: str, labeled: Path, unlabeled: Path, out: Path) -> None:
-    command = ["fit", "--labeled", labeled, "--unlabeled", unlabeled, "--out", out / "run", "--overwrite"]
+def measure(title: str, labeled: Path, unlabeled: Path, out: Path, cache: Path, *flags: str) -> None:
+    """Run a whole `fit`, and print its row of the table."""
+    command = ["fit", "--labeled", labeled, "--unlabeled", unlabeled, "--out", out / "run", "--overwrite", *flags]
     began = monotonic()
-    process = subprocess.Popen(
-        [sys.executable, "-m", "bdkeras", *map(str, command)],
-        env=os.environ | {"BDKERAS_CACHE": str(out / "cache")},
-        stdout=sys.stderr,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    with (out / "messages.txt").open("wb") as messages:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "bdkeras", *map(str, command)],
+            env=os.environ | {"BDKERAS_CACHE": str(cache)},
+            stdout=messages,
+            stderr=messages,
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds = monotonic() - began
+    print(said := (out / "messages.txt").read_text(encoding="utf-8"), file=sys.stderr)
+    if status or not (forecast := FORECAST.search(said)):
         sys.exit(f"The fit '{title}' failed.")
+    foretold = sum(int(part) * unit for part, unit in zip(forecast.groups(), (3600, 60, 1), strict=True))
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"| {title} | {monotonic() - began:.0f} s | {peak / 1e9:.1f} GB |", flush=True)
+    print(f"| {title} | {seconds:.0f} s | {foretold} s | {peak / 1e9:.1f} GB |", flush=True)
 
 
 def fake_large_pool(folder: Path, cache: Path) -> None:
@@ -52,11 +61,12 @@ def fake_large_pool(folder: Path, cache: Path) -> None:
 
 def main(task: Path, other: Path, out: Path) -> None:
     out.mkdir(parents=True)
-    print("| Fit | Time | Peak memory |\n|---|---|---|")
-    measure("Cold cache", task / "labeled", task / "unlabeled", out)
-    measure("Other labels", other / "labeled", other / "unlabeled", out)
-    fake_large_pool(out / "large", out / "cache")
-    measure(f"{LARGE_POOL:,} cached pool images", task / "labeled", out / "large", out)
+    print(HEADINGS)
+    cache = out / "cache"
+    measure("Cold cache", task / "labeled", task / "unlabeled", out, cache)
+    measure("Other labels", other / "labeled", other / "unlabeled", out, cache)
+    fake_large_pool(out / "large", cache)
+    measure(f"{LARGE_POOL:,} cached pool images", task / "labeled", out / "large", out, cache)
 
 
 if __name__ == "__main__":

@@ -1,33 +1,41 @@
 """The default `fit` on real screening tasks, scored through its exported file. docs/results.md has the layout.
 
-python benchmarks/screening.py TASKS OUT
+python benchmarks/screening.py TASKS OUT [--pool POOL]... [--set KEY=VALUE]...
 
-Finished cases are skipped, so it can be stopped and started again.
+Finished cases are skipped, so it can be stopped and started again. Give each `--set` an OUT of its own.
 """
 
+import argparse
 import csv
 import json
 import shutil
 import sys
-from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from exported import Exported
 from PIL import Image
 from probes import probe_figures
+from screening_tables import print_tables
 
 import bdkeras
 from bdkeras.data.listing import Labeled, list_labeled
 from bdkeras.evaluation.metrics import class_numbers, open_set_metrics
 
-POOLS = ("standard", "no novel images", "3% novel images", "long tail", "two classes, one label", "10% wrong labels")
+POOLS = (
+    "standard",
+    "no novel images",
+    "3% novel images",
+    "long tail",
+    "two classes, one label",
+    "10% wrong labels",
+    "no pool",
+)
 TAIL_RATIO = 20
 NOISE_IMAGES = 100
-HEADLINE = ("inlier_accuracy", "overall_accuracy", "auroc")
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ def read_task(folder: Path) -> Task:
 def varied(task: Task, pool: str) -> Task:
     generator, classes = np.random.default_rng(0), sorted({label for _, label in task.labeled})
     known, novel = ([pair for pair in task.pool if (pair[1] in classes) == wanted] for wanted in (True, False))
+    if pool == "no pool":
+        return replace(task, pool=[])
     if pool == "no novel images":
         return replace(task, pool=known)
     if pool == "3% novel images":
@@ -86,11 +96,11 @@ def paths_of(images: Labeled) -> list[Path]:
     return [path for path, _ in images]
 
 
-def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path) -> dict[str, Any]:
+def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path, settings: dict[str, Any]) -> dict[str, Any]:
     with (out / "labels.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("path", "label"), *task.labeled])
     shutil.rmtree(out / "run", ignore_errors=True)
-    findings = bdkeras.fit(labeled=out / "labels.csv", unlabeled=paths_of(task.pool), out=out / "run")["findings"]
+    run = bdkeras.fit(labeled=out / "labels.csv", unlabeled=paths_of(task.pool), out=out / "run", settings=settings)
 
     model = Exported(out / "run", out / "tokens")
     names, threshold = model.metadata.class_names, model.metadata.threshold
@@ -104,47 +114,20 @@ def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path) -> d
             "noise": float(np.delete(noise_flagged, np.s_[4::5]).mean()),
             "blank": float(noise_flagged[4::5].mean()),
             "foreign": float(np.mean(model.run(foreign)[1] > threshold)),
-            "estimated": findings["novel_share"],
-            "true": float(np.mean([name not in names for _, name in task.pool])),
+            "true": float(np.mean([name not in names for _, name in task.pool])) if task.pool else None,
         },
+        "calibration": run["calibration"],
+        "findings": run["findings"],
     }
 
 
-def means(results: Iterable[dict[str, Any]], part: str, *names: str) -> str:
-    values = np.mean([[result[part][name] for name in names] for result in results], axis=0)
-    return " / ".join(f"{100 * value:.1f}" for value in values)
-
-
-def print_tables(results: list[dict[str, Any]]) -> None:
-    cells, pools = defaultdict(list), defaultdict(list)
-    for result in results:
-        pools[result["pool"]].append(result)
-        if result["pool"] == "standard":
-            cells[f"{result['task']}, {result['labels']}"].append(result)
-    print("| Task, labels | Best-of-four probe | bdkeras | Overall, range | Known flagged |\n" + "|---" * 5 + "|")
-    for name, group in [*cells.items(), ("mean", pools["standard"])]:
-        overall = [100 * result["bdkeras"]["overall_accuracy"] for result in group]
-        columns = [means(group, "best", *HEADLINE), means(group, "bdkeras", *HEADLINE)]
-        columns += [f"{min(overall):.1f} to {max(overall):.1f}", means(group, "bdkeras", "false_flag_rate")]
-        print("|", " | ".join([name, *columns]), "|")
-    print("\n| Pool | Runs | Plain probe | bdkeras | Novel share: true / estimated (highest) |\n" + "|---" * 5 + "|")
-    for name, group in pools.items():
-        columns = [means(group, part, *HEADLINE, "false_flag_rate") for part in ("plain", "bdkeras")]
-        highest = 100 * max(result["extra"]["estimated"] for result in group)
-        shares = f"{means(group, 'extra', 'true', 'estimated')} ({highest:.1f})"
-        print("|", " | ".join([name, str(len(group)), *columns, shares]), "|")
-    print("\n| Task, labels | Flagged: noise / blank frames / another task's images |\n|---|---|")
-    for name, group in [*cells.items(), ("mean", pools["standard"])]:
-        print(f"| {name} | {means(group, 'extra', 'noise', 'blank', 'foreign')} |")
-
-
-def main(tasks: Path, out: Path) -> None:
+def main(tasks: Path, out: Path, pools: list[str], settings: dict[str, Any]) -> None:
     """Task folders are called NAME-LABELS-DRAW. The awkward pools are made from draw 0."""
     noise = write_noise(out / "noise")
     folders = {folder: folder.name.rsplit("-", 2) for folder in sorted(tasks.iterdir())}
     samples = {name: paths_of(read_task(folder).test)[::10] for folder, (name, _, _) in folders.items()}
     results = []
-    for pool in POOLS:
+    for pool in pools:
         for folder, (name, labels, draw) in folders.items():
             if pool != "standard" and draw != "0":
                 continue
@@ -152,11 +135,18 @@ def main(tasks: Path, out: Path) -> None:
             if not file.exists():
                 print(f"\n{folder.name}, {pool}", file=sys.stderr)
                 foreign = [path for other, paths in samples.items() if other != name for path in paths]
-                result = run_case(varied(read_task(folder), pool), foreign, noise, out)
+                result = run_case(varied(read_task(folder), pool), foreign, noise, out, settings)
                 file.write_text(json.dumps(result | {"task": name, "labels": labels, "pool": pool}))
             results.append(json.loads(file.read_text()))
     print_tables(results)
 
 
 if __name__ == "__main__":
-    main(*(Path(argument).absolute() for argument in sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tasks", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--pool", action="append", choices=POOLS, help="the kinds of pool; by default all")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="such as profile=light")
+    given = parser.parse_args()
+    changes = {key: yaml.safe_load(value) for key, _, value in (pair.partition("=") for pair in given.set)}
+    main(given.tasks.absolute(), given.out.absolute(), given.pool or list(POOLS), changes)

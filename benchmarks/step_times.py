@@ -29,7 +29,7 @@ DINOV2_SMALL_WIDTH = 384
 
 def job_of(settings: Settings, classes: int, labeled: int, pool: int) -> "Job":
     from bdkeras.devices.base import backend
-    from bdkeras.networks.trunks import frozen_trunk, scratch_trunk
+    from bdkeras.networks.trunks import adapted_trunk, scratch_trunk
     from bdkeras.pipeline.frozen import default_steps
     from bdkeras.training.job import Job
 
@@ -37,7 +37,7 @@ def job_of(settings: Settings, classes: int, labeled: int, pool: int) -> "Job":
     inputs: np.ndarray
     if settings.pretrained:
         inputs = generator.normal(size=(count, 1 + settings.frozen.grid**2, DINOV2_SMALL_WIDTH)).astype(np.float16)
-        trunk = frozen_trunk(settings, inputs.shape[1:], np.zeros((2, DINOV2_SMALL_WIDTH), np.float32))
+        trunk = adapted_trunk(settings, inputs.shape[1:])
     else:
         inputs, trunk = generator.integers(0, 256, (count, side, side, 3), dtype=np.uint8), scratch_trunk(settings)
     seeds, labels = np.zeros((count, classes), np.float32), np.arange(labeled, dtype=np.int32) % classes
@@ -47,7 +47,7 @@ def job_of(settings: Settings, classes: int, labeled: int, pool: int) -> "Job":
         Stream(np.arange(labeled), {"label": labels, "seed": seeds[:labeled]}),
         Stream(np.arange(labeled, count), {"seed": seeds[labeled:]}),
     )
-    steps = settings.steps or default_steps(classes)
+    steps = settings.steps or default_steps(settings, classes)
     return Job(settings, trunk, dataset, steps, backend().choose_devices(settings.train))
 
 

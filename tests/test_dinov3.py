@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 import bdkeras
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.families.dinov3 import DinoV3
+from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdscreen.model.file import open_session
 
@@ -81,7 +82,7 @@ def test_it_trains_and_exports(finetune, backbone, task, tmp_path):
     assert bdkeras.evaluate(tmp_path / "model.onnx", task / "test")["inlier_accuracy"] > 0.9
 
     before = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2).get_layer("pretrained")
-    after = keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder").get_layer("pretrained")
+    after = network_of(keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder"))
     changed = [
         not all(map(np.array_equal, old.get_weights(), new.get_weights()))
         for old, new in zip(DinoV3().parts(before), DinoV3().parts(after), strict=True)

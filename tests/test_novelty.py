@@ -1,14 +1,14 @@
-"""Seeding, the guard, folds and findings, on clusters whose truth is known."""
+"""The first release's seeding, the guard, folds and findings, on clusters whose truth is known."""
 
 import numpy as np
 import pytest
 
 from bdkeras import layers
 from bdkeras.novelty.findings import pool_findings
+from bdkeras.novelty.first_release_seeding import seed_pool
 from bdkeras.novelty.folds import duplicate_groups, make_folds
 from bdkeras.novelty.guard import fit_guard
 from bdkeras.novelty.neighbors import unit_length
-from bdkeras.novelty.seeding import seed_pool
 from bdscreen import Screening
 
 CENTERS = np.random.default_rng(0).normal(size=(6, 48))

@@ -18,6 +18,7 @@ from PIL import Image
 
 import bdkeras
 from bdkeras.backbones.encoder import load_encoder, unfreeze
+from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.data.dataset import identify
 from bdkeras.data.listing import list_folders
@@ -26,10 +27,12 @@ from bdkeras.devices import on_tensorflow
 from bdkeras.exporting.quantization import backbone_nodes
 from bdkeras.methods import METHODS
 from bdkeras.methods.resolving import resolve
-from bdkeras.pipeline import encoding, frozen
+from bdkeras.novelty.adaptation import adapt
+from bdkeras.pipeline import adapted_stage, encoding, frozen, light_check, retuning
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
 from bdkeras.settings.data import DataSettings
+from bdkeras.settings.profiles import PROFILES
 from bdkeras.training.job import Job
 from bdscreen.model.file import ModelFile
 from helpers import COLORS, finish, invoke, start, without, write_image
@@ -94,11 +97,12 @@ def test_it_tells_how_it_went(frozen_run, images):
     described = bdkeras.info(frozen_run)
     findings = described["findings"]
     assert described["calibration"]["source"] == "cross-validation"
-    assert 0.15 < findings["novel_share"] < 0.4
+    low, high = findings["novel_share_range"]
+    assert 0.1 < low < 0.27 < high < 0.6 and low < findings["novel_share"] < high and findings["novel_caught"] > 0.8
     assert findings["cross_validation"]["accuracy"] == pytest.approx(36 / 37)
     assert [Path(row["path"]).name for row in findings["cross_validation"]["suspect_labels"]] == ["wrong.png"]
     for text in (invoke("info", frozen_run).stdout, (frozen_run / "report.html").read_text(encoding="utf-8")):
-        assert "90% range" in text and "wrong.png" in text and "simple classifier" in text
+        assert "90% range" in text and "wrong.png" in text and "simple classifier" in text and "Layers chosen" in text
 
     with (frozen_run / "pool_predictions.csv").open() as file:
         stored = list(csv.DictReader(file))
@@ -125,18 +129,28 @@ def test_the_run_needs_neither_the_weights_nor_the_cache(frozen_run, backbone, t
 
 
 def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path, monkeypatch):
-    seen, run = [], Job.run
+    seen, fitted, run = [], [], Job.run
 
     def recording(job, start=0):
         seen.append({name: set(stream.rows) for name, stream in job.streams.items()})
         return run(job, start)
 
+    def adapting(summaries, labels, classes, views):
+        fitted.append({row.tobytes() for row in summaries})
+        return adapt(summaries, labels, classes, views)
+
     monkeypatch.setattr(Job, "run", recording)
+    monkeypatch.setattr(adapted_stage, "adapt", adapting)
     result = bdkeras.fit(out=tmp_path, method="fixmatch", steps=2, val=images / "test", settings=SMALL, **arguments)
     *folds, final = seen
     held_out = [final["labeled"] - fold["labeled"] for fold in folds]
     assert len(folds) == 2 and set.union(*held_out) == final["labeled"]
     assert all(not held & fold["unlabeled"] for held, fold in zip(held_out, folds, strict=True))
+    # No image shaped the space of a fold without being in its batches.
+    whole, *of_folds = fitted
+    assert all(
+        len(shaping) <= len(fold["unlabeled"]) < len(whole) for shaping, fold in zip(of_folds, folds, strict=True)
+    )
     # --val wins, less its folder that is no class.
     assert result["calibration"]["source"] == "validation" and len(result["calibration"]["known_novelty"]) == 60
     assert bdkeras.evaluate(tmp_path, images / "test")["false_flag_rate"] == pytest.approx(0.05, abs=0.02)
@@ -169,7 +183,7 @@ def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arg
     assert result["provenance"]["training"] == "finetuned"
     assert bdkeras.evaluate(tmp_path, images / "test")["auroc"] > 0.95
     before = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2).get_layer("pretrained")
-    after = keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder").get_layer("pretrained")
+    after = network_of(keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder"))
     parts = ([network.embeddings, *network.encoder.layers] for network in (before, after))
     changed = [
         any(not np.array_equal(*pair) for pair in zip(old.get_weights(), new.get_weights(), strict=True))
@@ -178,12 +192,90 @@ def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arg
     assert changed == [False, False, True]
 
 
+def unexported(arguments, images, out, **settings):
+    flags = {f"data.{name}": arguments.get(name, images / name) for name in ("labeled", "unlabeled", "test")}
+    resolved = resolve(None, SMALL | flags | {"backbone": arguments["backbone"]} | settings)
+    return fit_run(resolved, RunFolder(out), False, 0, keep_model=False)
+
+
+def test_finetuning_that_does_harm_gives_the_frozen_model(arguments, images, tmp_path, monkeypatch, capsys):
+    def ruined(inputs, model, stage, encoder):
+        expected.append(dict(model.classify(list((images / "test").rglob("*.png")))))
+        for weight in encoder.weights:
+            weight.assign(weight * 0)
+        result = retuning.tuned_or_frozen(inputs, model, stage, encoder)
+        expected.append(dict(result.classify(list(expected[0]))))
+        return result
+
+    expected = []
+    monkeypatch.setattr("bdkeras.pipeline.finetune.tuned_or_frozen", ruined)
+    settings = {"finetune.enabled": True, "steps": 1, "novelty.folds": None, "augment.operations": 0}
+    assert unexported(arguments, images, tmp_path, **settings)["kept_frozen"]
+    assert "the frozen model is kept" in capsys.readouterr().err
+    before, after = ([outputs["novelty"] for outputs in results.values()] for results in expected)
+    assert before == after
+
+
+def test_a_stopped_run_keeps_its_folds_and_its_space(arguments, images, tmp_path, monkeypatch, capsys):
+    calls = []
+
+    def adapting(*given):
+        calls.append(given)
+        if len(calls) == 3:  # The whole, one fold, and then this.
+            raise KeyboardInterrupt
+        return adapt(*given)
+
+    monkeypatch.setattr(adapted_stage, "adapt", adapting)
+    with pytest.raises(KeyboardInterrupt):
+        unexported(arguments, images, tmp_path, steps=4)
+    first = unexported(arguments, images, tmp_path, steps=4)
+    assert len(calls) == 3 + 2
+    # A checkpoint is never used in a space other than its own.
+    assert unexported(arguments, images, tmp_path, steps=4) == first and len(calls) == 5 + 2
+    assert "Resuming from step 4" in capsys.readouterr().err
+    RunFolder(tmp_path).adaptation.write_bytes(b"damaged")
+    assert unexported(arguments, images, tmp_path, steps=4) == first
+    assert "trained again from step 0" in capsys.readouterr().err
+
+
+def test_classes_with_one_label_are_named_and_mostly_kept(arguments, images, tmp_path, capsys):
+    labeled = shutil.copytree(images / "labeled", tmp_path / "labeled")
+    for name in ("1", "2"):
+        for path in sorted((labeled / name).iterdir())[1:]:
+            path.unlink()
+    findings = unexported(arguments | {"labeled": labeled}, images, tmp_path / "run")
+    assert findings["cross_validation"]["never_held_out"] == ["1", "2"]
+    assert "none could be held out: 1, 2." in capsys.readouterr().err
+    assert findings["test"]["false_flag_rate"] < 0.25
+
+
+def test_the_light_profile_warns_if_the_small_images_lose_the_classes(backbone, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(PROFILES, "light", {"backbone": str(backbone), "data.image_size": 8})
+    monkeypatch.setitem(PROFILES, "standard", {"data.image_size": SIZE})
+    generator, stripes = np.random.default_rng(0), np.indices((SIZE, SIZE)) % 2 * 160
+    for name, number in itertools.product((0, 1), range(20)):
+        (tmp_path / str(name)).mkdir(exist_ok=True)
+        pixels = stripes[name, :, :, None] + generator.uniform(0, 90, (SIZE, SIZE, 3))
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / str(name) / f"{number}.png")
+
+    def checked(*given):
+        found.update(light_check.light_findings(*given))
+        raise KeyboardInterrupt
+
+    found = {}
+    monkeypatch.setattr(frozen, "light_findings", checked)
+    with pytest.raises(KeyboardInterrupt):
+        bdkeras.fit(labeled=tmp_path, out=tmp_path.with_name("light"), profile="light", settings={"frozen.grid": 1})
+    assert found["light"]["loses_much"] and found["light"]["standard_accuracy"] == 1
+    assert "loses much on these images" in capsys.readouterr().err
+
+
 def test_a_run_cut_by_its_time_limit_resumes_with_the_same_pool(arguments, tmp_path, monkeypatch):
     monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(frozen, "encoding_deadline", lambda *_: 1e-9)
     arguments = arguments | {"out": tmp_path / "run", "steps": 2, "time_limit": 1, "settings": SMALL}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(frozen, "guarded", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(frozen, "frozen_result", Mock(side_effect=KeyboardInterrupt))
         bdkeras.fit(**arguments)
     result = bdkeras.fit(**arguments)
     # The batch that held the last labelled images had room for three more files.

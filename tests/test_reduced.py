@@ -75,3 +75,20 @@ def test_a_transformer_s_products_are_quantised_in_any_opset(opset):
     assert "MatMulInteger" in [node.op_type for node in quantised.graph.node]
     (result,) = onnxruntime.InferenceSession(quantised.SerializeToString()).run(None, {"x": tokens})
     np.testing.assert_allclose(result, tokens @ weights, atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "images", "refused"), [(1, 20, False), (3, 20, True), (9, 300, False), (13, 300, True)]
+)
+def test_a_refusal_needs_evidence(changes, images, refused):
+    assert reduced._disagrees(changes, images) == refused
+
+
+def test_int8_is_compared_on_other_images_than_it_was_fitted_on(run, tmp_path, monkeypatch):
+    fitted, compared, measure = set(), set(), reduced._measure
+    monkeypatch.setattr(reduced, "to_int8", lambda model, images: fitted.update(map(bytes, images)) or model)
+    monkeypatch.setattr(
+        reduced, "_measure", lambda model, images: compared.update(map(bytes, images)) or measure(model, images)
+    )
+    bdkeras.export(shutil.copytree(run, tmp_path / "run"), precision="int8")
+    assert len(compared) > len(fitted) > 0 and not fitted & compared

@@ -75,3 +75,15 @@ def test_a_stopped_run_ends_as_it_would_have(name, capsys):
 def test_a_released_config_repeats_its_run():
     bdkeras.fit("frozen/config.yaml", out="again")
     assert_answers_as_released("again", "frozen", tolerance=2e-3)
+
+
+def test_the_first_release_s_features_can_be_asked_for():
+    arguments = RUNS["frozen"]["arguments"]
+
+    def fit(out, features):
+        return bdkeras.fit(out=out, **arguments | {"settings": arguments["settings"] | {"frozen.features": features}})
+
+    fit("again", "first-release")
+    assert_answers_as_released("again", "frozen", tolerance=2e-3)
+    with pytest.raises(bdkeras.Error, match=r"frozen\.features was first-release, and is now adapted"):
+        fit("frozen", "adapted")

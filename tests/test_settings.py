@@ -115,7 +115,7 @@ def test_every_setting_has_a_description():
     described = set()
     for prefix, section in {"": Settings, **{f"{name}.": method.Settings for name, method in METHODS.items()}}.items():
         described |= {key for key, field in fields_of(section, prefix) if field.description}
-    assert set(setting_names()) - described == set(METHODS)
+    assert set(setting_names()) - described == {*METHODS, "profile"}
 
 
 def fields_of(section, prefix):
@@ -131,3 +131,20 @@ def test_every_setting_is_documented():
     names = setting_names()
     leaves = [name for name in names if "." in name and not any(other.startswith(f"{name}.") for other in names)]
     assert [name for name in leaves if f"`{name}`" not in page] == []
+
+
+def test_a_profile_stands_for_a_backbone_and_a_size(tmp_path):
+    def chosen(recipe, overrides):
+        settings = resolve(recipe, overrides)
+        return settings.backbone, settings.image_size
+
+    assert resolve(None, {"profile": "standard"}) == resolve(None, {})
+    assert chosen(None, {"profile": "strong"}) == ("dinov2-base", 224)
+    assert chosen(None, {"profile": "light", "data.image_size": 140}) == ("dinov2-small", 140)
+    (recipe := tmp_path / "light.yaml").write_text("profile: light")
+    assert chosen(recipe, {}) == ("dinov2-small", 112)
+    assert chosen(recipe, {"profile": "standard"}) == ("dinov2-small", 224)
+    with pytest.raises(UsageError, match="did you mean 'light'"):
+        resolve(None, {"profile": "lite"})
+    with pytest.raises(UsageError, match="Give one of the two"):
+        resolve(None, {"profile": "strong", "backbone": "resnet18"})

@@ -23,6 +23,7 @@ def fit(
     val: StrPath | None = None,
     data: StrPath | None = None,
     method: str | None = None,
+    profile: str | None = None,
     backbone: str | None = None,
     finetune: bool = False,
     augment: str | Iterable[str] = (),
@@ -42,6 +43,7 @@ def fit(
         val: Other images of the known classes, on which the threshold is calibrated.
         data: In place of `labeled`: a whole data set with train/ and test/, which the recipe splits.
         method: "bdmatch" or a rival such as "iomatch"; with a base or a variant, as in "abc:remixmatch".
+        profile: In place of `backbone`, what to spend: "light" (a quarter of the work), "standard" or "strong".
         backbone: Pretrained: "dinov2-small", an "hf://" name, a folder or an ONNX file. From scratch: "resnet18"
             or "wrn-28-2".
         finetune: After the frozen stage, train the pretrained backbone's last blocks too.
@@ -61,6 +63,7 @@ def fit(
         "finetune.enabled": finetune or None,
         "augment.presets": [augment] if isinstance(augment, str) else sorted(set(augment)),
         "method": method,
+        "profile": profile,
         "backbone": backbone,
         "steps": steps,
         "time_limit": time_limit,

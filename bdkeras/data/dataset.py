@@ -66,6 +66,11 @@ class Dataset:
         """Return the dataset with its first `limit` pool images: a fair sample, as they are ordered by hash."""
         return replace(self, unlabeled=Stream(self.unlabeled.rows[:limit]), pool_keys=self.pool_keys[:limit])
 
+    def with_pool_images(self, chosen: np.ndarray) -> "Dataset":
+        """Return the dataset with the pool images at these indices."""
+        keys = [self.pool_keys[index] for index in chosen]
+        return replace(self, unlabeled=Stream(self.unlabeled.rows[chosen]), pool_keys=keys)
+
     def read_from(self, store: Store) -> "Dataset":
         """Return the same images and columns, as another store holds them."""
         if lost := store.lacking(self.labeled_keys + self.pool_keys):

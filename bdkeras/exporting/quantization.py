@@ -13,7 +13,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from bdscreen.images.reading import Pixels
+from bdscreen.model.file import open_session
+from bdscreen.parallel import map_ahead
 
+TOKENS = "tokens"
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which full-range weights would overflow.
 LARGEST_WEIGHT = 63
 # The opset in which ReduceMax's axes changed from an attribute to an input. A user's ONNX encoder may have it.
@@ -29,7 +32,7 @@ SHARED_CONSTANTS = {
 def backbone_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Return the nodes that a pretrained backbone's tokens, or else the embedding, depend on."""
     producer = {output: node for node in model.graph.node for output in node.output}
-    waiting = ["tokens" if "tokens" in producer else "embedding"]
+    waiting = [TOKENS if TOKENS in producer else "embedding"]
     needed = set()
     while waiting:
         name = waiting.pop()
@@ -97,8 +100,29 @@ def to_int8(model: onnx.ModelProto, samples: Pixels) -> onnx.ModelProto:
         return sum(sizes[node.input[1]] for node in layers)
 
     if weight_count(products) > weight_count(convolutions):
-        return _with_a_scale_for_each_token(model, {node.name for node in products})
-    return _with_fixed_scales(model, [node.name for node in nodes], samples)
+        quantized = _with_a_scale_for_each_token(model, {node.name for node in products})
+    else:
+        quantized = _with_fixed_scales(model, [node.name for node in nodes], samples)
+    if any(TOKENS in node.output for node in nodes):
+        _shift_tokens(quantized, _mean_tokens(model, samples) - _mean_tokens(quantized, samples))
+    return quantized
+
+
+def _mean_tokens(model: onnx.ModelProto, samples: Pixels) -> np.ndarray:
+    """Return the mean of a pretrained backbone's tokens over some images."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    copy.graph.output.append(onnx.ValueInfoProto(name=TOKENS))
+    session = open_session(copy.SerializeToString())
+    return np.mean(list(map_ahead(lambda image: session.run([TOKENS], {"image": image[None]})[0], samples)), axis=0)
+
+
+def _shift_tokens(model: onnx.ModelProto, shift: np.ndarray) -> None:
+    """Add a constant to the tokens. Rounded weights move a task's images all alike, which adapted features magnify."""
+    place, last = next((place, node) for place, node in enumerate(model.graph.node) if TOKENS in node.output)
+    last.output[list(last.output).index(TOKENS)] = "int8/tokens"
+    model.graph.initializer.append(numpy_helper.from_array(shift.astype(np.float32), "int8/shift"))
+    model.graph.node.insert(place + 1, helper.make_node("Add", ["int8/tokens", "int8/shift"], [TOKENS]))
 
 
 def _with_a_scale_for_each_token(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:

@@ -3,15 +3,18 @@
 import csv
 import hashlib
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 import onnx
 import yaml
+from scipy.stats import binom
 
 from bdkeras.data.listing import NOVEL_CLASS, list_labeled
 from bdkeras.exporting.quantization import to_fp16, to_int8
+from bdkeras.novelty.calibration import moved_like
 from bdkeras.runs.folder import RunFolder
 from bdscreen import __version__, console
 from bdscreen.errors import Error, first_line
@@ -23,9 +26,11 @@ from bdscreen.model.metadata import ONNX_KEY, Metadata, Reduction
 from bdscreen.parallel import map_ahead
 
 SMALLEST_AGREEMENT = 0.97
-IMAGES_COMPARED = 300
-# These set the range of each activation in an int8 convolutional network.
-IMAGES_FOR_RANGES = 100
+# A model is refused once it is this sure to agree less. One change among 20 images shows nothing.
+SURE_ENOUGH = 0.8
+IMAGES_COMPARED, ENOUGH_TO_COMPARE = 300, 100
+# An int8 model is fitted on these, and they take no part in the comparison.
+IMAGES_FOR_FITTING = 100
 FEWEST_IMAGES = 10
 
 
@@ -53,8 +58,12 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
     """
     full = ModelFile(run.path)
     images = _comparison_images(run, folder, full.metadata)
+    fitting, images = np.split(images, [min(IMAGES_FOR_FITTING, len(images) // 3) if precision == "int8" else 0])
+    images = images[:IMAGES_COMPARED]
     console.say(f"Comparing {precision} with fp32 on {len(images):,} images.")
-    model = _converted(full.path, precision, images)
+    if len(images) < ENOUGH_TO_COMPARE:
+        console.warn("so few images show only a large loss. Give a folder of a few hundred typical ones as --images.")
+    model = _converted(full.path, precision, fitting)
     with replacing(path) as temporary:
         _write(model, full.metadata, temporary)
         before = _measure(full, images)
@@ -75,7 +84,7 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
             f"Threshold  {full.metadata.threshold:.4g} -> {metadata.threshold:.4g}\n"
             f"Decisions  {agreement:.1%} the same; {other_flag:,} differ in the flag, and {other_class:,} in the class"
         )
-        if agreement < SMALLEST_AGREEMENT and not force:
+        if _disagrees(other_flag + other_class, len(images)) and not force:
             raise Error(
                 f"The {precision} model agrees with fp32 on {agreement:.1%} of the images, which is under "
                 f"{SMALLEST_AGREEMENT:.0%}, so it was not written. Pass --force to have it anyway."
@@ -84,10 +93,15 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
         _write(model, _marked_as_reduced(metadata, reduction, temporary), temporary)
 
 
+def _disagrees(changes: int, images: int) -> bool:
+    """Tell whether a model that just met SMALLEST_AGREEMENT would most likely have changed fewer decisions."""
+    return bool(binom.cdf(changes - 1, images, 1 - SMALLEST_AGREEMENT) >= SURE_ENOUGH)
+
+
 def _converted(source: Path, precision: str, images: Pixels) -> onnx.ModelProto:
     try:
         model = onnx.load(source)
-        return to_fp16(model) if precision == "fp16" else to_int8(model, images[:IMAGES_FOR_RANGES])
+        return to_fp16(model) if precision == "fp16" else to_int8(model, images)
     except Exception as error:  # onnxruntime's tools raise many kinds.
         raise Error(f"The conversion to {precision} failed: {first_line(error)}.") from error
 
@@ -105,12 +119,7 @@ def recalibrated(metadata: Metadata, before: np.ndarray, after: np.ndarray) -> M
 
     The images that the table came from may be gone, or be held out of folds that no longer exist.
     """
-    ranked = np.sort(before)
-    shifts = np.sort(after) - ranked
-
-    def moved(values: float | list[float]) -> np.ndarray:
-        return np.asarray(values) + np.interp(np.asarray(values), ranked, shifts)
-
+    moved = partial(moved_like, before=before, after=after)
     calibration = metadata.calibration.copy()
     calibration["rule"] += "; adjusted to the lower precision"
     if "known_novelty" in calibration:
@@ -148,7 +157,7 @@ def _comparison_images(run: RunFolder, folder: Path | None, metadata: Metadata) 
         require_existing([folder])
     paths = set(find_images([folder]) if folder else _training_images(run))
     shuffled = sorted(paths, key=lambda path: path_hash(str(path)))
-    sample = [path for path in shuffled if path.exists()][:IMAGES_COMPARED]
+    sample = [path for path in shuffled if path.exists()][: IMAGES_FOR_FITTING + IMAGES_COMPARED]
     results = map_ahead(lambda path: read_image(path, metadata.image_size, metadata.resize), sample)
     images = [image for image in results if isinstance(image, np.ndarray)]
     if len(images) < FEWEST_IMAGES:

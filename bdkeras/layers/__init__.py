@@ -1,5 +1,9 @@
 """The Keras layers of bdkeras. Import this package before loading a run's model.keras."""
 
+from bdkeras.layers.adapted import AdaptedTokens as AdaptedTokens
+from bdkeras.layers.adapted import SplitTokens as SplitTokens
+from bdkeras.layers.adapted import Unfamiliarity as Unfamiliarity
+from bdkeras.layers.attention import AttendedEvidence as AttendedEvidence
 from bdkeras.layers.attention import DropPath as DropPath
 from bdkeras.layers.attention import LabelSpecificAttention
 from bdkeras.layers.blocks import NORM_EPSILON as NORM_EPSILON

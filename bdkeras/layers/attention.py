@@ -96,6 +96,40 @@ def _linear_start() -> Any:
 
 
 @keras.saving.register_keras_serializable("bdkeras")
+class AttendedEvidence(keras.layers.Layer):
+    """Label-specific attention for fixed features: each class attends to the cells that speak for it.
+
+    A class's query gives each cell of a feature map, (N, h, w, e), a logit. Returns the mean of those logits under
+    their own softmax, (N, K), and that softmax, (N, K, h, w). One vector both attends and classifies, so it learns
+    from the first step, where a query behind a key map and a head gets next to no gradient in a short run.
+
+    Args:
+        num_classes: K.
+        sharpness: Multiplies the logits in the softmax.
+    """
+
+    def __init__(self, num_classes: int, sharpness: float = 4.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_classes = num_classes
+        self.sharpness = sharpness
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.queries = self.add_weight(name="queries", shape=(input_shape[-1], self.num_classes), initializer="zeros")
+
+    def call(self, feature_map: Tensor) -> tuple[Tensor, Tensor]:
+        _, height, breadth, width = feature_map.shape
+        logits = ops.matmul(ops.reshape(feature_map, (-1, width)), self.queries)
+        logits = ops.reshape(logits, (-1, height * breadth, self.num_classes))
+        # Keras warns of a softmax over a single position.
+        weights = 1 + 0 * logits if height * breadth == 1 else ops.softmax(self.sharpness * logits, axis=1)
+        maps = ops.reshape(ops.transpose(weights, (0, 2, 1)), (-1, self.num_classes, height, breadth))
+        return ops.sum(weights * logits, axis=1), maps
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"num_classes": self.num_classes, "sharpness": self.sharpness}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
 class DropPath(keras.layers.Layer):
     """Zeroes an image's (K, e) features where its uniform `noise` is below `rate`, and scales up the others.
 

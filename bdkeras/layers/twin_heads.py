@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from bdkeras.runtime import Tensor, Tensors
@@ -46,6 +47,12 @@ class TwinHeads(keras.layers.Layer):
         self.biases = [
             self.add_weight(name=f"{group}_bias", shape=(units,), initializer="zeros") for group in self.groups
         ]
+
+    def start_from(self, kernel: np.ndarray, bias: np.ndarray) -> None:
+        """Make every group's logits those of a linear classifier with this kernel, (K, e), and bias, (K)."""
+        for variables, values in ((self.kernels, kernel), (self.biases, bias)):
+            for variable in variables:
+                variable.assign(np.concatenate([values, -values]) / 2 if self.paired_units else values)
 
     def call(self, features: Tensor) -> Tensors:
         classes = self.num_classes

@@ -40,6 +40,7 @@ class Plan:
         pretrained: Whether the heads read a pretrained backbone's features.
         pool_capacity: The rows that a per-image table needs. The pool may fill only the first `Step.pool_size`.
         unlabeled_batch: The number of pool images in a step.
+        adapted: Whether those pretrained features are adapted to the task, as `frozen.features` says.
     """
 
     class_counts: np.ndarray
@@ -48,6 +49,7 @@ class Plan:
     pretrained: bool = False
     pool_capacity: int = 0
     unlabeled_batch: int = 1
+    adapted: bool = False
 
     @property
     def head_initializer(self) -> str:
@@ -187,6 +189,14 @@ class Method(ABC):
     def plan_of_base(cls, settings: Any, plan: Plan) -> Plan:
         """Return the plan for the wrapped method, which may have fewer steps than the run."""
         return plan
+
+    @classmethod
+    def frozen_steps(cls, settings: Any, usual: int) -> int:
+        """Return the default length of a run on adapted features, given the `usual` one for this many classes."""
+        return usual
+
+    def start_heads(self, network: Any, kernel: np.ndarray, bias: np.ndarray) -> None:  # noqa: B027
+        """Take or leave a rough linear classifier of adapted features, (K, e) and (K), as the heads' start."""
 
     @classmethod
     def wants_seeds(cls, settings: Any) -> bool:

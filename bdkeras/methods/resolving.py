@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from bdkeras.backbones import is_pretrained
 from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap, under_own_name
+from bdkeras.settings.data import WEAK_VIEW_SETTINGS
+from bdkeras.settings.profiles import with_profile_spelled_out
 from bdkeras.settings.recipes import SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import FinetuneSettings, TrainSettings
@@ -24,6 +26,7 @@ PRETRAINED_DEFAULTS = {
     "train.horizon_share": 0.15,
     "train.log_every": 10,
 }
+FIRST_RELEASE_FROZEN_KEYS = {"frozen.grid", "frozen.grid_weight", "frozen.dropout", "frozen.pool_limit"}
 REPLACED_IN_FINETUNING = [name for name in FinetuneSettings.model_fields if name in TrainSettings.model_fields]
 
 
@@ -35,8 +38,10 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         overrides: Settings with nested or dotted keys.
         warn_of_unused: Warn of given settings that the method or the fine-tuning stage does not read.
     """
-    overrides = dict(flattened(overrides))
-    from_recipe = {} if recipe is None else read_recipe(recipe)
+    overrides = with_profile_spelled_out(dict(flattened(overrides)))
+    from_recipe = {} if recipe is None else with_profile_spelled_out(read_recipe(recipe))
+    if _is_first_release_config(from_recipe):
+        from_recipe["frozen.features"] = "first-release"
     values = laid_over(from_recipe, overrides)
     values |= method_overrides(str(values.get("method", Settings.model_fields["method"].default)))
     # A setting that is given outright wins over the one that a variant stands for.
@@ -47,8 +52,8 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     frozen = pretrained and not values.get("finetune.enabled")
     if not frozen and all(values.get(key) is None for key in SCHEDULE_KEYS):
         values["time_limit"] = DEFAULT_TIME_LIMIT
-    if frozen and any(key.startswith("augment.") for key in overrides):
-        warn("augmentation has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
+    if frozen:
+        _warn_of_augmentation(overrides, adapted=values.get("frozen.features") != "first-release")
     if values.get("augment.policy") == "keras-cv" and values.get("train.xla") is None:
         values["train.xla"] = False
 
@@ -65,6 +70,12 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
             )
         METHODS[name].check(settings)
     return settings
+
+
+def _is_first_release_config(recipe: Mapping[str, Any]) -> bool:
+    """Tell whether a recipe is the config.yaml of a pretrained run of version 0.1.0, which must repeat that run."""
+    frozen_keys = {key for key in recipe if key.startswith("frozen.")}
+    return frozen_keys == FIRST_RELEASE_FROZEN_KEYS and "backbone" in recipe and is_pretrained(str(recipe["backbone"]))
 
 
 def _with_bases(name: str, values: Mapping[str, Any]) -> list[str]:
@@ -104,6 +115,14 @@ def _validated(values: Mapping[str, Any], names: list[str]) -> Settings:
     return checked(Settings, tree).model_copy(update={"method_sections": in_use})
 
 
+def _warn_of_augmentation(overrides: Mapping[str, Any], adapted: bool) -> None:
+    """Warn of `augment` settings that a frozen run does not read. Adapted features read those of the weak view."""
+    read = WEAK_VIEW_SETTINGS if adapted else set()
+    for key in overrides:
+        if key.startswith("augment.") and key.removeprefix("augment.") not in read:
+            warn(f"{key} has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
+
+
 def _warn_of_other_methods(overrides: Mapping[str, Any], names: list[str]) -> None:
     for key in overrides:
         section = key.partition(".")[0]
@@ -125,7 +144,7 @@ def _warn_of_frozen_stage_keys(from_recipe: Mapping[str, Any], overrides: Mappin
 
 def setting_names() -> list[str]:
     """Return every dotted key, sections included."""
-    names = [name for name in _names_in(Settings) if name != "method_sections"]
+    names = ["profile", *(name for name in _names_in(Settings) if name != "method_sections")]
     for method_name, method in METHODS.items():
         names += [method_name, *_names_in(method.Settings, f"{method_name}.")]
     return names

@@ -104,10 +104,16 @@ def guarded(heads: keras.Model, guard: Guard | None) -> keras.Model:
     tokens = keras.Input(heads.input.shape[1:], name="tokens")
     outputs = dict(heads(tokens))
     if guard:
-        layer = layers.DistanceGuard(guard.junk.shape[1], guard.onset, guard.slope, guard.junk_onset, guard.junk_slope)
-        outputs["novelty"] = layer(tokens, outputs["novelty"])
-        layer.set_weights([guard.mean, guard.whitening, guard.junk])
+        outputs["novelty"] = with_distance_guard(tokens, outputs["novelty"], guard)
     return keras.Model(tokens, outputs, name=HEADS)
+
+
+def with_distance_guard(tokens: Tensor, novelty: Tensor, guard: Guard) -> Tensor:
+    """Return a symbolic novelty with the guard's penalties added."""
+    layer = layers.DistanceGuard(guard.junk.shape[1], guard.onset, guard.slope, guard.junk_onset, guard.junk_slope)
+    novelty = layer(tokens, novelty)
+    layer.set_weights([guard.mean, guard.whitening, guard.junk])
+    return novelty
 
 
 def behind_encoder(encoder: keras.Model, heads: keras.Model) -> keras.Model:

@@ -12,8 +12,11 @@ from bdkeras.augment.feature_views import FeatureViews
 from bdkeras.augment.views import PixelViews
 from bdkeras.backbones import find_backbone
 from bdkeras.methods.base import Plan
-from bdkeras.runtime import Tensor
+from bdkeras.runtime import Tensor, Tensors
 from bdkeras.settings.schema import Settings
+
+# Takes symbolic tokens to the `pooled` and `grid` features.
+ForHeads = Callable[[Tensor], Tensors]
 
 
 class Views(Protocol):
@@ -49,28 +52,39 @@ def scratch_trunk(settings: Settings) -> Trunk:
     )
 
 
-def frozen_trunk(settings: Settings, token_shape: tuple[int, ...], center: np.ndarray) -> Trunk:
+def adapted_trunk(settings: Settings, token_shape: tuple[int, ...]) -> Trunk:
+    """Return the trunk for features that were adapted beforehand, so that its backbone has nothing to do."""
+    views = FeatureViews(token_shape[-1], settings.frozen.dropout, keep_length=True)
+    return _on_tokens(views, token_shape, lambda tokens: layers.SplitTokens()(tokens))
+
+
+def first_release_trunk(settings: Settings, token_shape: tuple[int, ...], center: np.ndarray) -> Trunk:
     """Return the trunk for cached features. Its backbone only subtracts `center` from them."""
-
-    def build(plan: Plan) -> Any:
-        tokens = keras.Input(token_shape)
-        return keras.Model(tokens, _centered(tokens, settings, center), name="backbone")
-
-    return Trunk(FeatureViews(token_shape[-1], settings.frozen.dropout), build, "float32")
+    views = FeatureViews(token_shape[-1], settings.frozen.dropout)
+    return _on_tokens(views, token_shape, lambda tokens: centered(tokens, settings, center))
 
 
-def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], center: np.ndarray) -> Trunk:
-    """Return the trunk that augments pixels, runs a pretrained encoder, and then centres as the frozen trunk does."""
+def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], for_heads: ForHeads) -> Trunk:
+    """Return the trunk that augments pixels, runs a pretrained encoder, and then gives the frozen stage's features."""
 
     def build(plan: Plan) -> Any:
         images = keras.Input((settings.image_size, settings.image_size, 3))
-        return keras.Model(images, _centered(make_encoder()(images), settings, center), name="backbone")
+        return keras.Model(images, for_heads(make_encoder()(images)), name="backbone")
 
     return Trunk(PixelViews(settings.augment), build, "uint8")
 
 
-def _centered(tokens: Tensor, settings: Settings, center: np.ndarray) -> Tensor:
+def centered(tokens: Tensor, settings: Settings, center: np.ndarray) -> Tensors:
+    """Return the first release's `pooled` and `grid` features of symbolic tokens."""
     layer = layers.CenteredTokens(settings.frozen.grid_weight)
     features = layer(tokens)
     layer.set_weights([center])
     return features
+
+
+def _on_tokens(views: Views, token_shape: tuple[int, ...], for_heads: ForHeads) -> Trunk:
+    def build(plan: Plan) -> Any:
+        tokens = keras.Input(token_shape)
+        return keras.Model(tokens, for_heads(tokens), name="backbone")
+
+    return Trunk(views, build, "float32")

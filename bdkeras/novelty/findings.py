@@ -6,14 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
-from bdkeras.novelty.folds import Fold
-from bdkeras.runs.findings import CrossValidationFindings, PoolFindings
+from bdkeras.novelty.classes import sums_by
+from bdkeras.novelty.folds import Fold, never_held_out
+from bdkeras.novelty.neighbors import unit_length
+from bdkeras.novelty.share import Estimate, NovelShare
+from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
 from bdscreen.outputs.summary import Screening
 
 SUSPECT_OWN_SCORE = 0.1
 SUSPECT_OTHER_SCORE = 0.7
 NEARLY_ALL = 0.9
 SMALLEST_POOL_TO_JUDGE = 20
+# Beyond this many classes, a logistic regression would take longer than the fit that it is compared with.
+MOST_CLASSES_TO_REGRESS = 100
+# Below this share, the novel images in the pool are too few, or too doubtful, to say how many of them are flagged.
+SMALLEST_NOVEL_SHARE = 0.02
 
 
 def cross_validation_findings(
@@ -48,19 +55,46 @@ def cross_validation_findings(
             }
             for index in suspects[np.argsort(-top_score[suspects])]
         ],
+        "never_held_out": [class_names[label] for label in never_held_out(folds, labels)],
     }
 
 
 def _probe_answers(folds: Sequence[Fold], vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Classify each fold's held-out images by a logistic regression on its other labelled images alone."""
+    """Classify each fold's held-out images by its other labelled images alone.
+
+    That is by logistic regression, or among very many classes by the nearest mean.
+    """
     from sklearn.linear_model import LogisticRegression
 
     answers = []
     for fold in folds:
+        kept, kept_labels, held_out = vectors[fold.labeled], labels[fold.labeled], vectors[fold.held_out]
+        if labels.max() >= MOST_CLASSES_TO_REGRESS:
+            answers.append((held_out @ unit_length(sums_by(kept_labels, kept)).T).argmax(axis=1))
+            continue
         with warnings.catch_warnings(action="ignore"):  # scikit-learn remarks on having few images for each class.
-            probe = LogisticRegression(C=100, max_iter=500).fit(vectors[fold.labeled], labels[fold.labeled])
-        answers.append(probe.predict(vectors[fold.held_out]))
+            answers.append(LogisticRegression(C=100, max_iter=500).fit(kept, kept_labels).predict(held_out))
     return np.concatenate(answers)
+
+
+def share_findings(share: Estimate) -> Findings:
+    """Return the findings that state the pool's novel share."""
+    return {"novel_share": share.median, "novel_share_range": [share.low, share.high]}
+
+
+def novel_image_findings(known: np.ndarray, pool: np.ndarray, threshold: float) -> Findings:
+    """Return the pool's novel share, and how much of it the threshold catches, as far as either can be told.
+
+    `known` and `pool` are the novelty of labelled and of pool images, each by a model that was not trained on it.
+    """
+    if not NovelShare.can_judge(known, pool):
+        return Findings()
+    curves = NovelShare(known, pool)
+    findings = share_findings(share := curves.of_pool())
+    if share.low >= SMALLEST_NOVEL_SHARE:
+        caught = curves.caught_by(threshold)
+        findings |= {"novel_caught": caught.median, "novel_caught_range": [caught.low, caught.high]}
+    return findings
 
 
 def pool_findings(screening: Screening) -> PoolFindings:

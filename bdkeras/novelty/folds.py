@@ -1,25 +1,35 @@
 """Splitting the labelled images for cross-validation, so that no image is tested against its near-duplicate."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bdkeras.novelty.neighbors import nearest_others
+from bdkeras.novelty.neighbors import ROWS_AT_ONCE, nearest_others, unit_length
 
 # A cosine similarity.
 NEAR_DUPLICATE = 0.95
 DUPLICATES_SOUGHT = 32
+# In the sample that sets the threshold, a class may have this many images, or this many times the median class's.
+CALIBRATION_IMAGES, CALIBRATION_RATIO = 20, 3
+# All folds together hold out this many pool images, on which the pool's novel share is judged.
+POOL_IMAGES_HELD_OUT = 600
+# Where all images are much alike, a near-duplicate is also within this share of a labelled image's usual distance
+# from the nearest other.
+DUPLICATE_DISTANCE = 0.25
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Indices of the labelled images to hold out and to keep, and of the pool images to keep."""
+    """Indices of the labelled images to hold out and to keep, and of the pool images to keep and to hold out."""
 
     held_out: np.ndarray
     labeled: np.ndarray
-    pool: np.ndarray
+    pool: np.ndarray = field(default_factory=lambda: np.arange(0))
+    held_out_pool: np.ndarray = field(default_factory=lambda: np.arange(0))
 
 
 def duplicate_groups(vectors: np.ndarray) -> np.ndarray:
@@ -32,23 +42,103 @@ def duplicate_groups(vectors: np.ndarray) -> np.ndarray:
     return groups
 
 
-def make_folds(labeled: np.ndarray, labels: np.ndarray, pool: np.ndarray, groups: np.ndarray, count: int) -> list[Fold]:
-    """Return up to `count` stratified folds, which keep each group of near-duplicates together.
+def first_of_duplicates(vectors: np.ndarray, similarity: float = NEAR_DUPLICATE) -> np.ndarray:
+    """Return the indices of the unit vectors that are no near-duplicate of an earlier one which is kept.
 
-    `labeled` and `pool` are unit vectors, and `groups` is `duplicate_groups(labeled)`. A group whose absence would
-    empty a class is never held out. A fold's pool lacks the near-duplicates of its held-out images.
+    Unlike `duplicate_groups` it follows no chain, which could run through a whole class.
+    """
+    kept = np.ones(len(vectors), bool)
+    for start in range(0, len(vectors), ROWS_AT_ONCE):
+        stop = start + ROWS_AT_ONCE
+        alike = np.tril(vectors[start:stop] @ vectors[:stop].T >= similarity, start - 1)
+        for row in np.flatnonzero(alike.any(axis=1)):
+            kept[start + row] = not (alike[row] & kept[:stop]).any()
+    return np.flatnonzero(kept)
+
+
+def distinct_pool(features: np.ndarray, labeled_count: int) -> np.ndarray:
+    """Return the indices in the pool of the images that repeat no other, given the labelled images' features first."""
+    vectors = unit_length(features - features[:labeled_count].mean(axis=0))
+    _, nearest = nearest_others(vectors[:labeled_count], 1)
+    kept = first_of_duplicates(vectors, max(NEAR_DUPLICATE, 1 - DUPLICATE_DISTANCE * (1 - float(np.median(nearest)))))
+    return kept[kept >= labeled_count] - labeled_count
+
+
+def held_out_sets(labels: np.ndarray, groups: np.ndarray, count: int) -> list[np.ndarray]:
+    """Return up to `count` stratified masks of images to hold out, which keep each group of near-duplicates together.
+
+    A group whose absence would empty a class is never held out.
     """
     # The groups are put in order of their class, and dealt out to the folds in turn.
     _, first_of_group = np.unique(groups, return_index=True)
     rank_of_group = np.argsort(np.argsort(labels[first_of_group], kind="stable"))
     fold_of_image = rank_of_group[groups] % max(count, 1)
-    folds = []
+    masks = []
     for number in range(count):
         held_out = fold_of_image == number
         emptied_classes = np.setdiff1d(labels, labels[~held_out])
         needed_groups = groups[np.isin(labels, emptied_classes)]
         held_out &= ~np.isin(groups, needed_groups)
         if held_out.any():
-            distinct = (pool @ labeled[held_out].T).max(axis=1) < NEAR_DUPLICATE
-            folds.append(Fold(np.flatnonzero(held_out), np.flatnonzero(~held_out), np.flatnonzero(distinct)))
+            masks.append(held_out)
+    return masks
+
+
+def make_folds(labeled: np.ndarray, labels: np.ndarray, pool: np.ndarray, groups: np.ndarray, count: int) -> list[Fold]:
+    """Return a fold for each of the `held_out_sets`. Its pool lacks the near-duplicates of its held-out images.
+
+    `labeled` and `pool` are unit vectors, and `groups` is `duplicate_groups(labeled)`.
+    """
+    folds = []
+    for held_out in held_out_sets(labels, groups, count):
+        distinct = (pool @ labeled[held_out].T).max(axis=1) < NEAR_DUPLICATE
+        folds.append(Fold(np.flatnonzero(held_out), np.flatnonzero(~held_out), np.flatnonzero(distinct)))
     return folds
+
+
+def never_held_out(folds: Sequence[Fold], labels: np.ndarray) -> np.ndarray:
+    """Return the classes of which no fold holds out an image."""
+    return np.setdiff1d(labels, [label for fold in folds for label in labels[fold.held_out]])
+
+
+def with_stand_ins(folds: list[Fold], labels: np.ndarray) -> list[Fold]:
+    """Return folds in which other classes stand in for those that have no image to hold out.
+
+    A class with one label is known far less well than one with many. So, as often as such classes occur, a class
+    keeps only one of its labels in a fold, and its held-out images then score as theirs would.
+    """
+    share = len(never_held_out(folds, labels)) / len(np.unique(labels))
+    turn, result = 0, []
+    for fold in folds:
+        kept = np.ones(len(fold.labeled), bool)
+        for label in np.unique(labels[fold.held_out]):
+            turn += 1
+            if math.floor(turn * share + 0.5) > math.floor((turn - 1) * share + 0.5):
+                members = np.flatnonzero(labels[fold.labeled] == label)
+                kept[np.delete(members, turn % len(members))] = False
+        result.append(replace(fold, labeled=fold.labeled[kept]))
+    return result
+
+
+def with_pool_held_out(folds: list[Fold], pool_size: int) -> list[Fold]:
+    """Return folds that each hold out some pool images too, so that those are scored as new images would be."""
+    # With few folds, a whole share would take too much of a small pool from each.
+    period = max(len(folds), 5)
+    turns = [np.arange(number, min(pool_size, POOL_IMAGES_HELD_OUT), period) for number in range(len(folds))]
+    return [
+        replace(fold, pool=np.setdiff1d(fold.pool, turn), held_out_pool=turn)
+        for fold, turn in zip(folds, turns, strict=True)
+    ]
+
+
+def calibration_sample(fold: Fold, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Return the places in a fold's `held_out` of the images that set the threshold.
+
+    Near-duplicates count once, and a class with many more labels than the others does not speak for them all.
+    """
+    _, distinct = np.unique(groups[fold.held_out], return_index=True)
+    counts = np.bincount(labels)
+    share = np.minimum(1, max(CALIBRATION_IMAGES, CALIBRATION_RATIO * np.median(counts)) / counts)
+    classes = labels[fold.held_out[distinct]]
+    by_class = {label: distinct[classes == label] for label in np.unique(classes)}
+    return np.concatenate([places[: math.ceil(share[label] * len(places))] for label, places in by_class.items()])

@@ -1,8 +1,15 @@
 """Nearest neighbours by cosine similarity, in bounded memory."""
 
 import numpy as np
+from scipy import sparse
 
 ROWS_AT_ONCE = 1024
+# The neighbour graph: its degree, and the principal components in which neighbours are sought.
+NEIGHBORS = 10
+GRAPH_DIMENSIONS = 64
+# In each round of smoothing, this share of a feature comes from its neighbours.
+SMOOTHING = 0.5
+SMOOTHING_ROUNDS = 6
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
@@ -27,3 +34,26 @@ def nearest_others(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
         indices.append(nearest)
         similarities.append(np.take_along_axis(block, nearest, axis=1))
     return np.concatenate(indices), np.concatenate(similarities)
+
+
+def smoothed(features: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Return each image's features mixed with those of its neighbours, which are sought among unit vectors `places`."""
+    averaging = _neighbor_averaging(places)
+    result = features
+    for _ in range(SMOOTHING_ROUNDS):
+        result = SMOOTHING * (averaging @ result) + (1 - SMOOTHING) * features
+    return result
+
+
+def _neighbor_averaging(vectors: np.ndarray) -> sparse.csr_array:
+    """Return the matrix that replaces each image by a weighted mean of its neighbours."""
+    size = len(vectors)
+    # In a small set, ten neighbours would reach into other classes.
+    count = max(1, min(NEIGHBORS, size // 50))
+    indices, similarities = nearest_others(vectors, count)
+    gap_to_nearest = similarities[:, :1] - similarities
+    weights = np.exp(-2 * gap_to_nearest / (gap_to_nearest[:, -1:] + 1e-6))
+    row_starts = np.arange(size + 1) * count
+    graph = sparse.csr_array((weights.ravel(), indices.ravel(), row_starts), shape=(size, size))
+    graph = graph + graph.T
+    return sparse.csr_array(graph / graph.sum(axis=1)[:, None], dtype=np.float32)

@@ -4,6 +4,8 @@ Self-training cannot tell a head that an outlier is a negative unless the head a
 is that the pool has many images where the labelled ones are absent.
 
 An image's *affinity* to a class is its linear discriminant score: 0 for the average image, and 1 for a typical member.
+No image counts towards the mean that it is scored against. Among many small classes it would otherwise vouch for
+itself.
 """
 
 from dataclasses import dataclass
@@ -11,217 +13,116 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, softmax
-from scipy.stats import beta
 
-from bdkeras.novelty.folds import duplicate_groups
-from bdkeras.novelty.neighbors import nearest_others, unit_length
+from bdkeras.novelty.classes import balancing_weights
+from bdkeras.novelty.folds import Fold, held_out_sets, with_stand_ins
+from bdkeras.novelty.neighbors import GRAPH_DIMENSIONS, smoothed, unit_length
+from bdkeras.novelty.share import WIDTHS, Estimate, NovelShare
 
-# The neighbour graph: its degree, and the principal components in which neighbours are sought.
-NEIGHBORS = 10
-GRAPH_DIMENSIONS = 64
-# In each round of smoothing, this share of a feature comes from its neighbours.
-SMOOTHING = 0.5
-SMOOTHING_ROUNDS = 6
 # This multiple of the mean variance is added to the variance in every direction.
 SHRINKAGE = 1.5
-GROWTH_ROUNDS = 2
-# A class is thinned out once it has this many times the median number of images for each label.
-CROWDING = 2.0
-# A class's scale is estimated as if it had this many more images, of average affinity.
-SCALE_PRIOR = 2
+# A pool image joins its class if it scores above this quantile of the labelled images, give or take this share of
+# their standard deviation.
+JOINING_QUANTILE, JOINING_WIDTH = 0.3, 0.15
 # The labelled images keep at least this share of the weight in their class's mean.
 LABELED_WEIGHT = 0.3
-# Seeding a few known images as novel costs less than missing a novel category, so it acts on modest evidence.
-SEEDING_CONFIDENCE = 0.8
-# These three are on the scale of affinities.
-MEMBER_AFFINITY = 0.4
-EDGE_WIDTH = 0.05
-CLASS_TEMPERATURE = 0.1
+CLASS_TEMPERATURE = 0.15
+# With too few images to judge the novel share, an image counts as known from about this affinity on.
+MEMBER_AFFINITY, MEMBER_WIDTH = 0.4, 0.1
+FOLDS = 5
+ANY_SHARE = Estimate(0.0, 0.5, 1.0)
 
 
 @dataclass(frozen=True)
 class Seeds:
-    """Soft targets for the images, and the estimated share of novel ones in the pool.
+    """Soft targets for the images, and the share of the pool that seems novel.
 
     `targets` is (N, K) in [0, 1]. A row sums to the chance that the image is of a known class.
     """
 
     targets: np.ndarray
-    novel_share: float
+    novel_share: Estimate
 
 
-def seed_pool(features: np.ndarray, labels: np.ndarray, num_classes: int) -> Seeds:
+def seed_pool(places: np.ndarray, labels: np.ndarray, num_classes: int) -> Seeds:
     """Return soft targets for every image: its label, its likely class, or all zeros if it seems novel.
 
-    `features` has unit vectors, the labelled images' first and then the pool's. `labels` are those of the first rows.
+    `places` are unit vectors, the labelled images' first and then the pool's. None is a near-duplicate of another.
     """
     count = len(labels)
-    one_hot = np.zeros((len(features), num_classes), dtype=np.float32)
-    one_hot[np.arange(count), labels] = 1
-    if count == len(features):
-        return Seeds(one_hot, 0.0)
+    one_hot = np.eye(num_classes, dtype=np.float32)[labels]
+    if count == len(places):
+        return Seeds(one_hot, ANY_SHARE)
+    weights = balancing_weights(places, labels)
+    discriminants = _Discriminants(places, weights, labels, num_classes)
+    affinity = discriminants.grown(np.arange(count), np.arange(count, len(places)))
+    targets = softmax(affinity / CLASS_TEMPERATURE, axis=1)
 
-    # 1. Score every image against each class.
-    weights = balancing_weights(features, labels)
-    discriminants = _Discriminants(features, weights)
-    affinity = discriminants.affinities(one_hot)
-
-    # 2. Estimate the novel share, by comparing the pool's scores with those of held-out labelled images.
-    groups = duplicate_groups(features[:count])
-    held_out, held_out_labels = discriminants.held_out_affinities(labels, groups, affinity[:count])
-    affinity, held_out = _on_one_scale(affinity, held_out, held_out_labels)
-    pool_affinity = affinity[count:].max(axis=1)
-    pool_weights = weights[count:]
-    share_to_seed = estimate_novel_share(pool_affinity, pool_weights, held_out, SEEDING_CONFIDENCE)
-    # A claim to the user needs more evidence, and more labels can give it.
-    reporting_confidence = max(0.95, 1 - 0.5 / max(len(held_out), 1))
-    share_to_report = estimate_novel_share(pool_affinity, pool_weights, held_out, reporting_confidence)
-
-    # 3. A few labels give a noisy class mean, so the pool images that plainly belong join in.
-    joining_affinity = float(np.median(held_out)) if len(held_out) else MEMBER_AFFINITY
-    for _ in range(GROWTH_ROUNDS):
-        affinity = discriminants.affinities(_grown_classes(affinity, joining_affinity, one_hot, count))
-        joining_affinity = MEMBER_AFFINITY
-
-    # 4. The novel share of the pool that scores lowest becomes negatives for every class.
-    best = affinity.max(axis=1)
-
-    def cutoff(share: float) -> float:
-        return np.quantile(best[count:], share, weights=pool_weights, method="inverted_cdf") if share else -np.inf
-
-    chance_known = expit((best - cutoff(share_to_seed)) / EDGE_WIDTH)
-    targets = softmax(affinity / CLASS_TEMPERATURE, axis=1) * chance_known[:, None]
-    targets[:count] = one_hot[:count]
-    novel_share = float(np.mean(best[count:] < cutoff(share_to_report)))
-    return Seeds(targets.astype(np.float32), novel_share)
-
-
-def _grown_classes(
-    affinity: np.ndarray, joining_affinity: float, one_hot: np.ndarray, labeled_count: int
-) -> np.ndarray:
-    """Return each image's weight in each class's mean, (N, K): the labelled images, and pool images that score high."""
-    is_closest = affinity == affinity.max(axis=1, keepdims=True)
-    joined = is_closest * expit((affinity - joining_affinity) / EDGE_WIDTH)
-    joined[:labeled_count] = 0
-    label_weight = np.maximum(1, LABELED_WEIGHT / (1 - LABELED_WEIGHT) * joined.sum(axis=0) / one_hot.sum(axis=0))
-    return joined + label_weight * one_hot
-
-
-def _on_one_scale(affinity: np.ndarray, held_out: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Divide each class's affinities by how high its held-out images score, or a loose class would look novel.
-
-    A held-out image takes no part in its own divisor.
-    """
-    if not len(held_out) or held_out.mean() <= 0:
-        return affinity, held_out
-    relative = np.maximum(held_out, 0) / held_out.mean()
-    sums = np.bincount(labels, relative, affinity.shape[1]) + SCALE_PRIOR
-    counts = np.bincount(labels, minlength=affinity.shape[1]) + SCALE_PRIOR
-    return affinity * counts / sums, held_out * (counts[labels] - 1) / (sums[labels] - relative)
-
-
-def balancing_weights(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return image weights, summing to 1, that thin out a class with unusually many pool images for each label.
-
-    Otherwise a class that fills the pool would be the average image itself, and look like nothing in particular.
-    """
-    counts = np.bincount(labels)
-    means = _sums_by(labels, features[: len(labels)]) / counts[:, None]
-    middle = means.mean(axis=0)
-    closest = ((features - middle) @ unit_length(means - middle).T).argmax(axis=1)
-    per_label = np.maximum(np.bincount(closest, minlength=len(counts)), 1) / counts
-    typical = np.quantile(per_label, 0.5, method="lower")
-    weights = np.minimum(1, CROWDING * typical / per_label)[closest]
-    return (weights / weights.sum()).astype(np.float32)
-
-
-def estimate_novel_share(pool: np.ndarray, weights: np.ndarray, known: np.ndarray, confidence: float) -> float:
-    """Return the pool's excess of low affinities over known images, or 0 if chance could explain it.
-
-    Args:
-        pool: Each pool image's highest affinity.
-        weights: The pool images' weights.
-        known: The highest affinities of held-out labelled images.
-        confidence: How sure it must be that there is an excess.
-    """
-    count = len(known)
-    ranks = np.arange(1, count // 3 + 1)
-    if not len(ranks):
-        return 0.0
-    order = np.argsort(pool)
-    cumulative = np.concatenate([[0], np.cumsum(weights[order], dtype=float)])
-    lowest_known = np.sort(known)[ranks - 1]
-    pool_below = cumulative[np.searchsorted(pool[order], lowest_known)] / cumulative[-1]
-
-    def excess(known_below: np.ndarray) -> np.ndarray:
-        return (pool_below - known_below) / (1 - known_below)
-
-    # The share of all known images below the r-th lowest of n is Beta(r, n + 1 − r).
-    lower_bounds = excess(beta.ppf(confidence, ranks, count + 1 - ranks))
-    estimates = excess(ranks / (count + 1))
-    return float(estimates[lower_bounds.argmax()]) if lower_bounds.max() > 0 else 0.0
+    # The classes grow anew in each fold: a labelled image would otherwise draw in the pool images that resemble it.
+    masks = held_out_sets(labels, np.arange(count), FOLDS)
+    folds = with_stand_ins([Fold(np.flatnonzero(mask), np.flatnonzero(~mask)) for mask in masks], labels)
+    known = np.array([best for fold in folds for best in discriminants.grown(fold.labeled, fold.held_out).max(axis=1)])
+    pool = affinity.max(axis=1)
+    if not NovelShare.can_judge(known, pool):
+        chance_known = expit((pool - MEMBER_AFFINITY) / MEMBER_WIDTH)
+        return Seeds(np.concatenate([one_hot, targets * chance_known[:, None]]), ANY_SHARE)
+    # The widest curve would cast doubt on every image of a clean pool.
+    share = NovelShare(-known, -pool, weights[count:], WIDTHS[:-1])
+    return Seeds(np.concatenate([one_hot, targets * share.chance_known()[:, None]], dtype=np.float32), share.of_pool())
 
 
 class _Discriminants:
     """For each class, the linear discriminant between its members and all images, smoothed over neighbours."""
 
-    def __init__(self, features: np.ndarray, weights: np.ndarray) -> None:
-        self.centered = features - weights @ features
-        covariance = (self.centered.T * weights) @ self.centered
-        variances, axes = np.linalg.eigh(covariance)
+    def __init__(self, places: np.ndarray, weights: np.ndarray, labels: np.ndarray, num_classes: int) -> None:
+        self._labels = labels
+        self._num_classes = num_classes
+        centered = places - weights @ places
+        variances, axes = np.linalg.eigh((centered.T * weights) @ centered)
         variances = np.maximum(variances, 0) + 1e-9
-        self.precision = (axes / (variances + SHRINKAGE * variances.mean())) @ axes.T
-        averaging = _neighbor_averaging(unit_length(self.centered @ axes[:, -GRAPH_DIMENSIONS:]))
-        self.smoothed = self.centered
-        for _ in range(SMOOTHING_ROUNDS):
-            self.smoothed = SMOOTHING * (averaging @ self.smoothed) + (1 - SMOOTHING) * self.centered
+        rotated = centered @ axes
+        self._white = rotated / np.sqrt(variances + SHRINKAGE * variances.mean())
+        self._smoothed = smoothed(self._white, unit_length(rotated[:, -GRAPH_DIMENSIONS:]))
 
-    def _directions(self, means: np.ndarray) -> np.ndarray:
-        directions = means @ self.precision
-        return directions / (np.sum(directions * means, axis=1, keepdims=True) + 1e-9)
+    def grown(self, labeled: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        """Return the `scored` images' affinities, (N, K), to classes that grow from the `labeled` ones.
 
-    def affinities(self, members: np.ndarray) -> np.ndarray:
-        """Return every image's affinity to each class, (N, K), given each image's weight in each class's mean."""
-        means = members.T @ self.centered / members.sum(axis=0)[:, None]
-        return self.smoothed @ self._directions(means).T
-
-    def held_out_affinities(
-        self, labels: np.ndarray, groups: np.ndarray, affinity: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the best affinity that each group of near-duplicates would have had in the pool, and its label.
-
-        A group that is a whole class is left out.
+        A few labels give a noisy class mean, so the pool images that plainly belong join in.
         """
-        # A group with several labels counts as one group for each. Its first image stands for it.
-        pairs = np.stack([groups, labels])
-        _, first_rows, pair_of_image = np.unique(pairs, axis=1, return_index=True, return_inverse=True)
-        own_class = labels[first_rows]
-        labeled = self.centered[: len(labels)]
-        count_of_others = np.bincount(labels)[own_class] - np.bincount(pair_of_image)
-        sum_of_others = _sums_by(labels, labeled)[own_class] - _sums_by(pair_of_image, labeled)
-        directions = self._directions(sum_of_others / np.maximum(count_of_others, 1)[:, None])
-        affinity = affinity[first_rows]
-        affinity[np.arange(len(first_rows)), own_class] = np.sum(self.smoothed[first_rows] * directions, axis=1)
-        has_others = count_of_others > 0
-        return affinity.max(axis=1)[has_others], own_class[has_others]
+        count, total = len(self._labels), len(self._white)
+        classes = np.pad(self._labels, (0, total - count))
+        membership = np.zeros(total, np.float32)
+        membership[labeled] = 1
+        affinity = self._affinities(classes, membership, np.arange(total))
+
+        best = affinity.max(axis=1)
+        label_counts = np.bincount(self._labels[labeled], minlength=self._num_classes)
+        with_others = labeled[label_counts[self._labels[labeled]] > 1]
+        if len(with_others) > 1:
+            typical = best[with_others]
+            edge = JOINING_WIDTH * typical.std() + 1e-6
+            classes[count:] = affinity[count:].argmax(axis=1)
+            membership[count:] = expit((best[count:] - np.quantile(typical, JOINING_QUANTILE)) / edge)
+            joined = np.bincount(classes[count:], membership[count:], self._num_classes)
+            label_weights = np.maximum(1, LABELED_WEIGHT / (1 - LABELED_WEIGHT) * joined / label_counts)
+            membership[labeled] = label_weights[self._labels[labeled]]
+        return self._affinities(classes, membership, scored)
+
+    def _affinities(self, classes: np.ndarray, membership: np.ndarray, scored: np.ndarray) -> np.ndarray:
+        """Return the `scored` images' affinities, given each image's class and its weight in that class's mean."""
+        total = len(classes)
+        members = sparse.csr_array((membership, (classes, np.arange(total))), shape=(self._num_classes, total))
+        sums, sizes = members @ self._white, members.sum(axis=1)[:, None]
+        affinity = self._smoothed[scored] @ _direction(sums / sizes).T
+
+        rows = np.flatnonzero(membership[scored])
+        images = scored[rows]
+        own, weight = classes[images], membership[images, None]
+        others = (sums[own] - weight * self._white[images]) / np.maximum(sizes[own] - weight, 1e-6)
+        affinity[rows, own] = np.sum(self._smoothed[images] * _direction(others), axis=1)
+        return affinity
 
 
-def _sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Return an array whose row i is the sum of the vectors numbered i."""
-    sums = np.zeros((numbers.max() + 1, vectors.shape[1]), vectors.dtype)
-    np.add.at(sums, numbers, vectors)
-    return sums
-
-
-def _neighbor_averaging(vectors: np.ndarray) -> sparse.csr_array:
-    """Return the matrix that replaces each image by a weighted mean of its neighbours."""
-    size = len(vectors)
-    # In a small set, ten neighbours would reach into other classes.
-    count = max(1, min(NEIGHBORS, size // 50))
-    indices, similarities = nearest_others(vectors, count)
-    gap_to_nearest = similarities[:, :1] - similarities
-    weights = np.exp(-2 * gap_to_nearest / (gap_to_nearest[:, -1:] + 1e-6))
-    row_starts = np.arange(size + 1) * count
-    graph = sparse.csr_array((weights.ravel(), indices.ravel(), row_starts), shape=(size, size))
-    graph = graph + graph.T
-    return sparse.csr_array(graph / graph.sum(axis=1)[:, None], dtype=np.float32)
+def _direction(means: np.ndarray) -> np.ndarray:
+    """Return for each mean the vector whose product with it is 1."""
+    return means / (np.sum(means * means, axis=1, keepdims=True) + 1e-9)

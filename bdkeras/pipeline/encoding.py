@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bdkeras.backbones.pretrained import Pretrained
-from bdkeras.data.cache import FEATURES, cache_folder
+from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import Keys, read_batches
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store, key_of
@@ -34,10 +34,9 @@ def encoding_batch(devices: Devices) -> int:
 
 def feature_store(weights: Pretrained, settings: Settings, encoder: Any) -> Store:
     """Open the cache of this backbone's features, which all runs with the same image size and grid share."""
-    name = f"{weights.digest}-{settings.data.resize}-{settings.image_size}-{settings.frozen.grid}"
-    if (tokens := encoder.output.shape[1]) != 1 + settings.frozen.grid**2:
-        name += f"-{tokens}"
-    return Store(cache_folder() / FEATURES / name, tuple(encoder.output.shape[1:]), np.float16)
+    return store_of(
+        weights.digest, settings.data.resize, settings.image_size, settings.frozen.grid, tuple(encoder.output.shape[1:])
+    )
 
 
 def encode_pixels(encoder: Any, images: Pixels, rows: np.ndarray) -> np.ndarray:

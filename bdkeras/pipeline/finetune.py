@@ -10,16 +10,20 @@ from bdkeras.backbones.encoder import ENCODER, load_encoder, require_thawable, u
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Dataset
 from bdkeras.networks.building import BACKBONE, behind_encoder, copy_heads, guarded
-from bdkeras.networks.trunks import finetuning_trunk
+from bdkeras.networks.trunks import ForHeads, finetuning_trunk
 from bdkeras.novelty.guard import Guard, fit_guard, junk_images
 from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
+from bdkeras.pipeline.adapted_stage import AdaptedStage
 from bdkeras.pipeline.encoding import encode_pixels, encoding_batch, images_per_second
-from bdkeras.pipeline.frozen import default_steps, frozen_encoder, held_out_novelty, prepare_frozen_stage
+from bdkeras.pipeline.first_release_stage import FirstReleaseStage
+from bdkeras.pipeline.frozen import default_steps, frozen_encoder, frozen_result, prepare_frozen_stage
+from bdkeras.pipeline.frozen_stage import trained
+from bdkeras.pipeline.retuning import tuned_or_frozen
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.training.job import Job
 
-# After fine-tuning, the guard's images have to be encoded again.
+# After fine-tuning on the first release's features, the guard's images have to be encoded again.
 GUARD_IMAGES = 512
 POOL_SHARE_OF_TIME = 0.15
 
@@ -30,39 +34,40 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
     The frozen stage is short and repeatable, so a resumed run does it again and keeps no checkpoint of it.
     """
     settings = inputs.settings
-    encoder = frozen_encoder(weights, settings.image_size, settings.frozen.grid)
+    encoder = frozen_encoder(weights, settings)
     require_thawable(encoder)
     allowed = _affordable_pool(inputs, encoder)
-    frozen_steps = default_steps(len(inputs.listing.class_names))
+    frozen_steps = default_steps(settings, len(inputs.listing.class_names))
     prepared = prepare_frozen_stage(inputs, weights, encoder, frozen_steps, allowed=allowed)
     stage = prepared.stage
-    frozen_job = stage.trained_job()
+    frozen_job = trained(stage.fresh_job())
 
-    pixels = _as_pixels(inputs, stage.seeded.dataset)
-    make_job = partial(_finetuning_job, inputs, weights, stage.center, pixels, frozen_job)
+    pixels = _as_pixels(inputs, stage.dataset)
+    make_job = partial(_finetuning_job, inputs, weights, stage.for_heads, pixels, frozen_job)
     beyond_pool_limit = len(prepared.images.dataset.pool_keys) - len(pixels.pool_keys)
     record = steps.begin_run(inputs, prepared.images, steps.choose_steps(inputs, make_job, beyond_pool_limit))
     job = make_job(record.steps)
     steps.train_job(inputs, job)
 
+    frozen = frozen_result(inputs, weights, prepared, record, frozen_job)
+    tuned_encoder = job.classifier().get_layer(BACKBONE).get_layer(ENCODER)
+    if isinstance(stage, AdaptedStage):
+        return tuned_or_frozen(inputs, frozen, stage, tuned_encoder)
+
     # The classifier takes the frozen mode's form, an encoder and then heads, so that both are exported alike.
-    tuned, heads = job.classifier(), frozen_job.classifier()
-    copy_heads(tuned, heads)
-    tuned_encoder = tuned.get_layer(BACKBONE).get_layer(ENCODER)
+    assert isinstance(stage, FirstReleaseStage)
+    copy_heads(job.classifier(), heads := frozen_job.classifier())
     guard = _refitted_guard(tuned_encoder, pixels, stage.seeded.known) if settings.novelty.guarded else None
     classifier = behind_encoder(tuned_encoder, guarded(heads, guard))
     classify = partial(steps.classify_files, classifier, settings)
-    return Trained(
+    return replace(
+        frozen,
         mode="finetuned",
-        record=record,
-        method=job.method,
         images=replace(prepared.images, dataset=pixels),
         classifier=classifier,
         classify=classify,
         classify_pool=partial(classify, prepared.images.pool),
-        findings=prepared.findings,
-        held_out=held_out_novelty(inputs, prepared.cross_validation, "frozen-cross-validation"),
-        backbone_digest=weights.digest,
+        held_out=frozen.held_out and replace(frozen.held_out, source="frozen-cross-validation"),
     )
 
 
@@ -86,19 +91,19 @@ def _as_pixels(inputs: Inputs, features: Dataset) -> Dataset:
 
 
 def _finetuning_job(
-    inputs: Inputs, weights: Pretrained, center: np.ndarray, pixels: Dataset, frozen_job: Job, count: int
+    inputs: Inputs, weights: Pretrained, for_heads: ForHeads, pixels: Dataset, frozen_job: Job, count: int
 ) -> Job:
     """Make a job that starts from the frozen stage's heads, with the rate and the batch sizes of `finetune`."""
     settings = inputs.settings
 
     def make_encoder() -> keras.Model:
-        encoder = load_encoder(weights, settings.image_size, settings.frozen.grid)
+        encoder = load_encoder(weights, settings.image_size, settings.frozen.grid, settings.frozen.adapted)
         unfreeze(encoder, settings.finetune.blocks)
         return encoder
 
     own = settings.finetune.model_dump(include={"labeled_batch", "unlabeled_batch", "learning_rate"})
     stage_settings = settings.model_copy(update={"train": settings.train.model_copy(update=own)})
-    job = Job(stage_settings, finetuning_trunk(settings, make_encoder, center), pixels, count, inputs.devices)
+    job = Job(stage_settings, finetuning_trunk(settings, make_encoder, for_heads), pixels, count, inputs.devices)
     job.trainer.continue_from(frozen_job.trainer)
     return job
 

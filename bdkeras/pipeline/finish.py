@@ -15,7 +15,7 @@ from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
 from bdkeras.networks.inference import Results
 from bdkeras.novelty.calibration import calibrated, supported_share
-from bdkeras.novelty.findings import pool_findings
+from bdkeras.novelty.findings import novel_image_findings, pool_findings
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.description import describe
@@ -42,6 +42,8 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     run, record = inputs.run, trained.record
     metadata = _calibrate(inputs, trained, _describe_model(inputs, trained))
     findings: Findings = {**trained.findings, **_score(inputs.listing, trained, metadata)}
+    if held_out := trained.held_out:
+        findings |= novel_image_findings(held_out.novelty, held_out.pool_novelty, metadata.threshold)
     if not keep_model:
         return findings
 
@@ -106,13 +108,13 @@ def _calibrate(inputs: Inputs, trained: Trained, metadata: Metadata) -> Metadata
         return metadata
     if inputs.validation:
         novelty = novelty_of(trained.classify(inputs.validation), len(inputs.validation))
-        source = "validation"
+        source, unseen = "validation", []
     elif trained.held_out:
         novelty = trained.held_out.novelty
-        source = trained.held_out.source
+        source, unseen = trained.held_out.source, trained.held_out.never_held_out
     else:
         return metadata
-    return calibrated(metadata, novelty, supported_share(settings.keep_known, len(novelty)), source)
+    return calibrated(metadata, novelty, supported_share(settings.keep_known, len(novelty)), source, len(unseen))
 
 
 def _score(listing: Listing, trained: Trained, metadata: Metadata) -> Findings:

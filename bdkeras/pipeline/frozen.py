@@ -1,34 +1,48 @@
 """Training heads on the features of a frozen, pretrained backbone. This is the default mode."""
 
+import hashlib
+import json
+import shutil
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from time import monotonic
 
 import keras
+import numpy as np
 
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.family import Pretrained
-from bdkeras.data.dataset import identify
+from bdkeras.data.dataset import Dataset, identify
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store
-from bdkeras.networks.building import behind_encoder, guarded
-from bdkeras.networks.inference import Results, classify_stored
+from bdkeras.devices.cluster import current_cluster
+from bdkeras.methods import METHODS
+from bdkeras.networks.building import behind_encoder
+from bdkeras.networks.inference import Results, classify_stored, run_rows, runner
+from bdkeras.novelty.adaptation import Adaptation
+from bdkeras.novelty.calibration import spread_of
 from bdkeras.novelty.findings import cross_validation_findings
+from bdkeras.novelty.folds import distinct_pool
 from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
-from bdkeras.pipeline.encoding import encode, encoding_batch, feature_store, junk_tokens
-from bdkeras.pipeline.frozen_stage import CrossValidation, FrozenStage
+from bdkeras.pipeline.adapted_stage import AdaptedStage
+from bdkeras.pipeline.encoding import encode, encoding_batch, feature_store, images_per_second, junk_tokens
+from bdkeras.pipeline.first_release_stage import FirstReleaseStage
+from bdkeras.pipeline.forecast import closing_seconds
+from bdkeras.pipeline.frozen_stage import IMAGES_FOR_THE_SPREAD, FrozenStage
+from bdkeras.pipeline.light_check import light_findings
+from bdkeras.pipeline.second_views import second_views
 from bdkeras.pipeline.steps import HeldOut, Images, Inputs, Trained
 from bdkeras.runs.findings import Findings
+from bdkeras.runs.folder import Record, request_of
+from bdkeras.runs.kept_work import keep, kept
+from bdkeras.settings.schema import Settings
+from bdkeras.training.job import Job
 from bdscreen import console
 
-# What follows the encoding, as measured on 2 cores: seeding and exporting, and each step of the heads.
-CLOSING_SECONDS = 30
-STEP_SECONDS = 0.025
-
 # A benchmark fits many times on one backbone, and loading it takes longer than training the heads.
-frozen_encoder = lru_cache(maxsize=1)(load_encoder)
+_cached_encoder = lru_cache(maxsize=1)(load_encoder)
 
 
 @dataclass(frozen=True)
@@ -37,35 +51,51 @@ class Prepared:
 
     images: Images
     stage: FrozenStage
-    cross_validation: CrossValidation | None
+    held_out: HeldOut | None
     findings: Findings
 
 
 def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     """Encode the images once, cross-validate the heads on those features, and then train them on all the labels."""
-    settings = inputs.settings
-    count = settings.steps or default_steps(len(inputs.listing.class_names))
-    encoder = frozen_encoder(weights, settings.image_size, settings.frozen.grid)
-    prepared = prepare_frozen_stage(inputs, weights, encoder, count, deadline=encoding_deadline(inputs, count))
+    settings, classes = inputs.settings, len(inputs.listing.class_names)
+    count = inputs.record.steps if inputs.record else settings.steps or default_steps(settings, classes)
+    encoder = frozen_encoder(weights, settings)
+    prepared = prepare_frozen_stage(inputs, weights, encoder, count, deadline=encoding_deadline(inputs, encoder, count))
     images, stage = prepared.images, prepared.stage
 
     record = steps.begin_run(inputs, images, count)
+    if isinstance(stage, AdaptedStage):
+        _keep_adaptation(inputs, stage, images.dataset)
     job = stage.fresh_job()
     steps.train_job(inputs, job)
+    return frozen_result(inputs, weights, prepared, record, job)
 
-    heads = guarded(job.classifier(), stage.guard(stage.seeded))
+
+def frozen_result(inputs: Inputs, weights: Pretrained, prepared: Prepared, record: Record, job: Job) -> Trained:
+    """Return the frozen encoder and a trained job's heads as one classifier, with what was found on the way."""
+    encoder, images, heads = frozen_encoder(weights, inputs.settings), prepared.images, prepared.stage.heads(job)
+    held_out, dataset = prepared.held_out, prepared.stage.dataset
+    if held_out and held_out.spread:
+        own_pool = run_rows(runner(heads), dataset.inputs, dataset.unlabeled.rows[:IMAGES_FOR_THE_SPREAD])
+        stretch = spread_of(own_pool["novelty"]) / held_out.spread
+        held_out = held_out.moved(lambda novelty: novelty * stretch)
     return Trained(
         mode="frozen",
         record=record,
         method=job.method,
         images=images,
         classifier=behind_encoder(encoder, heads),
-        classify=partial(_classify_through_cache, inputs, encoder, images.store, heads),
+        classify=partial(classify_through_cache, inputs, encoder, images.store, heads),
         classify_pool=partial(classify_stored, heads, images.pool, inputs.keys, images.store, images.unreadable),
         findings=prepared.findings,
-        held_out=held_out_novelty(inputs, prepared.cross_validation, "cross-validation"),
+        held_out=held_out,
         backbone_digest=weights.digest,
     )
+
+
+def frozen_encoder(weights: Pretrained, settings: Settings) -> keras.Model:
+    """Return the run's encoder, which other runs in this process may share."""
+    return _cached_encoder(weights, settings.image_size, settings.frozen.grid, settings.frozen.adapted)
 
 
 def prepare_frozen_stage(
@@ -76,7 +106,7 @@ def prepare_frozen_stage(
     deadline: float | None = None,
     allowed: set[bytes] | None = None,
 ) -> Prepared:
-    """Encode the images, seed the pool with pseudo-labels, and cross-validate.
+    """Encode the images, fit the features and the pool's seeds to them, and cross-validate.
 
     Args:
         inputs, weights, encoder: The run, and its backbone.
@@ -87,7 +117,7 @@ def prepare_frozen_stage(
     settings = inputs.settings
     store = feature_store(weights, settings, encoder)
     seconds = _closing_seconds(inputs, count)
-    console.say(f"Once the images are encoded, the heads will take about {console.duration(seconds)}.")
+    console.say(f"Once the images are encoded, the rest will take about {console.duration(seconds)}.")
     images = _encode_images(inputs, encoder, store, deadline, allowed)
     findings = Findings()
     if left_out := len(inputs.listing.unlabeled) - len(images.pool):
@@ -97,48 +127,101 @@ def prepare_frozen_stage(
     dataset = images.dataset.with_pool(settings.frozen.pool_limit)
     if len(dataset.pool_keys) < len(images.dataset.pool_keys):
         console.say(f"Training uses a sample of {len(dataset.pool_keys):,} unlabelled images (frozen.pool_limit).")
-    junk = whole_image_features(junk_tokens(encoder, store)) if settings.novelty.guarded else None
-    stage = FrozenStage(settings, dataset, junk, count, inputs.devices)
-    if len(dataset.unlabeled.rows) and stage.seeded.novel_share is not None:
-        findings["novel_share"] = stage.seeded.novel_share
-
-    cross_validation = stage.cross_validate()
-    if cross_validation:
-        findings["cross_validation"] = cross_validation_findings(
-            cross_validation.folds,
-            stage.labeled_features,
-            dataset.labeled.columns["label"],
-            cross_validation.scores,
-            dataset.labeled_paths,
-            dataset.class_names,
-        )
-    return Prepared(images, stage, cross_validation, findings)
+    junk = junk_features(settings, encoder, store)
+    stage: FrozenStage
+    if settings.frozen.adapted:
+        findings |= light_findings(inputs, weights, dataset)
+        stage = _adapted_stage(inputs, encoder, store, dataset, junk, count)
+        if duplicates := len(dataset.pool_keys) - len(stage.dataset.pool_keys):
+            findings["pool_duplicates"] = duplicates
+    else:
+        stage = FirstReleaseStage(settings, dataset, junk, count, inputs.devices)
+    findings |= stage.findings
+    held_out, validation_findings = _cross_validate(inputs, weights, stage, count)
+    return Prepared(images, stage, held_out, findings | validation_findings)
 
 
-def default_steps(num_classes: int) -> int:
+def junk_features(settings: Settings, encoder: keras.Model, store: Store) -> np.ndarray | None:
+    """Return the features of the distance guard's junk images, or None if the run has no guard."""
+    return whole_image_features(junk_tokens(encoder, store)) if settings.novelty.guarded else None
+
+
+def default_steps(settings: Settings, num_classes: int) -> int:
     """Return the steps for frozen heads. Each sees fewer positives in a batch as classes are added, so needs more."""
-    return 60 + 10 * num_classes
+    usual = 60 + 10 * num_classes
+    if not settings.frozen.adapted:
+        return usual
+    return METHODS[settings.method].frozen_steps(settings.section(settings.method), usual)
 
 
-def encoding_deadline(inputs: Inputs, count: int) -> float | None:
+def encoding_deadline(inputs: Inputs, encoder: keras.Model, count: int) -> float | None:
     """Return when the encoding must stop for the run to keep its time limit. It gets at least a quarter of that."""
-    limit = inputs.settings.time_limit
-    if not limit:
+    settings = inputs.settings
+    if not (limit := settings.time_limit):
         return None
-    return max(inputs.began + limit - _closing_seconds(inputs, count), monotonic() + limit / 4)
+    afterwards = _closing_seconds(inputs, count)
+    if settings.frozen.adapted and settings.frozen.views:
+        afterwards += settings.frozen.views / images_per_second(encoder, encoding_batch(inputs.devices))
+    return max(inputs.began + limit - afterwards, monotonic() + limit / 4)
 
 
-def held_out_novelty(inputs: Inputs, cross_validation: CrossValidation | None, source: str) -> HeldOut | None:
-    """Return what cross-validation gives the calibration, with a warning if it was needed and gave nothing."""
-    if cross_validation:
-        return HeldOut(cross_validation.novelty, source)
-    novelty = inputs.settings.novelty
-    if novelty.folds and novelty.threshold == "calibrated" and not inputs.validation:
+def _adapted_stage(
+    inputs: Inputs, encoder: keras.Model, store: Store, dataset: Dataset, junk: np.ndarray | None, count: int
+) -> AdaptedStage:
+    """Make the stage, on a pool in which near-duplicates count once. A resumed run has the space that it began with."""
+    cluster = current_cluster()
+    features = whole_image_features(dataset.inputs[dataset.all_rows, :1])
+    distinct = cluster.arrays_from_chief({"pool": distinct_pool(features, len(dataset.labeled.rows))})
+    earlier = cluster.arrays_from_chief(kept(inputs.run.adaptation) if inputs.record else {})
+    dataset = dataset.with_pool_images((earlier or distinct)["pool"])
+    views = second_views(encoder, store, dataset, inputs.keys, inputs.settings, encoding_batch(inputs.devices))
+    adaptation = Adaptation.from_arrays(earlier) if earlier else None
+    return AdaptedStage(inputs.settings, dataset, views, junk, count, inputs.devices, adaptation)
+
+
+def _keep_adaptation(inputs: Inputs, stage: AdaptedStage, whole: Dataset) -> None:
+    """Store the space beside the checkpoints, which mean nothing in one that another machine's rounding has turned."""
+    run = inputs.run
+    if kept(run.adaptation):
+        return
+    if any(run.checkpoints.glob("step-*")):
+        console.warn(f"{run.adaptation} is missing or damaged, so the heads are trained again from step 0.")
+        shutil.rmtree(run.checkpoints)
+    used = set(stage.dataset.pool_keys)
+    keep(
+        run.adaptation,
+        stage.adaptation.as_arrays() | {"pool": np.flatnonzero([key in used for key in whole.pool_keys])},
+    )
+
+
+def _cross_validate(
+    inputs: Inputs, weights: Pretrained, stage: FrozenStage, count: int
+) -> tuple[HeldOut | None, Findings]:
+    """Return what cross-validation gives the threshold, and its findings. Warn of what it cannot vouch for."""
+    settings, dataset = inputs.settings, stage.dataset
+    labels = dataset.labeled.columns["label"]
+    run = json.dumps([request_of(settings), weights.digest, count, labels.tolist()]).encode()
+    digest = hashlib.sha256(b"".join([run, *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
+    result = stage.cross_validate(settings.novelty.folds, inputs.run.scratch / f"folds-{digest[:16]}")
+    sets_threshold = settings.novelty.threshold == "calibrated" and not inputs.validation
+    if result is None:
+        if settings.novelty.folds and sets_threshold:
+            console.warn(
+                "no labelled image could be held out, or training without it diverged, so the threshold is the "
+                "method's own and not calibrated."
+            )
+        return None, Findings()
+    findings = cross_validation_findings(
+        result.folds, stage.labeled_features, labels, result.scores, dataset.labeled_paths, dataset.class_names
+    )
+    if unseen := findings["never_held_out"]:
         console.warn(
-            "no labelled image could be held out, or training without it diverged, so the threshold is the method's "
-            "own and not calibrated."
+            f"these classes have only one distinct labelled image, so none could be held out: {', '.join(unseen)}. "
+            f"The estimated accuracy {'and the threshold are' if sets_threshold else 'is'} a guess for them. "
+            "Label a few more of each."
         )
-    return None
+    held_out = HeldOut(result.novelty, result.pool_novelty, result.spread, "cross-validation", unseen)
+    return held_out, {"cross_validation": findings}
 
 
 def _encode_images(
@@ -156,11 +239,12 @@ def _encode_images(
 
 
 def _closing_seconds(inputs: Inputs, count: int) -> float:
-    trainings = (inputs.settings.novelty.folds or 0) + 1
-    return CLOSING_SECONDS + trainings * count * STEP_SECONDS
+    settings, listing = inputs.settings, inputs.listing
+    images = len(listing.labeled) + min(len(listing.unlabeled), settings.frozen.pool_limit)
+    return closing_seconds(settings, len(listing.class_names), images, count)
 
 
-def _classify_through_cache(
+def classify_through_cache(
     inputs: Inputs, encoder: keras.Model, store: Store, heads: keras.Model, paths: list[Path]
 ) -> Results:
     """Classify files by their cached features, so that many runs on one test set encode it once."""

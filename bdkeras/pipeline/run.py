@@ -58,6 +58,7 @@ def _fit_as_chief(
     listing, keys = _identify(settings, listing)
     record = _record_to_continue(settings, run, listing, keys, overwrite)
     _require_workers_agree(settings, listing, keys)
+    settings = _as_begun(settings, record)
     if current_cluster().any_worker(bool(record and record.metadata)):
         assert record
         _require_same_validation(settings, run, record, listing, keys)
@@ -80,11 +81,18 @@ def _assist_chief(settings: Settings, began: float) -> None:
         run = RunFolder(folder)
         listing, keys = _identify(settings, list_images(settings, run.scratch))
         _require_workers_agree(settings, listing, keys)
+        settings = _as_begun(settings, None)
         chief_has_finished = current_cluster().any_worker(False)
         if not chief_has_finished:
             with keras_defaults():
                 inputs = _inputs(settings, run, listing, keys, validation=[], began=began, record=None)
                 _train(inputs, _find_weights(settings))
+
+
+def _as_begun(settings: Settings, record: Record | None) -> Settings:
+    """Return the settings with which to go on: a run that version 0.1.0 began keeps that version's features."""
+    is_old = record is not None and settings.pretrained and record.features == "first-release"
+    return settings.with_first_release_features() if current_cluster().any_worker(is_old) else settings
 
 
 def _find_weights(settings: Settings) -> Pretrained | None:

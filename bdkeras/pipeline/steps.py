@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -68,10 +68,25 @@ class Images:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The novelty of labelled images under cross-validation, and the name of that source in the model file."""
+    """What cross-validation gives the threshold.
+
+    Attributes:
+        novelty: That of held-out labelled images.
+        pool_novelty: That of held-out pool images.
+        spread: As in `CrossValidation`.
+        source: Its name in the model file.
+        never_held_out: The classes of which it has no image.
+    """
 
     novelty: np.ndarray
+    pool_novelty: np.ndarray
+    spread: float
     source: str
+    never_held_out: list[str]
+
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "HeldOut":
+        """Return it for another model, given the function from this one's novelty to that one's."""
+        return replace(self, novelty=move(self.novelty), pool_novelty=move(self.pool_novelty))
 
 
 @dataclass(frozen=True, kw_only=True)

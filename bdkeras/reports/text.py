@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # These load NumPy, which `--help` must not wait for.
 Lines = list[tuple[str, str]]
 
 SUSPECTS_SHOWN = 10
+FEWEST_TO_ESTIMATE = 10
 TRAINING = {"scratch": "from scratch", "frozen": "frozen", "finetuned": "fine-tuned", "keras": "trained in Keras"}
 RESIZING = {
     "stretch": "each image is stretched to fit",
@@ -122,11 +123,15 @@ def _precision_lines(reduction: "Reduction | None") -> Lines:
 
 def _finding_lines(findings: Findings) -> Lines:
     lines = _count_lines("Unreadable files", findings.get("unreadable_images") or None, ", listed in skipped.csv")
+    lines += _feature_lines(findings)
     if validation := findings.get("cross_validation"):
         lines += _cross_validation_lines(validation)
     lines += _count_lines("Left out", findings.get("pool_left_out") or None, " unlabelled images, by the time limit")
+    lines += _count_lines("Near-duplicates", findings.get("pool_duplicates"), " unlabelled images, which count once")
     if (share := findings.get("novel_share")) is not None:
-        lines.append(("Novel among the unlabelled", _novel_share(share)))
+        lines.append(("Novel among the unlabelled", _novel_share(share, findings.get("novel_share_range"))))
+    if "novel_share_range" in findings and "cross_validation" in findings:
+        lines.append(("Novel images caught", _novel_caught(findings)))
     if pool := findings.get("pool"):
         lines += _pool_lines(pool)
     if test := findings.get("test"):
@@ -139,10 +144,30 @@ def _finding_lines(findings: Findings) -> Lines:
     return lines
 
 
+def _feature_lines(findings: Findings) -> Lines:
+    lines = []
+    if len(shares := findings.get("block_shares", [])) > 1:
+        names = ["early (colour, texture)", "middle (parts)", "last (whole objects)"][-len(shares) :]
+        mix = ", ".join(f"{share:.0%} {name}" for share, name in zip(shares, names, strict=False))
+        lines.append(("Layers chosen", mix))
+    if light := findings.get("light"):
+        verdict = "it loses much here" if light["loses_much"] else "no large loss shows"
+        figures = f"{light['accuracy']:.0%}, and {light['standard_accuracy']:.0%} at full size"
+        lines.append(("Light profile", f"{verdict}: a quick classifier of the labelled images gets {figures}"))
+    if findings.get("kept_frozen"):
+        lines.append(("Fine-tuning", "did not improve on the frozen model, which was kept"))
+    return lines
+
+
 def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
     accuracy = f"{percent(validation['accuracy'])} on {validation['images']:,} labelled images, held out in turn"
     baseline = f"{percent(validation['probe_accuracy'])} by a simple classifier that ignores the unlabelled images"
     lines = [("Estimated accuracy", accuracy), ("For comparison", baseline)]
+    if unseen := validation.get("never_held_out"):
+        reason = f"cannot be told for classes with one distinct labelled image: {', '.join(unseen)}"
+        lines = [("Estimated accuracy", reason), ("For the other classes", accuracy)]
+    elif validation["images"] < FEWEST_TO_ESTIMATE:
+        lines = [("Estimated accuracy", f"cannot be told from {validation['images']:,} labelled images")]
     suspects = validation["suspect_labels"]
     for suspect in suspects[:SUSPECTS_SHOWN]:
         likeness = f"looks like {suspect['closest_class']} ({suspect['confidence']:.2f})"
@@ -152,10 +177,24 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
     return lines
 
 
-def _novel_share(share: float) -> str:
-    if not share:
-        return "0%: no novel category stands out, given this many labels"
-    return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
+def _novel_share(share: float, bounds: list[float] | None) -> str:
+    """Describe the pool's novel share. Runs on the first release's features have no range for it."""
+    if bounds is None and share:
+        return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
+    if bounds is None:
+        return "cannot be told: no novel category stands out, given this many labels"
+    if bounds == [0, 1]:
+        return "cannot be told from so few distinct images"
+    if bounds[0] < 0.005:
+        return f"perhaps none, and at most about {max(bounds[1], 0.01):.0%}"
+    return f"about {share:.0%} (90% range: {bounds[0]:.0%} to {bounds[1]:.0%})"
+
+
+def _novel_caught(findings: Findings) -> str:
+    if "novel_caught" not in findings:
+        return "cannot be told: too few of the unlabelled images are clearly novel"
+    low, high = findings["novel_caught_range"]
+    return f"about {findings['novel_caught']:.0%} of those are flagged (90% range: {low:.0%} to {high:.0%})"
 
 
 def _pool_lines(pool: PoolFindings) -> Lines:

@@ -1,6 +1,6 @@
 """What a run found out, as run.json and `info` hold it. These are dicts, because callers index them."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class Metrics(TypedDict):
@@ -39,12 +39,24 @@ class SuspectLabel(TypedDict):
 
 
 class CrossValidationFindings(TypedDict):
-    """The accuracy on held-out labelled images, beside that of a logistic regression which ignores the pool."""
+    """The accuracy on held-out labelled images, beside that of a logistic regression which ignores the pool.
+
+    `never_held_out` names the classes that have too few distinct images to spare one. Version 0.1.0 did not note it.
+    """
 
     images: int
     accuracy: float
     probe_accuracy: float
     suspect_labels: list[SuspectLabel]
+    never_held_out: NotRequired[list[str]]
+
+
+class LightFindings(TypedDict):
+    """A quick classifier's accuracy on the labelled images, at the `light` profile's size and at the standard one."""
+
+    accuracy: float
+    standard_accuracy: float
+    loses_much: bool
 
 
 class PoolFindings(TypedDict):
@@ -57,10 +69,17 @@ class PoolFindings(TypedDict):
 
 
 class Findings(TypedDict, total=False):
-    """Each key is there only if the run had what it takes."""
+    """Each key is there only if the run had what it takes. A range is the 90% one, or [0, 1] if it is unknown."""
 
     pool_left_out: int
+    pool_duplicates: int
+    block_shares: list[float]
+    light: LightFindings
     novel_share: float
+    novel_share_range: list[float]
+    novel_caught: float
+    novel_caught_range: list[float]
+    kept_frozen: bool
     cross_validation: CrossValidationFindings
     best_on_test: dict[str, float]
     test: Evaluation

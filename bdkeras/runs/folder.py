@@ -43,6 +43,11 @@ class Record:
     # Of the images that set the threshold. None without --val, and in the runs of version 0.1.0.
     validation_fingerprint: str | None = None
 
+    @property
+    def features(self) -> str:
+        """A pretrained run's `frozen.features`, which version 0.1.0 had no setting for."""
+        return self.request.get("frozen.features", "first-release")
+
 
 class RunFolder:
     """The paths of a run's files, and the operations on the folder as a whole."""
@@ -56,6 +61,7 @@ class RunFolder:
         self.saved_model = self.path / "saved_model"
         self.samples = self.path / "samples.npy"
         self.checkpoints = self.path / "checkpoints"
+        self.adaptation = self.checkpoints / "adaptation.npz"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.report = self.path / "report.html"
@@ -130,9 +136,12 @@ class RunFolder:
 
     def require_same_request(self, record: Record, settings: Settings) -> None:
         """Raise an Error that names the first setting in which the folder's run differs."""
+        request = dict(record.request)
+        if "features" in settings.frozen.model_fields_set:
+            request["frozen.features"] = record.features
         for key, value in request_of(settings).items():
             # A setting that is newer than the run is not in its record.
-            if (before := record.request.get(key, value)) != value:
+            if (before := request.get(key, value)) != value:
                 raise Error(
                     f"{self.path} holds a run with other settings ({key} was {before}, and is now {value}). "
                     f"{OVERWRITE_ADVICE}"

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import (
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
 )
@@ -58,14 +59,23 @@ class TrainSettings(Section):
 class FrozenSettings(Section):
     """Training heads on the fixed features of a pretrained backbone."""
 
+    features: Literal["adapted", "first-release"] = "adapted"
+    """What the heads read: several blocks, fitted to the task's images; or the last block alone, as in 0.1.0."""
     grid: Annotated[int, Field(ge=1, le=16)] = 4
     """The side of the grid of local tokens that is kept for each image."""
     grid_weight: NonNegativeFloat = 0.25
     """The scale of the local tokens beside the whole image's token."""
     dropout: Decay = 0.3
     """The share of channels that a strong view loses."""
+    views: NonNegativeInt = 256
+    """The number of images of which a weak view is encoded too, so that adapted features ignore what it changes."""
     pool_limit: PositiveInt = 10_000
     """The most pool images to learn from. The cost of seeding grows with its square."""
+
+    @property
+    def adapted(self) -> bool:
+        """Whether the features are fitted to the task's images."""
+        return self.features == "adapted"
 
 
 class FinetuneSettings(Section):

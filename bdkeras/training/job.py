@@ -56,6 +56,11 @@ class Job:
         self.dataset = dataset
         self.streams = dataset.streams(self.settings.data.pool_includes_labeled)
 
+    def start_heads(self, kernel: np.ndarray, bias: np.ndarray) -> None:
+        """Offer the method a linear classifier of the pooled features, for its heads to start from."""
+        self.method.start_heads(self.trainer.network, kernel, bias)
+        self.trainer.start_here()
+
     def run(self, start: int = 0) -> Iterator[dict[str, float]]:
         """Train from step `start`, and yield each step's logs.
 

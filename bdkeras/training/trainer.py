@@ -38,6 +38,10 @@ class Trainer:
         """Start from the heads and the state that another trainer of this method has reached."""
         copy_heads(other.network, self.network)
         self.step.assign_state(other.step.state_arrays())
+        self.start_here()
+
+    def start_here(self) -> None:
+        """Make the network's weights as they are now the start of the run, and of their averages."""
         self._first_weights = self.network.get_weights()
         self.restart_weights(from_average=False)
 

@@ -67,6 +67,11 @@ class CReST(Wrapper):
             raise UsageError(f"{settings.steps} steps cannot be shared among crest's {generations} generations.")
 
     @classmethod
+    def frozen_steps(cls, settings: CReSTSettings, usual: int) -> int:
+        """Give each generation a whole run's steps, as it trains from the start."""
+        return usual * settings.generations
+
+    @classmethod
     def plan_of_base(cls, settings: CReSTSettings, plan: Plan) -> Plan:
         return replace(plan, steps=max(1, plan.steps // settings.generations))
 

@@ -5,7 +5,7 @@ Equation numbers are the paper's. Logits and targets are (N, K).
 """
 
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
@@ -22,6 +22,8 @@ from bdkeras.settings.section import Decay, Section
 from bdscreen.errors import UsageError
 
 SMALLEST_RATE = 1e-6
+# Heads that start from the classes' means need no more, however many classes there are.
+MOST_FROZEN_STEPS = 80
 
 
 class BDMatchSettings(Section):
@@ -129,6 +131,15 @@ class BDMatch(Method):
     def wants_seeds(cls, settings: BDMatchSettings) -> bool:
         return settings.pool_seeding
 
+    @classmethod
+    def frozen_steps(cls, settings: BDMatchSettings, usual: int) -> int:
+        return usual if settings.class_feature == "attention" else min(usual, MOST_FROZEN_STEPS)
+
+    def start_heads(self, network: Any, kernel: np.ndarray, bias: np.ndarray) -> None:
+        for layer in network.layers:
+            if isinstance(layer, layers.TwinHeads) and self.settings.class_feature != "attention":
+                layer.start_from(kernel, bias)
+
     @property
     def views(self) -> Mapping[str, View]:
         return {"labeled": LABELED, "weak": WEAK, "strong": STRONG}
@@ -137,6 +148,7 @@ class BDMatch(Method):
         """Create the twin heads, and the layers that give each class its own feature from any kind of backbone."""
         settings, classes = self.settings, self.plan.num_classes
         attention = layers.LabelSpecificAttention(classes, settings.attention_heads, settings.project_queries)
+        evidence = layers.AttendedEvidence(classes)
         transform = layers.LabelSpecificTransform(classes)
         norm = keras.layers.LayerNormalization(epsilon=1e-6)
         twin_heads = layers.TwinHeads(
@@ -148,6 +160,11 @@ class BDMatch(Method):
             outputs = {"rotation": rotation_head(features.pooled)} if settings.rotation_weight else {}
             if settings.class_feature == "pooled":
                 return outputs | twin_heads(features.pooled)
+            if settings.class_feature == "residual" and self.plan.adapted:
+                # The sum is of logits, which spares a feature vector for each image and class.
+                attended, maps = evidence(features.grid)
+                logits = twin_heads(features.pooled)
+                return {group: keras.layers.Add()([logits[group], attended]) for group in logits} | {"attention": maps}
             if features.grid is None:
                 class_features = transform(features.pooled)
             else:

@@ -1,0 +1,96 @@
+"""The layers that carry what was fitted to a task's images into the exported graph. None of them is trained."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from bdkeras.layers.tokens import unit_length
+from bdkeras.runtime import Tensor, Tensors
+
+FITTED = {"initializer": "zeros", "trainable": False}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class AdaptedTokens(keras.layers.Layer):
+    """Takes an encoder's tokens, (N, T, e), to those that the heads read, (N, 1 + grid², e), and to places, (N, D).
+
+    The first token is the image's place in the task's space, less the labelled images' mean and padded with zeros.
+    The others are the last block's grid. `novelty.space.Space` describes the weights.
+
+    Args:
+        grid: The side of the encoder's grid.
+        dimensions: D.
+        length: Multiplies the first token.
+        cell_length: The length of each of the others.
+    """
+
+    def __init__(self, grid: int, dimensions: int, length: float, cell_length: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.grid = grid
+        self.dimensions = dimensions
+        self.length = length
+        self.cell_length = cell_length
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        _, tokens, width = input_shape
+        summaries = tokens - self.grid**2 + 1
+        self.mean = self.add_weight(name="mean", shape=(summaries, width), **FITTED)
+        self.scale = self.add_weight(name="scale", shape=(summaries, width), **FITTED)
+        self.projection = self.add_weight(name="projection", shape=(summaries * width, self.dimensions), **FITTED)
+        self.offset = self.add_weight(name="offset", shape=(self.dimensions,), **FITTED)
+        self.center = self.add_weight(name="center", shape=(self.dimensions,), **FITTED)
+
+    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        end = 1 + self.grid**2
+        cells = tokens[:, 1:end]
+        earlier = [tokens[:, end:]] if tokens.shape[1] > end else []
+        summaries = ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1)
+        joined = ops.reshape(unit_length((summaries - self.mean) * self.scale), (-1, self.projection.shape[0]))
+        places = unit_length(ops.matmul(joined, self.projection) - self.offset)
+        whole = ops.pad((places - self.center) * self.length, ((0, 0), (0, tokens.shape[2] - self.dimensions)))
+        cells = unit_length((cells - self.mean[1]) * self.scale[1]) * self.cell_length
+        return ops.concatenate([whole[:, None], cells], axis=1), places
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("grid", "dimensions", "length", "cell_length")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class SplitTokens(keras.layers.Layer):
+    """Takes tokens, (N, 1 + side², e), to `pooled`, (N, e), and `grid`, (N, side, side, e)."""
+
+    def call(self, tokens: Tensor) -> Tensors:
+        side = math.isqrt(tokens.shape[1] - 1)
+        return {"pooled": tokens[:, 0], "grid": ops.reshape(tokens[:, 1:], (-1, side, side, tokens.shape[2]))}
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class Unfamiliarity(keras.layers.Layer):
+    """Raises the novelty, (N), of images whose places, (N, D), are not among known images.
+
+    Args:
+        landmark_count: The number of training images' places that it holds.
+        sharpness: As in `novelty.familiarity`.
+        penalty: The rise from a familiarity of 1 to one of 0.
+    """
+
+    def __init__(self, landmark_count: int, sharpness: float, penalty: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.landmark_count = landmark_count
+        self.sharpness = sharpness
+        self.penalty = penalty
+
+    def build(self, places_shape: tuple[int, ...]) -> None:
+        self.landmarks = self.add_weight(name="landmarks", shape=(self.landmark_count, places_shape[-1]), **FITTED)
+        self.coefficients = self.add_weight(name="coefficients", shape=(self.landmark_count,), **FITTED)
+
+    def call(self, places: Tensor, novelty: Tensor) -> Tensor:
+        likeness = ops.exp(self.sharpness * (ops.matmul(places, ops.transpose(self.landmarks)) - 1))
+        return novelty + self.penalty * (1 - ops.sum(likeness * self.coefficients, axis=-1))
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("landmark_count", "sharpness", "penalty")
+        return super().get_config() | {name: getattr(self, name) for name in names}

@@ -1,0 +1,33 @@
+"""How long the frozen stage will take once the images are encoded, from a count of its work and a timed sample."""
+
+from time import perf_counter
+
+import numpy as np
+
+from bdkeras.settings.schema import Settings
+
+# Each is in units of `_seconds_per_unit`, as fitted to whole runs with 6 to 1,000 classes.
+FOR_EXPORTING = 1000
+FOR_EACH_FIT = 60
+FOR_EACH_IMAGE, FOR_EACH_PAIR_OF_IMAGES, FOR_EACH_IMAGE_AND_CLASS = 0.03, 3e-6, 5e-5
+FOR_EACH_STEP, FOR_EACH_STEP_AND_CLASS = 0.3, 0.005
+
+
+def closing_seconds(settings: Settings, classes: int, images: int, steps: int) -> float:
+    """Return the time for cross-validating, training and exporting on this machine. `images` counts the pool too."""
+    fitting = FOR_EACH_FIT + images * (
+        FOR_EACH_IMAGE + images * FOR_EACH_PAIR_OF_IMAGES + classes * FOR_EACH_IMAGE_AND_CLASS
+    )
+    training = steps * (FOR_EACH_STEP + classes * FOR_EACH_STEP_AND_CLASS)
+    return (FOR_EXPORTING + ((settings.novelty.folds or 0) + 1) * (fitting + training)) * _seconds_per_unit()
+
+
+def _seconds_per_unit() -> float:
+    """Time a piece of the work that the stage mostly does: a product of features, and a search through it."""
+    vectors = np.random.default_rng(0).random((1024, 384), np.float32)
+    times = []
+    for _ in range(3):
+        began = perf_counter()
+        np.argpartition(np.exp(vectors @ vectors.T / 384), -10, axis=1)
+        times.append(perf_counter() - began)
+    return float(np.median(times))

@@ -1,0 +1,27 @@
+"""Profiles: names for what a user is willing to spend, which stand for a backbone and an image size."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bdscreen.errors import UsageError, suggestion
+
+PROFILES: Mapping[str, Mapping[str, Any]] = {
+    "light": {"backbone": "dinov2-small", "data.image_size": 112},
+    "standard": {"backbone": "dinov2-small", "data.image_size": None},
+    "strong": {"backbone": "dinov2-base", "data.image_size": None},
+}
+
+
+def with_profile_spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return dotted settings with their `profile`, if they have one, replaced by what it stands for."""
+    rest = {key: value for key, value in values.items() if key != "profile"}
+    if (name := values.get("profile")) is None:
+        return rest
+    if str(name) not in PROFILES:
+        raise UsageError(f"Unknown profile '{name}'; {suggestion(str(name), PROFILES)}")
+    if rest.get("backbone"):
+        raise UsageError(
+            f"The profile '{name}' chooses the backbone, and {rest['backbone']} is given too. Give one of the two; "
+            "data.image_size sets the pixels of any backbone."
+        )
+    return {**PROFILES[name], **rest}
