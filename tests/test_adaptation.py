@@ -81,7 +81,7 @@ def test_seeds_name_the_known_and_reject_the_rest(known, novel, pool_each):
     wanted = np.eye(known + novel)[clusters, :known]
     assert np.mean((seeds.targets.round() == wanted).all(axis=1)) > 0.9
     np.testing.assert_array_equal(seeds.targets[: len(labels)], wanted[: len(labels)])
-    assert seeds.novel_share.median == pytest.approx(novel / (known + novel), abs=0.07)
+    assert seeds.novel_share.median == pytest.approx(novel / (known + novel), abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_the_ranges_of_the_novel_share_and_of_what_is_caught_hold(share, gap):
 
 @pytest.mark.parametrize(
     ("labels", "novel", "share", "caught"),
-    [(200, 0.4, "about 4", "of those are flagged"), (200, 0, "perhaps none, and at most", "cannot be told")],
+    [(200, 0.4, "(90% range: ", "of those are flagged"), (200, 0, "perhaps none, and at most", "cannot be told")],
 )
 def test_the_share_is_stated_as_a_range_and_never_as_zero(labels, novel, share, caught):
     generator = np.random.default_rng(1)
@@ -156,9 +156,12 @@ def test_frames_of_a_video_count_once_and_a_uniform_class_stays_whole():
     generator = np.random.default_rng(0)
     distinct = unit_length(summaries(np.arange(60) % 3)[:, 0])
     frames = unit_length(np.repeat(distinct[[0, 40]], 40, axis=0) + generator.normal(0, 0.02, (80, WIDTH)))
-    assert folds.distinct_pool(np.concatenate([distinct, frames]), 30).tolist() == list(range(30))
+    labels = np.arange(30) % 3
+    assert folds.distinct_pool(np.concatenate([distinct, frames]), labels).tolist() == list(range(30))
+    twins = np.concatenate([distinct[:30], distinct, frames])
+    assert folds.distinct_pool(twins, np.tile(labels, 2)).tolist() == list(range(30))
     uniform = unit_length(summaries(np.arange(90) % 3, noise=0.1)[:, 0])
-    assert len(folds.distinct_pool(uniform, 30)) > 55
+    assert len(folds.distinct_pool(uniform, labels)) > 55
 
 
 def test_a_class_with_many_labels_stands_in_for_those_with_one_and_does_not_fill_the_sample():

@@ -144,6 +144,7 @@ def test_a_profile_stands_for_a_backbone_and_a_size(tmp_path):
     (recipe := tmp_path / "light.yaml").write_text("profile: light")
     assert chosen(recipe, {}) == ("dinov2-small", 112)
     assert chosen(recipe, {"profile": "standard"}) == ("dinov2-small", 224)
+    assert chosen(recipe, {"backbone": "dinov2-base"}) == ("dinov2-base", 224)
     with pytest.raises(UsageError, match="did you mean 'light'"):
         resolve(None, {"profile": "lite"})
     with pytest.raises(UsageError, match="Give one of the two"):

@@ -39,7 +39,10 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         warn_of_unused: Warn of given settings that the method or the fine-tuning stage does not read.
     """
     overrides = with_profile_spelled_out(dict(flattened(overrides)))
-    from_recipe = {} if recipe is None else with_profile_spelled_out(read_recipe(recipe))
+    from_recipe = {} if recipe is None else read_recipe(recipe)
+    if overrides.get("backbone"):
+        from_recipe.pop("profile", None)
+    from_recipe = with_profile_spelled_out(from_recipe)
     if _is_first_release_config(from_recipe):
         from_recipe["frozen.features"] = "first-release"
     values = laid_over(from_recipe, overrides)

@@ -41,7 +41,9 @@ def cross_validation_findings(
     closest = scores.argmax(axis=1)
     own_score = scores[np.arange(len(truth)), truth]
     top_score = scores.max(axis=1)
-    suspects = np.flatnonzero((own_score < SUSPECT_OWN_SCORE) & (top_score > SUSPECT_OTHER_SCORE))
+    # A class that stood in for another had lost its labels, so its low scores say nothing against them.
+    fair = np.concatenate([~_stood_in(fold, labels)[labels[fold.held_out]] for fold in folds])
+    suspects = np.flatnonzero(fair & (own_score < SUSPECT_OWN_SCORE) & (top_score > SUSPECT_OTHER_SCORE))
     return {
         "images": len(held_out),
         "accuracy": float(np.mean(closest == truth)),
@@ -57,6 +59,11 @@ def cross_validation_findings(
         ],
         "never_held_out": [class_names[label] for label in never_held_out(folds, labels)],
     }
+
+
+def _stood_in(fold: Fold, labels: np.ndarray) -> np.ndarray:
+    """Tell for each class whether the fold lacks labels of it that it does not hold out."""
+    return np.bincount(labels[np.concatenate([fold.labeled, fold.held_out])]) < np.bincount(labels)
 
 
 def _probe_answers(folds: Sequence[Fold], vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -17,8 +17,8 @@ DUPLICATES_SOUGHT = 32
 CALIBRATION_IMAGES, CALIBRATION_RATIO = 20, 3
 # All folds together hold out this many pool images, on which the pool's novel share is judged.
 POOL_IMAGES_HELD_OUT = 600
-# Where all images are much alike, a near-duplicate is also within this share of a labelled image's usual distance
-# from the nearest other.
+# Where whole classes are that alike, as under a fixed camera, a near-duplicate in the pool must also be within this
+# share of a labelled image's usual distance from the nearest other.
 DUPLICATE_DISTANCE = 0.25
 
 
@@ -56,12 +56,16 @@ def first_of_duplicates(vectors: np.ndarray, similarity: float = NEAR_DUPLICATE)
     return np.flatnonzero(kept)
 
 
-def distinct_pool(features: np.ndarray, labeled_count: int) -> np.ndarray:
-    """Return the indices in the pool of the images that repeat no other, given the labelled images' features first."""
-    vectors = unit_length(features - features[:labeled_count].mean(axis=0))
-    _, nearest = nearest_others(vectors[:labeled_count], 1)
-    kept = first_of_duplicates(vectors, max(NEAR_DUPLICATE, 1 - DUPLICATE_DISTANCE * (1 - float(np.median(nearest)))))
-    return kept[kept >= labeled_count] - labeled_count
+def distinct_pool(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return the indices in the pool of the images that repeat no other. The first `features` have the `labels`."""
+    count = len(labels)
+    vectors = unit_length(features - features[:count].mean(axis=0))
+    similarity = NEAR_DUPLICATE
+    if len(first_of_duplicates(vectors[:count])) <= labels.max() + 1 < count:
+        _, nearest = nearest_others(vectors[:count], 1)
+        similarity = max(similarity, 1 - DUPLICATE_DISTANCE * (1 - float(np.median(nearest))))
+    kept = first_of_duplicates(vectors, similarity)
+    return kept[kept >= count] - count
 
 
 def held_out_sets(labels: np.ndarray, groups: np.ndarray, count: int) -> list[np.ndarray]:

@@ -30,7 +30,8 @@ CLASS_TEMPERATURE = 0.15
 # With too few images to judge the novel share, an image counts as known from about this affinity on.
 MEMBER_AFFINITY, MEMBER_WIDTH = 0.4, 0.1
 FOLDS = 5
-ANY_SHARE = Estimate(0.0, 0.5, 1.0)
+# Programs written for version 0.1.0 read only the middle figure, and take 0 for "no evidence".
+ANY_SHARE = Estimate(0.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)

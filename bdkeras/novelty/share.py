@@ -17,6 +17,9 @@ WIDTHS = (0.05, 0.1, 0.2, 0.4, 0.8)
 MIDPOINTS = 50
 # No image is surely novel, so one stray label cannot rule a curve out.
 LEAST_CHANCE_KNOWN = 0.005
+# Some novel images score just as known ones do, and leave no excess. No data can count them, so the ranges allow
+# for each of these shares of the novel images being so.
+HIDDEN = np.array([[0.0], [0.1], [0.2]])
 # With fewer images of either kind, the curves are little more than their prior.
 FEWEST_KNOWN, FEWEST_POOL = 5, 20
 
@@ -60,6 +63,8 @@ class NovelShare:
             )
             # Before the evidence, every share is as likely.
             prior = np.log(np.gradient(known_in_pool) / len(pool) + 1e-6)
+            # A typical known image is not taken for novel. Without that, a wide curve could claim any share.
+            prior[midpoints[:, 0] < min(np.median(known), pool.max())] = -np.inf
             curves.append(1 - of_pool)
             log_probabilities.append(likelihood + prior)
         self._chances_novel = np.concatenate(curves)
@@ -76,15 +81,17 @@ class NovelShare:
 
     def of_pool(self) -> Estimate:
         """Return the share of the pool that is novel."""
-        return self._estimate(self._chances_novel.mean(axis=1))
+        return self._estimate(np.minimum(self._chances_novel.mean(axis=1) / (1 - HIDDEN), 1))
 
     def caught_by(self, threshold: float) -> Estimate:
         """Return the share of the pool's novel images whose novelty is above a threshold."""
         flagged = self._chances_novel @ (self._pool > threshold)
-        return self._estimate(flagged / (self._chances_novel.sum(axis=1) + 1e-12))
+        return self._estimate((1 - HIDDEN) * flagged / (self._chances_novel.sum(axis=1) + 1e-12))
 
-    def _estimate(self, by_curve: np.ndarray) -> Estimate:
-        points = np.quantile(by_curve, [0.05, 0.5, 0.95], weights=self._probabilities, method="inverted_cdf")
+    def _estimate(self, values: np.ndarray) -> Estimate:
+        """Sum up a value for each hidden share and each curve."""
+        weights = np.tile(self._probabilities, len(HIDDEN))
+        points = np.quantile(values.ravel(), [0.05, 0.5, 0.95], weights=weights, method="inverted_cdf")
         return Estimate(*points.tolist())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bdkeras.settings.schema import Settings
 
-# Each is in units of `_seconds_per_unit`, as fitted to whole runs with 6 to 1,000 classes.
+# Each is in units of `_seconds_per_unit`, and benchmarks/class_cost.py checks their sum against whole runs.
 FOR_EXPORTING = 1000
 FOR_EACH_FIT = 60
 FOR_EACH_IMAGE, FOR_EACH_PAIR_OF_IMAGES, FOR_EACH_IMAGE_AND_CLASS = 0.03, 3e-6, 5e-5

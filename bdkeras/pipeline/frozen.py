@@ -171,7 +171,7 @@ def _adapted_stage(
     """Make the stage, on a pool in which near-duplicates count once. A resumed run has the space that it began with."""
     cluster = current_cluster()
     features = whole_image_features(dataset.inputs[dataset.all_rows, :1])
-    distinct = cluster.arrays_from_chief({"pool": distinct_pool(features, len(dataset.labeled.rows))})
+    distinct = cluster.arrays_from_chief({"pool": distinct_pool(features, dataset.labeled.columns["label"])})
     earlier = cluster.arrays_from_chief(kept(inputs.run.adaptation) if inputs.record else {})
     dataset = dataset.with_pool_images((earlier or distinct)["pool"])
     views = second_views(encoder, store, dataset, inputs.keys, inputs.settings, encoding_batch(inputs.devices))
@@ -217,7 +217,7 @@ def _cross_validate(
     if unseen := findings["never_held_out"]:
         console.warn(
             f"these classes have only one distinct labelled image, so none could be held out: {', '.join(unseen)}. "
-            f"The estimated accuracy {'and the threshold are' if sets_threshold else 'is'} a guess for them. "
+            f"Their accuracy is unknown{', and the threshold is a guess' if sets_threshold else ''}. "
             "Label a few more of each."
         )
     held_out = HeldOut(result.novelty, result.pool_novelty, result.spread, "cross-validation", unseen)

@@ -164,8 +164,8 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
     baseline = f"{percent(validation['probe_accuracy'])} by a simple classifier that ignores the unlabelled images"
     lines = [("Estimated accuracy", accuracy), ("For comparison", baseline)]
     if unseen := validation.get("never_held_out"):
-        reason = f"cannot be told for classes with one distinct labelled image: {', '.join(unseen)}"
-        lines = [("Estimated accuracy", reason), ("For the other classes", accuracy)]
+        reason = f"cannot be told, as these classes have only one distinct labelled image: {', '.join(unseen)}"
+        lines = [("Estimated accuracy", reason)]
     elif validation["images"] < FEWEST_TO_ESTIMATE:
         lines = [("Estimated accuracy", f"cannot be told from {validation['images']:,} labelled images")]
     suspects = validation["suspect_labels"]
@@ -192,7 +192,7 @@ def _novel_share(share: float, bounds: list[float] | None) -> str:
 
 def _novel_caught(findings: Findings) -> str:
     if "novel_caught" not in findings:
-        return "cannot be told: too few of the unlabelled images are clearly novel"
+        return "cannot be told: too few of the images that were held out are clearly novel"
     low, high = findings["novel_caught_range"]
     return f"about {findings['novel_caught']:.0%} of those are flagged (90% range: {low:.0%} to {high:.0%})"
 
