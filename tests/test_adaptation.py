@@ -103,6 +103,15 @@ def test_classes_with_one_label_are_not_seeded_as_novel_beside_one_with_many():
     assert np.mean(seed_pool(places, labels, 5).targets.sum(axis=1) > 0.5) > 0.8
 
 
+def test_a_pool_too_small_to_judge_keeps_the_images_that_score_as_the_labels_do():
+    labels = np.repeat(np.arange(4), 10)
+    clusters = np.concatenate([labels, np.tile(np.arange(4), 4)])
+    places = unit_length(summaries(clusters, noise=5).reshape(len(clusters), -1))
+    seeds = seed_pool(places, labels, 4)
+    assert np.mean(seeds.targets[len(labels) :].sum(axis=1) > 0.5) > 0.8
+    assert (seeds.novel_share.low, seeds.novel_share.high) == (0, 1)
+
+
 def test_the_layers_repeat_the_arrays():
     labels, clusters = task(3, 2)
     tokens = np.random.default_rng(3).normal(size=(len(clusters), 9, WIDTH)).astype("f")

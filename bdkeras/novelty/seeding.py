@@ -27,8 +27,9 @@ JOINING_QUANTILE, JOINING_WIDTH = 0.3, 0.15
 # The labelled images keep at least this share of the weight in their class's mean.
 LABELED_WEIGHT = 0.3
 CLASS_TEMPERATURE = 0.15
-# With too few images to judge the novel share, an image counts as known from about this affinity on.
-MEMBER_AFFINITY, MEMBER_WIDTH = 0.4, 0.1
+# With too few images to judge the novel share, an image counts as known from about this affinity on. If more than
+# this share of the held-out labels score below that, the bar comes down to them.
+MEMBER_AFFINITY, MEMBER_WIDTH, MEMBER_QUANTILE = 0.4, 0.1, 0.05
 FOLDS = 5
 # Programs written for version 0.1.0 read only the middle figure, and take 0 for "no evidence".
 ANY_SHARE = Estimate(0.0, 0.0, 1.0)
@@ -65,8 +66,9 @@ def seed_pool(places: np.ndarray, labels: np.ndarray, num_classes: int) -> Seeds
     known = np.array([best for fold in folds for best in discriminants.grown(fold.labeled, fold.held_out).max(axis=1)])
     pool = affinity.max(axis=1)
     if not NovelShare.can_judge(known, pool):
-        chance_known = expit((pool - MEMBER_AFFINITY) / MEMBER_WIDTH)
-        return Seeds(np.concatenate([one_hot, targets * chance_known[:, None]]), ANY_SHARE)
+        bar = min(MEMBER_AFFINITY, np.quantile(known, MEMBER_QUANTILE)) if len(known) else MEMBER_AFFINITY
+        chance_known = expit((pool - bar) / MEMBER_WIDTH)
+        return Seeds(np.concatenate([one_hot, targets * chance_known[:, None]], dtype=np.float32), ANY_SHARE)
     # The widest curve would cast doubt on every image of a clean pool.
     share = NovelShare(-known, -pool, weights[count:], WIDTHS[:-1])
     return Seeds(np.concatenate([one_hot, targets * share.chance_known()[:, None]], dtype=np.float32), share.of_pool())
