@@ -167,7 +167,8 @@ def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path
 def test_every_method_learns_on_frozen_features_and_in_folds(method, arguments, images, tmp_path, monkeypatch):
     # One replica traces in half the time.
     monkeypatch.setattr(on_tensorflow, "choose_devices", lambda train: logical_cpus(SimpleNamespace(train=train), 1))
-    own = {"ssb.hidden_size": 128} if method == "ssb" else {}
+    # The default number of views, which are encoded once for all the methods.
+    own = {"frozen.views": 256} | ({"ssb.hidden_size": 128} if method == "ssb" else {})
     flags = {f"data.{name}": images / name for name in ("labeled", "unlabeled", "test")}
     settings = resolve(None, SMALL | flags | own | {"method": method, "backbone": arguments["backbone"], "steps": 48})
     findings = fit_run(settings, RunFolder(tmp_path), False, 0, keep_model=False)
