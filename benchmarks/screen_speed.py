@@ -4,28 +4,16 @@ RUN has the default backbone, and `bdkeras export RUN --precision int8` has been
 """
 
 import argparse
-import subprocess
 import sys
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 from predict_cost import PHOTOS, jpeg, made, twelve_megapixels
+from row_timing import timed
 
 REPEATS = 2
 # The rate is taken after the peer's first batch, so that it leaves out the start.
 ROWS_OF_THE_START = 8
-
-
-def timed(command: list[str | Path]) -> tuple[float, float]:
-    """Seconds to the first row, and rows a second."""
-    began = perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as job:
-        assert job.stdout
-        times = [perf_counter() for _ in job.stdout][1:]
-    if job.returncode:
-        sys.exit(f"This failed: {' '.join(map(str, command))}")
-    return times[0] - began, (len(times) - ROWS_OF_THE_START) / (times[-1] - times[ROWS_OF_THE_START - 1])
 
 
 def main(run: Path, images: Path, work: Path, peer_python: str) -> None:
@@ -40,9 +28,10 @@ def main(run: Path, images: Path, work: Path, peer_python: str) -> None:
     }
     for kind, folder in folders.items():
         figures = np.mean(
-            [[timed([*command, folder]) for command in commands.values()] for _ in range(REPEATS)], axis=0
+            [[timed([*command, folder], ROWS_OF_THE_START) for command in commands.values()] for _ in range(REPEATS)],
+            axis=0,
         )
-        for name, (first, rate) in zip(commands, figures, strict=True):
+        for name, (first, rate, _) in zip(commands, figures, strict=True):
             print(
                 f"{kind}, {name}: {rate:.1f} images/s ({rate / figures[0, 1]:.2f}x), "
                 f"first row in {first:.1f} s ({figures[0, 0] / first:.1f}x sooner)"
