@@ -217,6 +217,24 @@ def test_finetuning_that_does_harm_gives_the_frozen_model(arguments, images, tmp
     assert before == after
 
 
+@pytest.mark.parametrize(("given", "whole"), [({}, True), ({"time_limit": "10m"}, False)])
+def test_only_a_time_limit_that_was_asked_for_cuts_the_pool_for_finetuning(
+    given, whole, arguments, images, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("bdkeras.pipeline.finetune.images_per_second", lambda *_: 0.5)
+    monkeypatch.setattr("bdkeras.pipeline.finetune.trained", Mock())
+    monkeypatch.setattr("bdkeras.pipeline.steps.choose_steps", plan := Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(
+        "bdkeras.pipeline.finetune.prepare_frozen_stage", prepare := Mock(wraps=frozen.prepare_frozen_stage)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        unexported(arguments, images, tmp_path, **{"finetune.enabled": True, "novelty.folds": None} | given)
+    allowed = prepare.call_args.kwargs["allowed"]
+    assert allowed is None if whole else len(allowed) == 45
+    # The command began at 0 on the clock.
+    assert (plan.call_args.args[0].began > 0) == whole
+
+
 def test_a_stopped_run_keeps_its_folds_and_its_space(arguments, images, tmp_path, monkeypatch, capsys):
     calls = []
 

@@ -55,6 +55,9 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     frozen = pretrained and not values.get("finetune.enabled")
     if not frozen and all(values.get(key) is None for key in SCHEDULE_KEYS):
         values["time_limit"] = DEFAULT_TIME_LIMIT
+        if pretrained:
+            # The pool adds far more than a few minutes of tuning do, so only a limit that was asked for may cut it.
+            values.setdefault("finetune.whole_pool", True)
     if frozen:
         _warn_of_augmentation(overrides, adapted=values.get("frozen.features") != "first-release")
     if values.get("augment.policy") == "keras-cv" and values.get("train.xla") is None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 
 import keras
 import numpy as np
@@ -45,7 +46,8 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
     pixels = _as_pixels(inputs, stage.dataset)
     make_job = partial(_finetuning_job, inputs, weights, stage.for_heads, pixels, frozen_job)
     beyond_pool_limit = len(prepared.images.dataset.pool_keys) - len(pixels.pool_keys)
-    record = steps.begin_run(inputs, prepared.images, steps.choose_steps(inputs, make_job, beyond_pool_limit))
+    timed = replace(inputs, began=monotonic()) if settings.finetune.whole_pool else inputs
+    record = steps.begin_run(inputs, prepared.images, steps.choose_steps(timed, make_job, beyond_pool_limit))
     job = make_job(record.steps)
     steps.train_job(inputs, job)
 
@@ -77,7 +79,7 @@ def _affordable_pool(inputs: Inputs, encoder: keras.Model) -> set[bytes] | None:
     Cached or not, the pool is encoded again at the end, and most of the time should go to training.
     """
     limit = inputs.settings.time_limit
-    if not limit or inputs.record:
+    if not limit or inputs.record or inputs.settings.finetune.whole_pool:
         return None
     count = int(images_per_second(encoder, encoding_batch(inputs.devices)) * limit * POOL_SHARE_OF_TIME)
     return set(sorted({inputs.keys[path] for path in inputs.listing.unlabeled})[:count])

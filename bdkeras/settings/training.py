@@ -93,6 +93,8 @@ class FinetuneSettings(Section):
     """The number of labelled images in a fine-tuning step, in place of `train.labeled_batch`."""
     unlabeled_batch: PositiveInt = 16
     """The number of pool images in a fine-tuning step, in place of `train.unlabeled_batch`."""
+    whole_pool: bool = False
+    """Never cut the pool, and start the time limit after the frozen stage. On if the run's length is not given."""
 
 
 class NoveltySettings(Section):
