@@ -212,7 +212,9 @@ def test_finetuning_that_does_harm_gives_the_frozen_model(arguments, images, tmp
     monkeypatch.setattr("bdkeras.pipeline.finetune.tuned_or_frozen", ruined)
     settings = {"finetune.enabled": True, "steps": 1, "novelty.folds": None, "augment.operations": 0}
     assert unexported(arguments, images, tmp_path, **settings)["kept_frozen"]
-    assert "the frozen model is kept" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "the frozen model is kept" in said
+    assert "the stage before fine-tuning will take about" in said
     before, after = ([outputs["novelty"] for outputs in results.values()] for results in expected)
     assert before == after
 

@@ -117,7 +117,8 @@ def prepare_frozen_stage(
     settings = inputs.settings
     store = feature_store(weights, settings, encoder)
     seconds = _closing_seconds(inputs, count)
-    console.say(f"Once the images are encoded, the rest will take about {console.duration(seconds)}.")
+    work = "the stage before fine-tuning" if settings.finetune.enabled else "the rest"
+    console.say(f"Once the images are encoded, {work} will take about {console.duration(seconds)}.")
     images = _encode_images(inputs, encoder, store, deadline, allowed)
     findings = Findings()
     if left_out := len(inputs.listing.unlabeled) - len(images.pool):
