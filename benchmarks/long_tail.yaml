@@ -2,7 +2,6 @@
 #   bdkeras benchmark benchmarks/long_tail.yaml --data CIFAR10 --out OUT
 data:
   split: {labels_per_class: 100, pool_per_class: 400, imbalance: 20}
-frozen: {features: first-release}
 novelty: {threshold: method, folds: null}
 
 benchmark:

@@ -2,7 +2,6 @@
 #   bdkeras benchmark benchmarks/open_set.yaml --data CIFAR10 --out OUT
 data:
   split: {classes: [bird, cat, deer, dog, frog, horse], labels_per_class: 25, pool_per_class: 200, novel_per_class: 200}
-frozen: {features: first-release}
 novelty: {threshold: method, folds: null}
 
 benchmark:
