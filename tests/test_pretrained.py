@@ -268,6 +268,7 @@ def test_classes_with_one_label_are_named_and_mostly_kept(arguments, images, tmp
     assert findings["cross_validation"]["never_held_out"] == ["1", "2"]
     assert "none could be held out: 1, 2." in capsys.readouterr().err
     assert findings["test"]["false_flag_rate"] < 0.25
+    assert findings["novel_share_range"] == [0, 1] and "novel_caught" not in findings
 
 
 def test_the_light_profile_warns_if_the_small_images_lose_the_classes(backbone, tmp_path, monkeypatch, capsys):

@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.special import expit, softmax
 
 from bdkeras.novelty.classes import balancing_weights
-from bdkeras.novelty.folds import Fold, held_out_sets, with_stand_ins
+from bdkeras.novelty.folds import Fold, held_out_sets, never_held_out, with_stand_ins
 from bdkeras.novelty.neighbors import GRAPH_DIMENSIONS, smoothed, unit_length
 from bdkeras.novelty.share import WIDTHS, Estimate, NovelShare
 
@@ -71,7 +71,9 @@ def seed_pool(places: np.ndarray, labels: np.ndarray, num_classes: int) -> Seeds
         return Seeds(np.concatenate([one_hot, targets * chance_known[:, None]], dtype=np.float32), ANY_SHARE)
     # The widest curve would cast doubt on every image of a clean pool.
     share = NovelShare(-known, -pool, weights[count:], WIDTHS[:-1])
-    return Seeds(np.concatenate([one_hot, targets * share.chance_known()[:, None]], dtype=np.float32), share.of_pool())
+    # A class with one label has a stand-in, whose low scores would hide the pool's novel images.
+    estimate = ANY_SHARE if len(never_held_out(folds, labels)) else share.of_pool()
+    return Seeds(np.concatenate([one_hot, targets * share.chance_known()[:, None]], dtype=np.float32), estimate)
 
 
 class _Discriminants:

@@ -42,7 +42,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     run, record = inputs.run, trained.record
     metadata = _calibrate(inputs, trained, _describe_model(inputs, trained))
     findings: Findings = {**trained.findings, **_score(inputs.listing, trained, metadata)}
-    if held_out := trained.held_out:
+    if (held_out := trained.held_out) and not held_out.never_held_out:
         findings |= novel_image_findings(held_out.novelty, held_out.pool_novelty, metadata.threshold)
     if not keep_model:
         return findings
