@@ -65,15 +65,16 @@ def seed_pool(places: np.ndarray, labels: np.ndarray, num_classes: int) -> Seeds
     folds = with_stand_ins([Fold(np.flatnonzero(mask), np.flatnonzero(~mask)) for mask in masks], labels)
     known = np.array([best for fold in folds for best in discriminants.grown(fold.labeled, fold.held_out).max(axis=1)])
     pool = affinity.max(axis=1)
-    if not NovelShare.can_judge(known, pool):
+    if NovelShare.can_judge(known, pool):
+        # The widest curve would cast doubt on every image of a clean pool.
+        share = NovelShare(-known, -pool, weights[count:], WIDTHS[:-1])
+        chance_known = share.chance_known()
+        # A class with one label has a stand-in, whose low scores would hide the pool's novel images.
+        estimate = ANY_SHARE if len(never_held_out(folds, labels)) else share.of_pool()
+    else:
         bar = min(MEMBER_AFFINITY, np.quantile(known, MEMBER_QUANTILE)) if len(known) else MEMBER_AFFINITY
-        chance_known = expit((pool - bar) / MEMBER_WIDTH)
-        return Seeds(np.concatenate([one_hot, targets * chance_known[:, None]], dtype=np.float32), ANY_SHARE)
-    # The widest curve would cast doubt on every image of a clean pool.
-    share = NovelShare(-known, -pool, weights[count:], WIDTHS[:-1])
-    # A class with one label has a stand-in, whose low scores would hide the pool's novel images.
-    estimate = ANY_SHARE if len(never_held_out(folds, labels)) else share.of_pool()
-    return Seeds(np.concatenate([one_hot, targets * share.chance_known()[:, None]], dtype=np.float32), estimate)
+        chance_known, estimate = expit((pool - bar) / MEMBER_WIDTH), ANY_SHARE
+    return Seeds(np.concatenate([one_hot, targets * chance_known[:, None]], dtype=np.float32), estimate)
 
 
 class _Discriminants:
