@@ -9,6 +9,7 @@ import click
 import bdkeras
 from bdkeras.plugins import load_plugin
 from bdkeras.reports.text import aligned, evaluation_lines, model_lines
+from bdkeras.runtime import hide_gpus
 from bdkeras.training.interrupts import Interrupted
 from bdscreen import cli as screening
 
@@ -71,6 +72,20 @@ def _load_plugins(ctx: click.Context, option: click.Parameter, files: tuple[Path
         load_plugin(file)
 
 
+def _apply_device(ctx: click.Context, option: click.Parameter, device: str) -> str:
+    if device == "cpu":
+        hide_gpus()  # A card that TensorFlow cannot use may stop it from starting at all.
+    return device
+
+
+device_option = click.option(
+    "--device",
+    type=click.Choice(["auto", "cpu", "gpu"]),
+    default="auto",
+    callback=_apply_device,
+    is_eager=True,  # A plug-in may load Keras.
+    help="auto (the default) uses every GPU that there is, and gpu fails if there is none.",
+)
 plugin_option = click.option(
     "--plugin",
     multiple=True,
@@ -112,6 +127,7 @@ set_option = click.option(
 @time_limit_option
 @click.option("--seed", type=int, metavar="S", help="Decides starting weights, batches and augmentation.")
 @set_option
+@device_option
 @plugin_option
 @click.option("--overwrite", is_flag=True, help="Replace the run that is in RUN.")
 def fit(**arguments: Any) -> None:
@@ -167,6 +183,7 @@ main.add_command(screening.main)
 @steps_option
 @time_limit_option
 @set_option
+@device_option
 @plugin_option
 @click.option("--keep-models", is_flag=True, help="Also save and export each run's model.")
 @click.option("--overwrite", is_flag=True, help="Replace runs in DIR that were made with other settings or images.")

@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,12 +14,17 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from bdscreen.errors import Error
+from bdscreen.errors import Error, first_line
 
 Tensor = Any
 Tensors = dict[str, Tensor]
 
 BACKENDS = ("tensorflow", "jax")
+PREAMBLE = re.compile(
+    r"Graph execution error|Detected at node|Node: |<stack traces|\d+ root error|Exception encountered|in user code"
+    r"|\s+(?!\s|\(\d+\) )"  # An indented line is part of a stack trace, unless it numbers one of several errors.
+)
+DECORATION = re.compile(r"^\s*\(\d+\) |\{\{.*?\}\}|\[Op:.*?\]( name: ?)?|\x1b\[\d+m")
 
 
 def backend_name() -> str:
@@ -39,6 +45,8 @@ def load_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Faster convolutions on a CPU; TensorFlow leaves it off on some processors.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # TensorFlow would take all of each GPU's memory. Its API refuses this setting once anything has run.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     backend = os.environ["KERAS_BACKEND"] = backend_name()
     if find_spec(backend) is None:
         extra = '".[jax]"' if backend == "jax" else "."
@@ -52,6 +60,18 @@ def load_keras() -> None:
         sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
     for name in ("tensorflow", "tf2onnx", "absl") if quiet else ():
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def hide_gpus() -> None:
+    """Keep this whole process away from the GPUs, unless Keras has been loaded already."""
+    if "keras" not in sys.modules:
+        os.environ.update(CUDA_VISIBLE_DEVICES="-1", JAX_PLATFORMS="cpu")
+
+
+def cause_of(error: BaseException) -> str:
+    """Return the line of an exception that names its cause, which TensorFlow and Keras put after their own preamble."""
+    lines = (DECORATION.sub("", line).strip() for line in str(error).splitlines() if not PREAMBLE.match(line))
+    return next(filter(None, lines), first_line(error)).rstrip(".")
 
 
 @contextmanager

@@ -28,7 +28,7 @@ DINOV2_SMALL_WIDTH = 384
 
 
 def job_of(settings: Settings, classes: int, labeled: int, pool: int) -> "Job":
-    from bdkeras.devices.base import backend
+    from bdkeras.devices.choosing import choose_devices
     from bdkeras.networks.trunks import adapted_trunk, scratch_trunk
     from bdkeras.pipeline.frozen import default_steps
     from bdkeras.training.job import Job
@@ -48,7 +48,7 @@ def job_of(settings: Settings, classes: int, labeled: int, pool: int) -> "Job":
         Stream(np.arange(labeled, count), {"seed": seeds[labeled:]}),
     )
     steps = settings.steps or default_steps(settings, classes)
-    return Job(settings, trunk, dataset, steps, backend().choose_devices(settings.train))
+    return Job(settings, trunk, dataset, steps, choose_devices(settings.train))
 
 
 def mean_step_seconds(job: "Job") -> float:

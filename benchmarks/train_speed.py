@@ -27,28 +27,28 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (2048, 32, 32, 3), dtype=np.u
 
 def our_step(overrides: dict[str, Any]) -> tuple[float, str, bool]:
     """Seconds, the devices' description, and whether they are GPUs."""
-    from bdkeras.devices.base import backend
+    from bdkeras.devices.choosing import choose_devices
     from bdkeras.networks.trunks import scratch_trunk
     from bdkeras.training.job import Job
 
     settings = resolve("cifar10", overrides)
     labeled = Stream(np.arange(150), {"label": np.arange(150, dtype=np.int32) % 6})
     dataset = Dataset(IMAGES, list("abcdef"), labeled, Stream(np.arange(150, len(IMAGES))))
-    devices = backend().choose_devices(settings.train)
+    devices = choose_devices(settings.train)
     steps, times = Job(settings, scratch_trunk(settings), dataset, 262_144, devices).run(), []
-    for _ in range(12 if devices.gpu_name else 4):
+    for _ in range(12 if devices.gpus else 4):
         list(islice(steps, devices.steps_per_execution))
         times.append(perf_counter())
-    return float(np.median(np.diff(times))) / devices.steps_per_execution, devices.description, bool(devices.gpu_name)
+    return float(np.median(np.diff(times))) / devices.steps_per_execution, devices.description, bool(devices.gpus)
 
 
 def views_per_second(policy: str) -> float:
-    from bdkeras.devices.base import backend
+    from bdkeras.devices.choosing import choose_devices
 
     settings = resolve("cifar10", {"augment.policy": policy})
     views = PixelViews(settings.augment)
     draws = np.random.default_rng(0).random((448, views.draws_per_image), dtype=np.float32)
-    make_view = backend().choose_devices(settings.train).compiled_views(views)
+    make_view = choose_devices(settings.train).compiled_views(views)
     compiler = import_module("jax").jit if backend_name() == "jax" else import_module("tensorflow").function
     strong = compiler(lambda images, draws: make_view("strong", images, draws))
     strong(IMAGES[:448], draws)

@@ -1,4 +1,4 @@
-"""Set up .venv from the lock file, then run the demo or the tests. It needs only Python 3.11 or newer.
+"""Set up .venv from the lock file, then run the demo or the tests. It needs only Python, from 3.11 to 3.14.
 
 python scripts/dev.py demo [DIR]
 python scripts/dev.py test [PYTEST ARGUMENTS]
@@ -41,8 +41,8 @@ def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] not in TASKS:
         print(__doc__, file=sys.stderr)
         return 2
-    if sys.version_info < (3, 11):  # noqa: UP036 (this script is what meets the user's own Python)
-        sys.exit("bdkeras needs Python 3.11 or newer.")
+    if not (3, 11) <= sys.version_info[:2] <= (3, 14):
+        sys.exit("bdkeras needs a Python from 3.11 to 3.14, which are those that its TensorFlow is built for.")
     set_up()
     task, *rest = arguments
     # Ctrl-C reaches the child too, which needs time to save.

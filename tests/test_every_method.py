@@ -62,8 +62,10 @@ def test_fit_resume_two_replicas_export_and_predict(
     monkeypatch.setattr(loop, "train", saving_a_copy)
     bdkeras.fit(out=straight, method=method, **arguments)
     trainer = jobs[0].trainer
-    for variable in [*trainer.network.weights, *trainer.step.method_state.values()]:
-        np.testing.assert_array_equal(*variable.value.values)
+    copies = jobs[0].executor.copies
+    assert len(copies) > len(trainer.network.weights)
+    for first, second in copies.values():
+        np.testing.assert_array_equal(first, second)
     rows = [row for row in bdkeras.predict(straight, task / "test").rows if "other" not in row.path]
     assert np.mean([row.closest_class == Path(row.path).parent.name for row in rows]) > 0.6
 

@@ -31,7 +31,8 @@ CHANGED = "the file changed after the run began"
 class Encoder:
     """Gives each image's mean colour, and counts the images."""
 
-    input = SimpleNamespace(shape=(None, SIZE, SIZE, 3))
+    model = SimpleNamespace(input=SimpleNamespace(shape=(None, SIZE, SIZE, 3)))
+    at_once = 8
 
     def __init__(self, before_batch=lambda: None):
         self.count = 0
@@ -84,8 +85,7 @@ def overwrite(file, start, content):
 
 
 @pytest.fixture
-def task(tmp_path, monkeypatch):
-    monkeypatch.setattr(encoding, "runner", lambda model: model)
+def task(tmp_path):
     return Task(tmp_path)
 
 
@@ -209,7 +209,7 @@ def test_two_fits_on_one_empty_cache_share_the_work(junk, task):
     total = len(encoding.junk_images(SIZE)) if junk else IMAGES
     with ThreadPoolExecutor(2) as threads:
         counts = list(threads.map(fit, range(2)))
-    assert sum(counts) <= total + encoding.CPU_BATCH
+    assert sum(counts) <= total + Encoder.at_once
     assert len(task.store().array()) == total
 
 

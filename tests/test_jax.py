@@ -29,7 +29,7 @@ def two_steps(method, snapshot=None):
     from bdkeras.runtime import load_keras
 
     load_keras()
-    from bdkeras.devices.base import backend
+    from bdkeras.devices.choosing import choose_devices
     from bdkeras.networks.trunks import scratch_trunk
     from bdkeras.training.job import Job
 
@@ -41,7 +41,7 @@ def two_steps(method, snapshot=None):
 
         devices = logical_cpus(settings, 1)
     else:
-        devices = backend().choose_devices(settings.train)
+        devices = choose_devices(settings.train)
     job = Job(
         settings, scratch_trunk(settings), Dataset(images, list("abc"), labeled, Stream(np.arange(9, 30))), 2, devices
     )

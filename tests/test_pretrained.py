@@ -5,7 +5,6 @@ import itertools
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import huggingface_hub
@@ -23,10 +22,10 @@ from bdkeras.backbones.pretrained import find_weights
 from bdkeras.data.dataset import identify
 from bdkeras.data.listing import list_folders
 from bdkeras.data.store import Store
-from bdkeras.devices import on_tensorflow
 from bdkeras.exporting.quantization import backbone_nodes
 from bdkeras.methods import METHODS
 from bdkeras.methods.resolving import resolve
+from bdkeras.networks.inference import Runner
 from bdkeras.novelty.adaptation import adapt
 from bdkeras.pipeline import adapted_stage, encoding, frozen, light_check, retuning
 from bdkeras.pipeline.run import fit_run
@@ -35,9 +34,8 @@ from bdkeras.settings.data import DataSettings
 from bdkeras.settings.profiles import PROFILES
 from bdkeras.training.job import Job
 from bdscreen.model.file import ModelFile
-from helpers import COLORS, finish, invoke, start, without, write_image
+from helpers import COLORS, finish, invoke, start, write_image
 from test_reduced import assert_close_to_fp32
-from test_trainer import logical_cpus
 from tiny_dinov2 import DEVIATION, MEAN, SIZE, write_tiny_dinov2
 
 SEEDS = itertools.count(10_000)
@@ -165,8 +163,6 @@ def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path
 
 @pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if not kind.needs_pixels])
 def test_every_method_learns_on_frozen_features_and_in_folds(method, arguments, images, tmp_path, monkeypatch):
-    # One replica traces in half the time.
-    monkeypatch.setattr(on_tensorflow, "choose_devices", lambda train: logical_cpus(SimpleNamespace(train=train), 1))
     # The default number of views, which are encoded once for all the methods.
     own = {"frozen.views": 256} | ({"ssb.hidden_size": 128} if method == "ssb" else {})
     flags = {f"data.{name}": images / name for name in ("labeled", "unlabeled", "test")}
@@ -324,13 +320,12 @@ def test_encoding_costs_only_what_is_new_and_stops_at_the_deadline(images, tmp_p
         batches.append(len(pixels))
         return pixels.mean(axis=(1, 2))
 
-    monkeypatch.setattr(encoding, "runner", lambda model: model)
     listing = list_folders(DataSettings(labeled=images / "labeled", unlabeled=images / "unlabeled"))
     keys, settings = identify(listing), resolve(None, SMALL)
 
     def encoded(deadline):
         batches.clear()
-        encoding.encode(encoder, Store(tmp_path, (3,), np.float16), listing, keys, settings, deadline)
+        encoding.encode(Runner(None, encoder, 8), Store(tmp_path, (3,), np.float16), listing, keys, settings, deadline)
         return sum(batches)
 
     first = encoded(deadline=1e-9)
@@ -355,7 +350,7 @@ def test_clearing_the_cache_spares_other_files(frozen_run, tmp_path, monkeypatch
 
 
 def test_with_no_network_the_error_names_both_ways_on(task, tmp_path):
-    offline = f"import os; os.environ.update(HF_HUB_OFFLINE='1', HF_HOME={str(tmp_path)!r}){without('tensorflow')}"
+    offline = f"import os; os.environ.update(HF_HUB_OFFLINE='1', HF_HOME={str(tmp_path)!r})"
     result = finish(start("fit", "--labeled", task / "labeled", "--out", tmp_path / "run", before=offline))
     assert result.returncode == 1
     assert "--backbone FOLDER" in result.stderr and "from scratch" in result.stderr

@@ -11,7 +11,7 @@ import tensorflow as tf
 from bdkeras.backbones import base
 from bdkeras.data.batches import Stream
 from bdkeras.data.dataset import Dataset
-from bdkeras.devices.on_tensorflow import TensorFlowDevices
+from bdkeras.devices.on_tensorflow import devices_on
 from bdkeras.methods.resolving import resolve
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.training.job import Job
@@ -30,13 +30,20 @@ DATASET = Dataset(
 
 
 def logical_cpus(settings, replicas):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"][:replicas], tf.distribute.ReductionToOneDevice())
-    return TensorFlowDevices(settings.train, strategy)
+    both = devices_on(settings.train, [])
+    return both if replicas == 2 else both.fewest()
 
 
 def job_on(replicas, **overrides):
     settings = resolve(None, TINY | overrides)
     return Job(settings, scratch_trunk(settings), DATASET, 100, logical_cpus(settings, replicas))
+
+
+def copies_of(job, variable):
+    """A variable's value on each of the two replicas."""
+    first, second = job.executor.copies[variable.value.ref()]
+    assert first.device != second.device
+    return first.numpy(), second.numpy()
 
 
 def arrays_of(job):
@@ -56,7 +63,7 @@ def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
     assert next(two.run()) == pytest.approx(logs, rel=1e-5)
     for start, first, second in zip(before, arrays_of(one), arrays_of(two), strict=True):
         np.testing.assert_allclose(second - start, first - start, atol=1e-6)
-    rates = [copy.numpy() for copy in two.trainer.step.method_state["positive_rate"].value.values]
+    rates = copies_of(two, two.trainer.step.method_state["positive_rate"])
     assert np.all(rates[0] != 0.5)
     for rate in rates:
         np.testing.assert_allclose(rate, one.trainer.step.method_state["positive_rate"].numpy(), atol=1e-7)
@@ -72,7 +79,7 @@ def test_replicas_keep_the_same_batch_norm_statistics_and_averages():
         expected = [0.8 * old + 0.2 * new for old, new in zip(expected, network.get_weights(), strict=True)]
     assert np.any(network.non_trainable_weights[0].numpy())
     for variable in [*network.weights, *job.trainer.step.average.variables]:
-        np.testing.assert_array_equal(*variable.value.values)
+        np.testing.assert_array_equal(*copies_of(job, variable))
     for average, wanted in zip(job.trainer.step.average.arrays(), expected, strict=True):
         np.testing.assert_allclose(average, wanted, atol=1e-6)
     stem = job.classifier().get_layer("backbone").weights[0].numpy()
@@ -98,7 +105,7 @@ def test_an_untracked_pass_normalises_by_its_batch_and_leaves_no_trace():
         {"noise": {"view": np.float32([0.5, 0.5])}, "each": {}, "shared": {"step": 0}},
     )
     averages = [np.float32([2, 2]), np.float32([0, 0])], [np.float32([1, 1]), np.float32([1, 1])]
-    calls = NetworkCalls.of(model, lambda: averages, compiled=lambda call: call)
+    calls = NetworkCalls.of(model, lambda: averages)
     passes = NetworkPasses(calls, model.get_weights()[:2], model.get_weights()[2:], empty)
     batch = tf.constant([[1.0, 10], [3, 30]])
     np.testing.assert_allclose(passes.untracked(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)

@@ -9,6 +9,7 @@ from bdkeras.bench.runner import BenchmarkResult, run_table
 from bdkeras.devices.cluster import worker_count
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath
+from bdscreen.model.file import Device, require_known_device
 
 
 def benchmark(
@@ -25,6 +26,7 @@ def benchmark(
     settings: Mapping[str, Any] | None = None,
     keep_models: bool = False,
     overwrite: bool = False,
+    device: Device = "auto",
 ) -> BenchmarkResult:
     """Run methods × cases × seeds, and write results.md, results.csv and results.png. Finished runs are not repeated.
 
@@ -37,16 +39,17 @@ def benchmark(
         cases: Some of the recipe's cases.
         seeds: One run for each.
         data: A data set with train/ and test/, in place of the recipe's own.
-        backbone, steps, time_limit, settings: As for `fit`. The tables mark what differs from the recipe.
+        backbone, steps, time_limit, settings, device: As for `fit`. The tables mark what differs from the recipe.
         keep_models: Also save and export each run's model.
         overwrite: Replace runs that were made with other settings or images.
     """
+    require_known_device(device)
     if worker_count() > 1:
         raise UsageError("A benchmark runs on one machine. Unset TF_CONFIG, and give each machine its own --seeds.")
     flags = {"data.folder": data, "backbone": backbone, "steps": steps, "time_limit": time_limit}
     overrides = {**(settings or {}), **{key: value for key, value in flags.items() if value is not None}}
     table, cells = plan_table(recipe, _as_list(methods), _as_list(cases), overrides)
-    return run_table(Path(out), table, cells, _seed_numbers(seeds), keep_models, overwrite)
+    return run_table(Path(out), table, cells, _seed_numbers(seeds), keep_models, overwrite, device)
 
 
 def _as_list(names: Iterable[str] | None) -> list[str] | None:

@@ -12,6 +12,7 @@ from bdkeras.runs.description import Description
 from bdkeras.runs.folder import RunFolder
 from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import as_paths
+from bdscreen.model.file import Device
 
 
 def fit(
@@ -32,6 +33,7 @@ def fit(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    device: Device = "auto",
 ) -> Description:
     """Train a classifier that can also answer "novel", and return `info(out)`. The same call again resumes it.
 
@@ -53,6 +55,7 @@ def fit(
         seed: Decides the starting weights, the batches and the augmentation.
         settings: Any other settings, as `--set` takes them: {"train.learning_rate": 0.01}.
         overwrite: Replace the run that is in `out`.
+        device: "gpu" insists on a GPU, and "cpu" leaves the GPUs alone. "auto" uses all that there are.
     """
     began = monotonic()
     arguments = {
@@ -72,5 +75,5 @@ def fit(
     given = {key: value for key, value in arguments.items() if value not in (None, [])}
     resolved = resolve(recipe, {**(settings or {}), **given})
     run = RunFolder(out)
-    fit_run(resolved, run, overwrite, began)
+    fit_run(resolved, run, overwrite, began, device=device)
     return info(run.path) if current_cluster().is_chief else {"status": "assisted"}

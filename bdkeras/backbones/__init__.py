@@ -52,8 +52,8 @@ def register_backbone(name: str, backbone: Backbone | Family) -> None:
     BUILT_IN[name] = backbone
 
 
-def find_backbone(name: str) -> Backbone:
-    """Return the network that trains from scratch under this name."""
+def find_backbone(name: str, **wrn_settings: bool) -> Backbone:
+    """Return the network that trains from scratch under this name. Only a wide ResNet reads `wrn_settings`."""
     if name in BUILT_IN:
         return BUILT_IN[name]
     if name.startswith(PREFIX):
@@ -64,7 +64,8 @@ def find_backbone(name: str) -> Backbone:
         depth, width = int(match[1]), int(match[2])
         if depth < 10 or (depth - 4) % 6:
             raise UsageError(f"There is no '{name}': the depth of a wide ResNet is 10, 16, 22, 28, and so on.")
-        return Backbone(partial(wide_resnet, depth=depth, width=width), image_size=32, batch_norm_momentum=0.999)
+        layers = partial(wide_resnet, depth=depth, width=width, **wrn_settings)
+        return Backbone(layers, image_size=32, batch_norm_momentum=0.999)
     raise UsageError(
         f"Unknown backbone '{name}'; choose dinov2-small, an hf:// name, a folder with config.json or an .onnx "
         f"file (pretrained), or {', '.join(BUILT_IN)}, wrn-DEPTH-WIDTH such as wrn-28-2, or keras-cv:NAME (from "

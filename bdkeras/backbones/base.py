@@ -47,10 +47,10 @@ def scale_and_offset(means: Sequence[float], deviations: Sequence[float]) -> tup
     return scale, offset
 
 
-def convolution(inputs: Tensor, channels: int, kernel: int, stride: int = 1) -> Tensor:
+def convolution(inputs: Tensor, channels: int, kernel: int, stride: int = 1, padding: str = "same") -> Tensor:
     """Apply a new convolution with He initialisation and no bias."""
     initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    layer = keras.layers.Conv2D(channels, kernel, stride, "same", use_bias=False, kernel_initializer=initializer)
+    layer = keras.layers.Conv2D(channels, kernel, stride, padding, use_bias=False, kernel_initializer=initializer)
     return layer(inputs)
 
 

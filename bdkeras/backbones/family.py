@@ -6,11 +6,15 @@ A family's file is imported whenever settings are checked, so it must not import
 
 import hashlib
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+from safetensors import SafetensorError, safe_open
 
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN, normalized
 from bdkeras.runtime import Tensor, import_beside_keras, keras, layers
@@ -25,6 +29,8 @@ NETWORK = "pretrained"
 # In an encoder that also reads earlier blocks, the name of the layer that holds the network.
 BLOCK_READER = "block_reader"
 IMAGE_SIZE = 224
+# An ONNX file holds 2 GiB at most, and the heads need some of that.
+LARGEST_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,15 @@ def network_of(encoder: Any) -> Any:
     """Return the pretrained network within an encoder."""
     by_name = {layer.name: layer for layer in encoder.layers}
     return by_name[BLOCK_READER].network if BLOCK_READER in by_name else by_name[NETWORK]
+
+
+def require_exportable(size: int, path: Path) -> None:
+    """Refuse a network of `size` bytes that the exported model could not hold, before anything is trained on it."""
+    if size > LARGEST_BYTES:
+        raise UsageError(
+            f"The encoder {path} has {size / 1e9:.1f} GB of weights, counting float16 as float32. The exported model "
+            f"is one file, which holds {LARGEST_BYTES / 1e9:.0f} GB at most. Choose a smaller backbone."
+        )
 
 
 class Family(ABC):
@@ -176,6 +191,10 @@ class HubFamily(Family):
             raise UsageError(
                 f"With {self.title}, data.image_size must be a multiple of {stated.patch_size}, such as {IMAGE_SIZE}."
             )
+        # A damaged file is for `load` to report.
+        with suppress(SafetensorError), safe_open(path / WEIGHTS, "numpy") as stored:
+            shapes = (stored.get_slice(name).get_shape() for name in stored.keys())  # noqa: SIM118 (it is no dict)
+            require_exportable(4 * sum(map(math.prod, shapes)), path)
         mean = tuple(stated.mean or IMAGENET_MEAN)
         deviation = tuple(stated.deviation or IMAGENET_DEVIATION)
         with (path / WEIGHTS).open("rb") as file:

@@ -4,13 +4,25 @@ from bdkeras.backbones.base import batch_norm, convolution
 from bdkeras.runtime import Tensor, keras
 
 
-def wide_resnet(images: Tensor, momentum: float, *, depth: int, width: int) -> Tensor:
-    """Apply a new WRN-`depth`-`width` to normalised images, and return its last feature map."""
+def wide_resnet(
+    images: Tensor,
+    momentum: float,
+    *,
+    depth: int,
+    width: int,
+    skip_preactivation: bool = False,
+    pad_both_sides: bool = False,
+) -> Tensor:
+    """Apply a new WRN-`depth`-`width` to normalised images, and return its last feature map.
+
+    The last two arguments are the settings under `wrn`, which change the blocks that have a stride of 2.
+    """
     x = convolution(images, 16, 3)
     for group, channels in enumerate((16 * width, 32 * width, 64 * width)):
         for block in range((depth - 4) // 6):
-            stride = 2 if group > 0 and block == 0 else 1
-            x = _block(x, channels, stride, momentum)
+            strided = group > 0 and block == 0
+            activated = x if strided and skip_preactivation else _activated(x, momentum)
+            x = _block(x, activated, channels, 2 if strided else 1, momentum, strided and pad_both_sides)
     return _activated(x, momentum, epsilon=1e-3)
 
 
@@ -18,9 +30,11 @@ def _activated(x: Tensor, momentum: float, epsilon: float = 1e-5) -> Tensor:
     return keras.layers.LeakyReLU(0.1)(batch_norm(x, momentum, epsilon))
 
 
-def _block(x: Tensor, channels: int, stride: int, momentum: float) -> Tensor:
-    activated = _activated(x, momentum)
+def _block(x: Tensor, activated: Tensor, channels: int, stride: int, momentum: float, pad_both_sides: bool) -> Tensor:
     shortcut = x if x.shape[-1] == channels else convolution(activated, channels, 1, stride)
-    residual = convolution(activated, channels, 3, stride)
+    if pad_both_sides:
+        residual = convolution(keras.layers.ZeroPadding2D(1)(activated), channels, 3, stride, padding="valid")
+    else:
+        residual = convolution(activated, channels, 3, stride)
     residual = convolution(_activated(residual, momentum), channels, 3)
     return keras.layers.Add()([shortcut, residual])

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from bdkeras.methods import METHODS, bases_of, method_overrides
 from bdkeras.methods.resolving import resolve
-from bdkeras.runs.folder import request_of
+from bdkeras.runs.folder import request_of, spelled_out
 from bdkeras.settings.recipes import anchored, checked, flattened, laid_over, read_recipe, recipe_content, recipe_file
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.section import Section
@@ -161,10 +161,10 @@ def _departures(settings: Settings, recipe: StrPath, standard: Mapping[str, Any]
         notes.append(f"substitute data in place of TFDS's {wanted.data.tfds.name}")
         noted_keys += ("data.tfds",)
     notes += _other_images(settings, wanted)
-    before = request_of(wanted)
+    before = spelled_out(request_of(wanted))
     changed = [
         f"{key}={value}"
-        for key, value in request_of(settings).items()
+        for key, value in spelled_out(request_of(settings)).items()
         if before.get(key) != value and not key.startswith(noted_keys)
     ]
     if changed:

@@ -12,11 +12,13 @@ from bdkeras.bench.cells import CROSS_DATASET, Cell, Table, folder_name, places_
 from bdkeras.bench.tables import NAMES, Outcome, Tables, write_tables
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import RunFolder, request_of
+from bdkeras.runs.folder import RunFolder, first_change, request_of
+from bdkeras.runtime import cause_of
 from bdscreen import console
-from bdscreen.errors import Error, first_line
+from bdscreen.errors import Error
 from bdscreen.files import write_text
 from bdscreen.inputs.scanning import find_images
+from bdscreen.model.file import Device, NoGpuError
 
 Figures = dict[str, float | None]
 # Takes the files and folders of a run's images to a text that changes when they do.
@@ -39,7 +41,13 @@ class BenchmarkResult(Tables):
 
 
 def run_table(
-    out: Path, table: Table, cells: Sequence[Cell], seeds: Sequence[int], keep_models: bool, overwrite: bool
+    out: Path,
+    table: Table,
+    cells: Sequence[Cell],
+    seeds: Sequence[int],
+    keep_models: bool,
+    overwrite: bool,
+    device: Device,
 ) -> BenchmarkResult:
     """Make the runs that `out` lacks, and write the tables. They are written even if this is interrupted."""
     figures: list[dict[int, Figures]] = [{} for _ in cells]
@@ -50,9 +58,11 @@ def run_table(
             for index, cell in enumerate(cells):
                 run = RunFolder(out / "runs" / folder_name(cell.case) / folder_name(cell.method) / f"seed-{seed}")
                 try:
-                    figures[index][seed] = _run_cell(cell, seed, run, stamp, keep_models, overwrite)
+                    figures[index][seed] = _run_cell(cell, seed, run, stamp, keep_models, overwrite, device)
+                except NoGpuError:
+                    raise
                 except Exception as error:  # One run's trouble, of whatever kind, must not cost the others.
-                    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {first_line(error)}."
+                    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {cause_of(error)}."
                     errors[index][seed] = cause
                     console.warn(f"{run.path} failed. {cause}")
     finally:
@@ -66,7 +76,9 @@ def run_table(
     return {**tables, "failed": failed}
 
 
-def _run_cell(cell: Cell, seed: int, run: RunFolder, stamp: Stamp, keep_model: bool, overwrite: bool) -> Figures:
+def _run_cell(
+    cell: Cell, seed: int, run: RunFolder, stamp: Stamp, keep_model: bool, overwrite: bool, device: Device
+) -> Figures:
     """Return one run's figures: those in its folder if they are of this same run, or else new ones."""
     if isinstance(cell.settings, str):
         raise Error(cell.settings)
@@ -74,11 +86,10 @@ def _run_cell(cell: Cell, seed: int, run: RunFolder, stamp: Stamp, keep_model: b
     request = request_of(settings) | {"images": stamp(places_of(settings))}
     if run.result.exists() and (run.onnx_model.exists() or not keep_model):
         stored = json.loads(run.result.read_bytes())
-        # A setting that is newer than the result is not in it.
-        if all(stored["request"].get(key, value) == value for key, value in request.items()):
+        if not first_change(stored["request"], request):
             return stored["figures"]
     console.say(f"\n== {cell.case}, {cell.method}, seed {seed}")
-    figures = _figures(fit_run(settings, run, overwrite, monotonic(), keep_model, needs_test=True))
+    figures = _figures(fit_run(settings, run, overwrite, monotonic(), keep_model, needs_test=True, device=device))
     write_text(run.result, json.dumps({"request": request, "figures": figures}, indent=1) + "\n")
     return figures
 

@@ -1,6 +1,7 @@
 """A run's images: identified by content, decoded once, and laid out as streams."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -130,7 +131,7 @@ class ReadBatch:
 
 
 def read_batches(wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule, at_once: int) -> Iterator[ReadBatch]:
-    """Yield the images of the `wanted` keys, `at_once` at a time.
+    """Yield the images of the `wanted` keys, `at_once` at a time, while the next two batches are decoded.
 
     Each is decoded from bytes that have its key. If its file has changed or gone, a copy's are tried.
     """
@@ -148,7 +149,7 @@ def read_batches(wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule,
             reasons[path] = image.reason
         return key, None, reasons
 
-    for batch in batched(map_ahead(read, wanted), at_once):
+    for batch in batched(map_ahead(read, wanted, ahead=max(IMAGES_PER_WRITE, 2 * at_once)), at_once):
         yield ReadBatch(
             keys=[key for key, _, _ in batch],
             images={key: image for key, image, _ in batch if image is not None},
@@ -168,20 +169,35 @@ def decode(keys: Keys, store: Store, size: int, resize: ResizeRule) -> dict[Path
     return {path: reasons[path] for path in keys if path in reasons}
 
 
+def _is_readable(path: Path) -> bool:
+    return not isinstance(read_image(path, 1, "stretch"), Unreadable)
+
+
+def without_contradictions(listing: Listing, keys: Keys) -> Listing:
+    """Leave out, with a warning, the images that are labelled as two classes. CIFAR-100 has some."""
+    labels: dict[bytes, set[str]] = defaultdict(set)
+    for path, label in listing.labeled:
+        labels[keys[path]].add(label)
+    dropped = {keys[path] for path, _ in listing.labeled if len(labels[keys[path]]) > 1 and _is_readable(path)}
+    if dropped:
+        pairs = sorted({" and ".join(sorted(labels[key])) for key in dropped})
+        console.warn(
+            f"left out {console.counted(len(dropped), 'labelled image')} that the data set has under more than one "
+            f"class: {'; '.join(pairs[: console.NAMED_AT_MOST])}."
+        )
+    return replace(listing, labeled=[(path, label) for path, label in listing.labeled if keys[path] not in dropped])
+
+
 def check_labels(listing: Listing, keys: Keys) -> None:
     """Refuse an image with two labels, and a class with no readable image, before any slow work."""
-
-    def readable(path: Path) -> bool:
-        return not isinstance(read_image(path, 1, "stretch"), Unreadable)
-
     first_seen: dict[bytes, tuple[Path, str]] = {}
     usable: set[str] = set()
     for path, label in listing.labeled:
         first_path, first_label = first_seen.setdefault(keys[path], (path, label))
-        if first_label != label and readable(path):
+        if first_label != label and _is_readable(path):
             copy = "" if first_path == path else f" (as its copy {path})"
             raise Error(f"{first_path} is labelled both '{first_label}' and '{label}'{copy}. Keep one label.")
-        if label not in usable and readable(path):
+        if label not in usable and _is_readable(path):
             usable.add(label)
     for name in listing.class_names:
         if name not in usable:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol, TypeVar
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import keras
 import numpy as np
@@ -13,37 +14,63 @@ from bdkeras.runtime import Tensor, Tensors
 from bdkeras.settings.training import TrainSettings
 
 GPU_STEPS_PER_EXECUTION = 16
+# The compute capabilities from which a GPU has tensor cores for these formats.
+FLOAT16_FROM, BFLOAT16_FROM = (7, 0), (8, 0)
+OUT_OF_MEMORY = (
+    "The device ran out of memory. See whether another program is using it. Otherwise lower train.unlabeled_batch "
+    "(finetune.unlabeled_batch when fine-tuning) or data.image_size, and pass --overwrite."
+)
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 # Takes the weights, and the function that averages over replicas, to the loss and anything else.
 LossFunction = Callable[[list[Tensor], Callable[[Any], Any]], tuple[Tensor, Any]]
 # Updates the variables from one replica's share of a batch, and returns the logs.
 StepFunction = Callable[[Batch], Tensors]
-# Takes batches stacked along a new first axis, and how many of them to use, to the logs' names and a row for each.
-Execute = Callable[[Batch, np.ndarray], tuple[Sequence[str], np.ndarray]]
+# A model as a function of arrays.
+Run = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A GPU that the backend has found. `place` is what the backend itself calls it."""
+
+    place: Any
+    model: str
+    capability: tuple[int, ...]
+
+
+class Executor(Protocol):
+    """Runs a training step on all replicas, several times in each call."""
+
+    def begin(self) -> None:
+        """Take up the variables' values, which may have been set from outside since the last call."""
+
+    def place(self, batches: Batch) -> Any:
+        """Copy batches, stacked along a new first axis, to the devices. Another thread may do so during a call."""
+
+    def __call__(self, placed: Any, count: int) -> tuple[Sequence[str], np.ndarray]:
+        """Take a step on each of the first `count` batches. Return the logs' names, and a row for each step."""
 
 
 class Devices(ABC):
-    """The devices that train together. The defaults here are those of a single device.
+    """The devices that work together. The defaults here are those of a single device.
 
     Attributes:
-        replicas: How many devices share each batch.
-        gpu_name: The model of the GPUs, or None on a CPU.
+        gpus: Those of this machine. It is empty on a CPU.
+        replicas: How many devices share each batch, over all machines.
+        bfloat16: Whether a backbone that trains from scratch computes in that format.
+        float16: Whether a frozen backbone may encode in that format.
     """
 
-    OUT_OF_MEMORY = (
-        "The device ran out of memory. Lower train.unlabeled_batch (finetune.unlabeled_batch when fine-tuning) "
-        "or data.image_size, and pass --overwrite."
-    )
     replicas = 1
 
-    def __init__(self, settings: TrainSettings, gpu_name: str | None, gpu_has_bfloat16: bool) -> None:
-        self.gpu_name = gpu_name
-        on_gpu = gpu_name is not None
+    def __init__(self, settings: TrainSettings, gpus: Sequence[Gpu]) -> None:
+        self.gpus = list(gpus)
+        oldest = min((gpu.capability for gpu in gpus), default=())
         # On a CPU, XLA's convolutions are slower than oneDNN's, and a step is long beside the cost of calling it.
-        self.xla = on_gpu if settings.xla is None else settings.xla
-        self.steps_per_execution = settings.steps_per_execution or (GPU_STEPS_PER_EXECUTION if on_gpu else 1)
-        self.bfloat16 = gpu_has_bfloat16 if settings.precision == "auto" else settings.precision == "bfloat16"
+        self.xla = bool(gpus) if settings.xla is None else settings.xla
+        self.steps_per_execution = settings.steps_per_execution or (GPU_STEPS_PER_EXECUTION if gpus else 1)
+        self.bfloat16 = oldest >= BFLOAT16_FROM if settings.precision == "auto" else settings.precision == "bfloat16"
+        self.float16 = oldest >= FLOAT16_FROM and settings.precision != "float32"
 
     @property
     @abstractmethod
@@ -51,28 +78,47 @@ class Devices(ABC):
         """The devices in words, such as "2 GPUs (NVIDIA L4)"."""
 
     @abstractmethod
+    def scope(self) -> AbstractContextManager[Any]:
+        """Return the context in which to make variables."""
+
+    @abstractmethod
+    def failures_explained(self) -> AbstractContextManager[Any]:
+        """Return a context that turns the backend's failures into an `Error` with their cause."""
+
+    @abstractmethod
     def gradients(self, function: LossFunction, weights: list[Tensor]) -> tuple[list[Tensor], Any]:
         """Return the gradients of the function's loss, and its other result."""
 
     @abstractmethod
-    def executor(self, train_step: StepFunction, variables: Sequence[keras.Variable]) -> Execute:
-        """Return a function that runs several steps on all replicas. `variables` are all that a step reads or sets."""
+    def executor(self, train_step: StepFunction, variables: Sequence[keras.Variable]) -> Executor:
+        """Return what runs a step on all replicas. `variables` are all that a step sets."""
 
-    def scope(self) -> AbstractContextManager[Any]:
-        """Return the context in which new variables get a copy on each replica."""
-        return nullcontext()
+    @abstractmethod
+    def runner(self, model: keras.Model) -> Run:
+        """Return the model as a function of arrays of any length, on the first device. Any thread may call it."""
+
+    @abstractmethod
+    def compiled_runner(self, model: keras.Model, length: int) -> Run:
+        """Return the model as a function of `length` images, which this machine's GPUs share equally.
+
+        It is traced in its first call, and keeps the weights that the model has now.
+        """
+
+    def fewest(self) -> "Devices":
+        """Return the devices for a step so small that sharing it would cost more than it saves."""
+        return self
 
     def mean(self, values: Any) -> Any:
         """Return the mean over the replicas. Each gets the same result, which keeps their variables equal."""
         return values
 
+    def reduced(self, gradients: list[Tensor], others: Any) -> tuple[list[Tensor], Any]:
+        """Return what to give the optimiser for it to apply the replicas' mean gradients, and the mean of `others`."""
+        return self.mean((gradients, others))
+
     def gather(self, rows: Tensor) -> Tensor:
         """Return the rows of all replicas, in the order of the whole batch."""
         return rows
-
-    def compiled_part(self, function: Function) -> Function:
-        """Compile a heavy part of the step, where the step cannot be compiled whole."""
-        return function
 
     def compiled_views(self, make_view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         """Compile the augmentation, where that pays."""
@@ -82,8 +128,19 @@ class Devices(ABC):
 class Backend(Protocol):
     """What `on_tensorflow` and `on_jax` each provide."""
 
-    def choose_devices(self, settings: TrainSettings) -> Devices:
-        """Return the devices that `bdkeras fit` trains on."""
+    NAME: str
+
+    def find_gpus(self) -> list[Gpu]:
+        """Return the GPUs to train on."""
+
+    def why_no_gpu(self) -> str:
+        """Return the backend's own reason for having found none."""
+
+    def failure_of(self, gpus: Sequence[Gpu]) -> str | None:
+        """Run a small convolution on each GPU. Return the backend's reason if that fails."""
+
+    def devices_on(self, settings: TrainSettings, gpus: Sequence[Gpu]) -> Devices:
+        """Return the devices that `bdkeras fit` works on: these GPUs, or the CPU if there are none."""
 
     def devices_of(self, model: keras.Model) -> Devices:
         """Return the devices on which Keras's own `fit` runs a model. Keras compiles the step, so these do not."""
@@ -93,12 +150,6 @@ class Backend(Protocol):
 
     def retrace_train_step(self, model: keras.Model) -> None:
         """Make Keras's `fit` trace the model's `train_step` again."""
-
-    def runner(self, model: keras.Model) -> Callable[[np.ndarray], Any]:
-        """Return the model as a function of arrays, for any batch size."""
-
-    def on_cpu(self) -> AbstractContextManager[Any]:
-        """Return the context in which to build a model that is for use and not for training."""
 
 
 def backend() -> Backend:

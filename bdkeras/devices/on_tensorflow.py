@@ -1,55 +1,70 @@
-"""Training on TensorFlow: one device, several, or several machines."""
+"""Working on TensorFlow: one device, several, or several machines."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.context import context as eager_context
 
-from bdkeras.data.batches import Batch
-from bdkeras.devices.base import Devices, Execute, Function, LossFunction, StepFunction
-from bdkeras.devices.cluster import current_cluster, lost_worker
-from bdkeras.runtime import Tensor
+from bdkeras.devices.base import OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
+from bdkeras.devices.cluster import current_cluster
+from bdkeras.devices.tf_parts.executors import OnOneDevice, OnReplicas, copied_to
+from bdkeras.devices.tf_parts.gpus import failure_of, find_gpus, why_no_gpu
+from bdkeras.devices.tf_parts.pieces import exchanged
+from bdkeras.runtime import Tensor, cause_of
 from bdkeras.settings.training import TrainSettings
 from bdscreen.console import counted
-from bdscreen.errors import Error
+from bdscreen.errors import Error, UsageError
 
+__all__ = [
+    "NAME",
+    "devices_of",
+    "devices_on",
+    "failure_of",
+    "find_gpus",
+    "retrace_train_step",
+    "sync_variables",
+    "why_no_gpu",
+]
+
+NAME = "TensorFlow"
 VALUES_WORTH_COMPILING = 2**17
 PARTS_ON_A_CPU = 8
+# Leaves room below for the collective keys of a caller's own strategy, which start from 1.
+COLLECTIVE_KEYS_APART = 100_000
 
 
-def on_cpu() -> AbstractContextManager[Any]:
-    """Return the context in which new variables and operations are placed on the CPU."""
-    return tf.device("CPU")
-
-
-def runner(model: keras.Model) -> Callable[[np.ndarray], Any]:
-    """Return the model as a function of arrays, traced once for any batch size."""
-    function = tf.function(model, [tf.TensorSpec(model.input.shape, model.input.dtype)], autograph=False)
-    return lambda inputs: tf.nest.map_structure(np.asarray, function(np.asarray(inputs, model.input.dtype)))
-
-
-def choose_devices(settings: TrainSettings) -> Devices:
-    """Return all visible GPUs, or else the CPU; and the same on each machine that TF_CONFIG names."""
-    gpus = tf.config.get_visible_devices("GPU")
-    for gpu in gpus:
-        with suppress(RuntimeError, ValueError):  # The caller has configured or used the GPUs already.
-            tf.config.experimental.set_memory_growth(gpu, True)
+def devices_on(settings: TrainSettings, gpus: Sequence[Gpu]) -> Devices:
+    """Return these GPUs, or else the CPU; and the same on each machine that TF_CONFIG names."""
     if strategy := current_cluster().strategy:
-        return TensorFlowDevices(settings, strategy)
-    names = [device.name for device in tf.config.list_logical_devices("GPU" if gpus else "CPU")]
-    # The default reduction, NCCL, is for GPUs only.
-    reduction = None if gpus else tf.distribute.ReductionToOneDevice()
-    return TensorFlowDevices(settings, tf.distribute.MirroredStrategy(names, reduction))
+        if not gpus and tf.config.get_visible_devices("GPU"):
+            raise UsageError("Several workers use every GPU that they see. To hide them, set CUDA_VISIBLE_DEVICES=-1.")
+        return TensorFlowDevices(settings, gpus, strategy.extended.worker_devices, strategy)
+    places = tuple(gpu.place for gpu in gpus) or tuple(cpu.name for cpu in tf.config.list_logical_devices("CPU"))
+    return TensorFlowDevices(settings, gpus, places, _mirrored_strategy(places) if len(places) > 1 else None)
+
+
+@cache
+def _mirrored_strategy(places: tuple[str, ...]) -> tf.distribute.Strategy:
+    """Return this process's one strategy for these devices.
+
+    Every strategy numbers its collective operations from the same start, and TensorFlow fails when a number comes
+    again with another shape (tensorflow/tensorflow#62790). Its own tests move the start in this way.
+    """
+
+    class Strategy(tf.distribute.MirroredStrategy):
+        _collective_key_base = COLLECTIVE_KEYS_APART * _mirrored_strategy.cache_info().misses
+
+    return Strategy(list(places))
 
 
 def devices_of(model: keras.Model) -> Devices:
     """Return the devices of the strategy under which a model was made."""
-    return TensorFlowDevices(TrainSettings(xla=False), model.distribute_strategy)
+    return KerasDevices(model.distribute_strategy)
 
 
 def sync_variables(model: keras.Model) -> None:
@@ -62,55 +77,83 @@ def retrace_train_step(model: keras.Model) -> None:
 
 
 class TensorFlowDevices(Devices):
-    """The devices of a `tf.distribute` strategy."""
+    """One device, or those of a `tf.distribute` strategy.
 
-    def __init__(self, settings: TrainSettings, strategy: tf.distribute.Strategy) -> None:
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
-        name = details[0].get("device_name", "unknown model") if details else None
-        recent = bool(details) and all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in details)
-        super().__init__(settings, name, recent)
-        self.replicas = strategy.num_replicas_in_sync
-        self._xla_refused = settings.xla is False
-        # Under a strategy, the reductions and the optimiser's step stay outside XLA. One device needs no strategy.
-        self._whole_step_compiled = self.xla and self.replicas == 1
-        self.strategy = tf.distribute.get_strategy() if self._whole_step_compiled else strategy
+    Args:
+        settings: Of these, the speed settings are read.
+        gpus: The GPUs among the devices.
+        places: The names of this machine's devices.
+        strategy: None for a single device.
+    """
+
+    def __init__(
+        self,
+        settings: TrainSettings,
+        gpus: Sequence[Gpu],
+        places: Sequence[str],
+        strategy: tf.distribute.Strategy | None,
+    ) -> None:
+        super().__init__(settings, gpus)
+        self.replicas = strategy.num_replicas_in_sync if strategy else 1
+        self._settings = settings
+        self._places = places
+        self._strategy = strategy
 
     @property
     def description(self) -> str:
-        devices = "the CPU (no GPU was found)"
-        if self.gpu_name:
-            devices = f"{counted(self.replicas, 'GPU')} ({self.gpu_name})"
+        devices = "the CPU"
+        if self.gpus:
+            devices = f"{counted(self.replicas, 'GPU')} ({', '.join(dict.fromkeys(gpu.model for gpu in self.gpus))})"
         workers = current_cluster().size
         return f"{devices} of {workers} workers" if workers > 1 else devices
 
     def scope(self) -> AbstractContextManager[Any]:
-        return self.strategy.scope()
+        return tf.device(self._places[0])
+
+    @contextmanager
+    def failures_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.ResourceExhaustedError as error:
+            raise Error(OUT_OF_MEMORY) from error
+        except tf.errors.OpError as error:
+            advice = " If it comes from XLA, add --set train.xla=false." if self.xla else ""
+            raise Error(f"TensorFlow failed on {self.description}: {cause_of(error)}.{advice}") from error
+
+    def fewest(self) -> Devices:
+        """Return the first device. Workers stay together, as that is what keeps their weights equal."""
+        if current_cluster().size > 1:
+            return self
+        return TensorFlowDevices(self._settings, self.gpus[:1], self._places[:1], None)
 
     def mean(self, values: Any) -> Any:
+        """Return the mean over the replicas. All the values travel as one message."""
         if self.replicas == 1 or not tf.nest.flatten(values):
             return values
-        return tf.distribute.get_replica_context().all_reduce("MEAN", values)
+        parts = [tf.convert_to_tensor(part) for part in tf.nest.flatten(values)]
+        message = tf.concat([tf.reshape(tf.cast(part, tf.float32), [-1]) for part in parts], axis=0)
+        means = tf.split(exchanged(_mean, message, message.shape), [part.shape.num_elements() for part in parts])
+        shaped = [tf.cast(tf.reshape(mean, part.shape), part.dtype) for mean, part in zip(means, parts, strict=True)]
+        return tf.nest.pack_sequence_as(values, shaped)
 
     def gather(self, rows: Tensor) -> Tensor:
         if self.replicas == 1:
             return rows
-        # Undoes the dealing in `executor`.
-        hands = tf.distribute.get_replica_context().all_gather(rows[:, None], axis=1)
-        return tf.reshape(hands, (rows.shape[0] * self.replicas, *rows.shape[1:]))
-
-    def compiled_part(self, function: Function) -> Function:
-        """Compile a part of the step with XLA, if several devices share it. A gradient through it is compiled too."""
-        return tf.function(function, jit_compile=True, autograph=False) if self.xla and self.replicas > 1 else function
+        # TensorFlow keeps int32 in the host's memory, where the GPUs' collectives do not reach.
+        sent = tf.cast(rows, tf.int64) if rows.dtype == tf.int32 else rows
+        # Side by side along the second axis, which undoes the dealing of the batch.
+        hands = exchanged(_side_by_side, sent[:, None], (rows.shape[0], self.replicas, *rows.shape[1:]))
+        return tf.cast(tf.reshape(hands, (rows.shape[0] * self.replicas, *rows.shape[1:])), rows.dtype)
 
     def compiled_views(self, make_view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         """Compile the augmentation. It is mostly element-wise, so XLA helps on a CPU too, if the batch is large."""
-        if self._xla_refused or self._whole_step_compiled:
+        if self.xla:  # It is compiled with the step. The mark makes `Pieces` keep a view, and not make it twice.
+            return lambda *arguments: tf.stop_gradient(make_view(*arguments))
+        if self._settings.xla is False:
             return make_view
         compiled = tf.function(make_view, jit_compile=True, autograph=False)
 
         def choose(kind: str, inputs: Tensor, draws: Tensor) -> Tensor:
-            if self.xla:
-                return compiled(kind, inputs, draws)
             if inputs.dtype != tf.uint8 or inputs.shape.num_elements() < VALUES_WORTH_COMPILING:
                 return make_view(kind, inputs, draws)
             # XLA leaves CPU cores idle, and small parts stay in the cache.
@@ -132,67 +175,62 @@ class TensorFlowDevices(Devices):
         gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients], rest  # An embedding's is sparse.
 
-    def executor(self, train_step: StepFunction, variables: Sequence[keras.Variable]) -> Execute:
-        traced_names: list[str] = []
-        strategy = self.strategy
-        if self._whole_step_compiled:
-            train_step = tf.function(train_step, jit_compile=True, autograph=False)
+    def executor(self, train_step: StepFunction, variables: Sequence[keras.Variable]) -> Executor:
+        if self._strategy:
+            return OnReplicas(train_step, self._strategy, self.xla)
+        return OnOneDevice(train_step, self._places[0], self.xla)
 
-        def step(batches: Batch, index: Tensor) -> Tensor:
-            batch = tf.nest.map_structure(lambda values: values[index], batches)
-            shared = batch.pop("shared")
+    def runner(self, model: keras.Model) -> Run:
+        function = tf.function(model, [tf.TensorSpec(model.input.shape, model.input.dtype)], autograph=False)
 
-            def share(context: tf.distribute.experimental.ValueContext) -> Batch:
-                # Dealt like cards, so that "the first n of the batch" means the same on any number of replicas.
-                first = context.replica_id_in_sync_group
-                return tf.nest.map_structure(lambda values: values[first :: self.replicas], batch) | {"shared": shared}
+        def run(inputs: np.ndarray) -> Any:
+            with self.scope():
+                return tf.nest.map_structure(np.asarray, function(np.asarray(inputs, model.input.dtype)))
 
-            shares = strategy.experimental_distribute_values_from_function(share)
-            logs = strategy.experimental_local_results(strategy.run(train_step, (shares,)))[0]
-            traced_names[:] = logs
-            return tf.stack(list(logs.values()))
+        return run
 
-        def rows_of(batches: Batch, count: Tensor) -> Tensor:
-            if batches["shared"]["step"].shape[0] == 1:
-                return step(batches, 0)[None]
-            _, rows = tf.while_loop(
-                lambda index, rows: index < count,
-                lambda index, rows: (index + 1, rows.write(index, step(batches, index))),
-                (0, tf.TensorArray(tf.float32, count)),
-                parallel_iterations=1,
-            )
-            return rows.stack()
+    def compiled_runner(self, model: keras.Model, length: int) -> Run:
+        groups = (model.trainable_variables, model.non_trainable_variables)
+        values = [[variable.value for variable in group] for group in groups]
+        weights = [copied_to(place, values) for place in self._places]
+
+        @tf.function(jit_compile=self.xla, autograph=False)
+        def on_one(trainable: list[Tensor], others: list[Tensor], images: Tensor) -> Tensor:
+            return model.stateless_call(trainable, others, tf.cast(images, model.input.dtype))[0]
 
         @tf.function(autograph=False)
-        def steps(batches: Batch, count: Tensor) -> dict[tuple[str, ...], Tensor]:
-            """Each stage logs other names. As a key, they stay with the trace that they belong to."""
-            rows = rows_of(batches, count)
-            return {tuple(traced_names): rows}
+        def on_all(parts: list[Tensor]) -> list[Tensor]:
+            outputs = []
+            for place, own_weights, part in zip(self._places, weights, parts, strict=True):
+                with tf.device(place):
+                    outputs.append(on_one(*own_weights, part))
+            return outputs
 
-        def execute(batches: Batch, count: np.ndarray) -> tuple[Sequence[str], np.ndarray]:
-            try:
-                with lost_worker(), sums_in_a_fixed_order():
-                    ((names, rows),) = steps(batches, count).items()
-                    return names, rows.numpy()
-            except tf.errors.ResourceExhaustedError as error:
-                raise Error(Devices.OUT_OF_MEMORY) from error
+        def run(images: np.ndarray) -> np.ndarray:
+            parts = images.reshape(len(self._places), length // len(self._places), *images.shape[1:])
+            return np.concatenate(on_all(list(map(copied_to, self._places, parts))))
 
-        return execute
+        return run
 
 
-@contextmanager
-def sums_in_a_fixed_order() -> Iterator[None]:
-    """Run functions without Grappler's memory optimiser, so that the same seed gives the same bits.
+class KerasDevices(TensorFlowDevices):
+    """The replicas on which Keras's own `fit` runs a model, whose variables are mirrored."""
 
-    That optimiser turns a sum of large tensors, such as the gradients at a residual branch, into additions made in
-    the order in which the terms arrive. TensorFlow has no public switch for it.
-    """
-    options = eager_context().function_call_options
-    before, changed = (tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized) for _ in range(2))
-    rewrites = changed.graph_options.rewrite_options
-    rewrites.memory_optimization = rewrites.NO_MEM_OPT
-    options.config_proto_serialized = changed
-    try:
-        yield
-    finally:
-        options.config_proto_serialized = before
+    def __init__(self, strategy: tf.distribute.Strategy) -> None:
+        super().__init__(TrainSettings(xla=False), (), (), strategy)
+
+    def scope(self) -> AbstractContextManager[Any]:
+        assert self._strategy
+        return self._strategy.scope()
+
+    def reduced(self, gradients: list[Tensor], others: Any) -> tuple[list[Tensor], Any]:
+        """Leave the gradients to the optimiser, which sums them over the replicas itself."""
+        return [gradient / self.replicas for gradient in gradients], self.mean(others)
+
+
+def _mean(values: Tensor) -> Tensor:
+    return tf.distribute.get_replica_context().all_reduce("MEAN", values)
+
+
+def _side_by_side(values: Tensor) -> Tensor:
+    return tf.distribute.get_replica_context().all_gather(values, axis=1)

@@ -21,7 +21,7 @@ from bdscreen.errors import Error, first_line
 from bdscreen.files import native, path_hash, replacing
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.inputs.scanning import find_images, require_existing
-from bdscreen.model.file import ModelFile
+from bdscreen.model.file import Device, ModelFile
 from bdscreen.model.metadata import ONNX_KEY, Metadata, Reduction
 from bdscreen.parallel import map_ahead
 
@@ -56,7 +56,8 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
     They are compared on the images in `folder`, or else on the run's own.
     Unless `force` is set, a model that disagrees too often is refused.
     """
-    full = ModelFile(run.path)
+    device: Device = "cpu" if precision == "int8" else "auto"  # Where the new model will run.
+    full = ModelFile(run.path, device)
     images = _comparison_images(run, folder, full.metadata)
     fitting, images = np.split(images, [min(IMAGES_FOR_FITTING, len(images) // 3) if precision == "int8" else 0])
     images = images[:IMAGES_COMPARED]
@@ -67,7 +68,7 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
     with replacing(path) as temporary:
         _write(model, full.metadata, temporary)
         before = _measure(full, images)
-        after = _measure(ModelFile(temporary), images)
+        after = _measure(ModelFile(temporary, device), images)
         if not np.isfinite(after.novelty).all():
             raise Error(f"The {precision} model gives scores that are not finite, so it was not written.")
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from bdkeras.runtime import cause_of
 from bdscreen.console import say
-from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.errors import Error, UsageError
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata
 
@@ -35,7 +36,7 @@ def write_verified(
     except UsageError:
         raise
     except Exception as error:  # Converters raise many kinds.
-        raise Error(f"The export to {path} failed: {first_line(error)}. {advice}") from error
+        raise Error(f"The export to {path} failed: {cause_of(error)}. {advice}") from error
     say(f"Wrote {path}, which matches the Keras model to {difference:.0e}.")
 
 

@@ -1,6 +1,9 @@
 """Running a Keras classifier over what a store holds."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,44 +12,66 @@ import numpy as np
 
 from bdkeras.data.dataset import Keys
 from bdkeras.data.store import Store
-from bdkeras.devices.base import backend
+from bdkeras.devices.base import Devices, Run
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs, run_batch
 from bdscreen.parallel import batched
 
-Run = Callable[[np.ndarray], Any]
 # Each file with its outputs, or with the reason why it cannot be read.
 Results = Iterator[tuple[Path, Outputs | Unreadable]]
 
-VALUES_AT_ONCE = 8 * 224 * 224 * 3
+CPU_VALUES_AT_ONCE = 8 * 224 * 224 * 3
+GPU_VALUES_AT_ONCE = 64 * 224 * 224 * 3
+# A network for small images has many more channels than they have.
+MOST_ROWS_ON_A_GPU = 1024
 
 
-def runner(model: keras.Model) -> Run:
-    """Return the model as a function of arrays."""
-    return backend().runner(model)
+@dataclass(frozen=True)
+class Runner:
+    """A model as a function of arrays, with the batch size that suits its device."""
+
+    model: keras.Model
+    run: Run
+    at_once: int
+
+    def __call__(self, inputs: np.ndarray) -> Any:
+        """Return the model's outputs for a batch."""
+        return self.run(inputs)
 
 
-def rows_at_once(inputs: np.ndarray) -> int:
-    """Return a batch size for these inputs that takes little memory."""
-    return max(1, VALUES_AT_ONCE // inputs[0].size)
+def runner(model: keras.Model, devices: Devices) -> Runner:
+    """Return the model as a function of arrays, on the first device."""
+    run = devices.runner(model)
+    one_at_a_time = threading.Lock()
+
+    def run_on_gpu(inputs: np.ndarray) -> Any:
+        # Each decoding thread would otherwise hold a batch's activations in the GPU's memory.
+        with one_at_a_time:
+            return run(inputs)
+
+    return Runner(model, run_on_gpu if devices.gpus else run, rows_at_once(model, bool(devices.gpus)))
 
 
-def run_rows(run: Run, inputs: np.ndarray, rows: np.ndarray) -> Outputs:
-    """Run some rows of an array in batches, and return each output for all of them."""
-    size = rows_at_once(inputs)
-    parts = [run(inputs[rows[start : start + size]]) for start in range(0, len(rows), size)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def rows_at_once(model: keras.Model, on_gpu: bool) -> int:
+    """Return a batch size for one device: small on a CPU, to save memory, and on a GPU enough to fill it."""
+    size = math.prod(model.input.shape[1:])
+    return max(1, min(MOST_ROWS_ON_A_GPU, GPU_VALUES_AT_ONCE // size) if on_gpu else CPU_VALUES_AT_ONCE // size)
+
+
+def run_rows(run: Runner, inputs: np.ndarray, rows: np.ndarray) -> Any:
+    """Run some rows of an array in batches, and return the model's output, or outputs, for all of them."""
+    parts = [run(inputs[rows[start : start + run.at_once]]) for start in range(0, len(rows), run.at_once)]
+    return keras.tree.map_structure(lambda *outputs: np.concatenate(outputs), *parts)
 
 
 def classify_stored(
-    model: keras.Model, paths: list[Path], keys: Keys, store: Store, unreadable: Mapping[Path, str]
+    run: Runner, paths: list[Path], keys: Keys, store: Store, unreadable: Mapping[Path, str]
 ) -> Results:
     """Yield the model's outputs for what the store holds of each file, or the reason why the file is not in it."""
-    run = runner(model)
     inputs = store.array()
 
     def stored(path: Path) -> np.ndarray | Unreadable:
         return Unreadable(unreadable[path]) if path in unreadable else inputs[store.rows_of([keys[path]])[0]]
 
-    for batch in batched(((path, stored(path)) for path in paths), rows_at_once(inputs)):
+    for batch in batched(((path, stored(path)) for path in paths), run.at_once):
         yield from run_batch(run, batch)

@@ -44,7 +44,7 @@ class Trunk:
 
 def scratch_trunk(settings: Settings) -> Trunk:
     """Return the trunk that augments pixels, for a backbone with random starting weights."""
-    backbone = find_backbone(settings.backbone)
+    backbone = find_backbone(settings.backbone, **settings.wrn.model_dump())
     return Trunk(
         PixelViews(settings.augment, settings.image_size if settings.data.crop_from else None),
         lambda plan: backbone.build(settings.image_size, plan.decay(backbone.batch_norm_momentum)),

@@ -13,23 +13,16 @@ from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import Keys, read_batches
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store, key_of
-from bdkeras.devices.base import Devices
-from bdkeras.networks.inference import Run, run_rows, runner
+from bdkeras.networks.inference import Runner
 from bdkeras.novelty.guard import junk_images
 from bdkeras.settings.schema import Settings
+from bdkeras.training.forecast import DAY
 from bdscreen import console
 from bdscreen.images.reading import Pixels
 from bdscreen.parallel import batched
 
-CPU_BATCH = 8
-GPU_BATCH = 64
 BATCHES_TO_TIME = 3
 LONG_SECONDS = 1800
-
-
-def encoding_batch(devices: Devices) -> int:
-    """Return how many images to encode at once."""
-    return GPU_BATCH if devices.gpu_name else CPU_BATCH
 
 
 def feature_store(weights: Pretrained, settings: Settings, encoder: Any) -> Store:
@@ -39,29 +32,22 @@ def feature_store(weights: Pretrained, settings: Settings, encoder: Any) -> Stor
     )
 
 
-def encode_pixels(encoder: Any, images: Pixels, rows: np.ndarray) -> np.ndarray:
-    """Return the tokens of some rows of an array of images, without the cache."""
-    run = runner(encoder)
-    return run_rows(lambda batch: {"tokens": run(batch)}, images, rows)["tokens"]
-
-
-def junk_tokens(encoder: Any, store: Store) -> np.ndarray:
+def junk_tokens(run: Runner, store: Store) -> np.ndarray:
     """Return the tokens of the distance guard's junk images, which go through the cache like any others."""
-    junk = junk_images(encoder.input.shape[1])
+    junk = junk_images(run.model.input.shape[1])
     keys = [key_of(image.tobytes()) for image in junk]
     if missing := store.lacking(keys):
-        add = partial(_add_encoded, store, runner(encoder), dict(zip(keys, junk, strict=True)))
-        for batch in batched(missing, CPU_BATCH):
+        add = partial(_add_encoded, store, run, dict(zip(keys, junk, strict=True)))
+        for batch in batched(missing, run.at_once):
             add(store.claim(batch))
-        for batch in batched(store.lacking(missing), CPU_BATCH):
+        for batch in batched(store.lacking(missing), run.at_once):
             add(batch)
     return store.array()[store.rows_of(keys)]
 
 
-def images_per_second(encoder: Any, at_once: int) -> float:
+def images_per_second(run: Runner) -> float:
     """Time the encoder on one batch, after another that pays for tracing."""
-    run = runner(encoder)
-    images = np.zeros((at_once, *encoder.input.shape[1:]), np.uint8)
+    images = np.zeros((run.at_once, *run.model.input.shape[1:]), np.uint8)
     run(images)
     began = monotonic()
     run(images)
@@ -69,13 +55,12 @@ def images_per_second(encoder: Any, at_once: int) -> float:
 
 
 def encode(
-    encoder: Any,
+    run: Runner,
     store: Store,
     listing: Listing,
     keys: Keys,
     settings: Settings,
     deadline: float | None,
-    at_once: int = CPU_BATCH,
 ) -> dict[Path, str]:
     """Add the images that the store lacks: all the labelled ones, then the pool until `deadline`.
 
@@ -84,12 +69,12 @@ def encode(
     """
     labeled = dict.fromkeys(keys[path] for path, _ in listing.labeled)
     missing = store.lacking([*labeled, *sorted(keys[path] for path in listing.unlabeled)])
-    read = partial(read_batches, keys=keys, size=settings.image_size, resize=settings.data.resize, at_once=at_once)
+    size, resize = settings.image_size, settings.data.resize
+    read = partial(read_batches, keys=keys, size=size, resize=resize, at_once=run.at_once)
     reasons: dict[Path, str] = {}
     reached: list[bytes] = []
     # The clock and the progress after each of the first batches that were encoded here.
     marks: list[tuple[float, int]] = []
-    run = runner(encoder)
     with console.progress("Encoding", len(missing)) as advance:
         for batch in read(missing):
             if deadline and monotonic() > deadline and labeled.keys().isdisjoint(batch.keys):
@@ -113,7 +98,7 @@ def encode(
     return {path: reasons[path] for path in keys if path in reasons}
 
 
-def _add_encoded(store: Store, run: Run, images: Mapping[bytes, Pixels], keys: list[bytes]) -> None:
+def _add_encoded(store: Store, run: Runner, images: Mapping[bytes, Pixels], keys: list[bytes]) -> None:
     if keys:
         store.add(keys, run(np.stack([images[key] for key in keys])))
 
@@ -123,5 +108,8 @@ def _announce(new: int, cached: int, seconds: float, deadline: float | None) -> 
         f"Encoding {console.counted(new, 'new image')} will take about {console.duration(seconds)} "
         f"({cached:,} are in the cache already)."
     )
-    if deadline is None and seconds > LONG_SECONDS:
-        console.say("To use only the part of the pool that fits, stop and add --time-limit. Nothing is encoded twice.")
+    advice = "To use only the part of the pool that fits, stop and add --time-limit. Nothing is encoded twice."
+    if deadline is None and seconds > DAY:
+        console.warn(f"that is over a day. {advice}")
+    elif deadline is None and seconds > LONG_SECONDS:
+        console.say(advice)

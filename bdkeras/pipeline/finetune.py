@@ -11,12 +11,13 @@ from bdkeras.backbones.encoder import ENCODER, load_encoder, require_thawable, u
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Dataset
 from bdkeras.networks.building import BACKBONE, behind_encoder, copy_heads, guarded
+from bdkeras.networks.inference import Runner, run_rows, runner
 from bdkeras.networks.trunks import ForHeads, finetuning_trunk
 from bdkeras.novelty.guard import Guard, fit_guard, junk_images
 from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.adapted_stage import AdaptedStage
-from bdkeras.pipeline.encoding import encode_pixels, encoding_batch, images_per_second
+from bdkeras.pipeline.encoding import images_per_second
 from bdkeras.pipeline.first_release_stage import FirstReleaseStage
 from bdkeras.pipeline.frozen import default_steps, frozen_encoder, frozen_result, prepare_frozen_stage
 from bdkeras.pipeline.frozen_stage import trained
@@ -35,7 +36,7 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
     The frozen stage is short and repeatable, so a resumed run does it again and keeps no checkpoint of it.
     """
     settings = inputs.settings
-    encoder = frozen_encoder(weights, settings)
+    encoder = frozen_encoder(weights, inputs)
     require_thawable(encoder)
     allowed = _affordable_pool(inputs, encoder)
     frozen_steps = default_steps(settings, len(inputs.listing.class_names))
@@ -59,9 +60,10 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
     # The classifier takes the frozen mode's form, an encoder and then heads, so that both are exported alike.
     assert isinstance(stage, FirstReleaseStage)
     copy_heads(job.classifier(), heads := frozen_job.classifier())
-    guard = _refitted_guard(tuned_encoder, pixels, stage.seeded.known) if settings.novelty.guarded else None
+    run = runner(tuned_encoder, inputs.devices)
+    guard = _refitted_guard(run, pixels, stage.seeded.known) if settings.novelty.guarded else None
     classifier = behind_encoder(tuned_encoder, guarded(heads, guard))
-    classify = partial(steps.classify_files, classifier, settings)
+    classify = partial(steps.classify_files, classifier, inputs)
     return replace(
         frozen,
         mode="finetuned",
@@ -81,7 +83,7 @@ def _affordable_pool(inputs: Inputs, encoder: keras.Model) -> set[bytes] | None:
     limit = inputs.settings.time_limit
     if not limit or inputs.record or inputs.settings.finetune.whole_pool:
         return None
-    count = int(images_per_second(encoder, encoding_batch(inputs.devices)) * limit * POOL_SHARE_OF_TIME)
+    count = int(images_per_second(inputs.encoding(encoder)) * limit * POOL_SHARE_OF_TIME)
     return set(sorted({inputs.keys[path] for path in inputs.listing.unlabeled})[:count])
 
 
@@ -110,9 +112,9 @@ def _finetuning_job(
     return job
 
 
-def _refitted_guard(encoder: keras.Model, pixels: Dataset, known: np.ndarray) -> Guard:
+def _refitted_guard(run: Runner, pixels: Dataset, known: np.ndarray) -> Guard:
     """Fit the distance guard on the tuned encoder's features of the images that are presumed `known`."""
-    known_tokens = encode_pixels(encoder, pixels.inputs, pixels.all_rows[known[:GUARD_IMAGES]])
-    junk = junk_images(encoder.input.shape[1])
-    junk_tokens = encode_pixels(encoder, junk, np.arange(len(junk)))
+    known_tokens = run_rows(run, pixels.inputs, pixels.all_rows[known[:GUARD_IMAGES]])
+    junk = junk_images(run.model.input.shape[1])
+    junk_tokens = run_rows(run, junk, np.arange(len(junk)))
     return fit_guard(whole_image_features(known_tokens), len(pixels.labeled.rows), whole_image_features(junk_tokens))

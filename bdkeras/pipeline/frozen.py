@@ -27,7 +27,7 @@ from bdkeras.novelty.folds import distinct_pool
 from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.adapted_stage import AdaptedStage
-from bdkeras.pipeline.encoding import encode, encoding_batch, feature_store, images_per_second, junk_tokens
+from bdkeras.pipeline.encoding import encode, feature_store, images_per_second, junk_tokens
 from bdkeras.pipeline.first_release_stage import FirstReleaseStage
 from bdkeras.pipeline.forecast import closing_seconds
 from bdkeras.pipeline.frozen_stage import IMAGES_FOR_THE_SPREAD, FrozenStage
@@ -40,9 +40,6 @@ from bdkeras.runs.kept_work import keep, kept
 from bdkeras.settings.schema import Settings
 from bdkeras.training.job import Job
 from bdscreen import console
-
-# A benchmark fits many times on one backbone, and loading it takes longer than training the heads.
-_cached_encoder = lru_cache(maxsize=1)(load_encoder)
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     """Encode the images once, cross-validate the heads on those features, and then train them on all the labels."""
     settings, classes = inputs.settings, len(inputs.listing.class_names)
     count = inputs.record.steps if inputs.record else settings.steps or default_steps(settings, classes)
-    encoder = frozen_encoder(weights, settings)
+    encoder = frozen_encoder(weights, inputs)
     prepared = prepare_frozen_stage(inputs, weights, encoder, count, deadline=encoding_deadline(inputs, encoder, count))
     images, stage = prepared.images, prepared.stage
 
@@ -73,10 +70,12 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
 
 def frozen_result(inputs: Inputs, weights: Pretrained, prepared: Prepared, record: Record, job: Job) -> Trained:
     """Return the frozen encoder and a trained job's heads as one classifier, with what was found on the way."""
-    encoder, images, heads = frozen_encoder(weights, inputs.settings), prepared.images, prepared.stage.heads(job)
+    encoder, images, heads = frozen_encoder(weights, inputs), prepared.images, prepared.stage.heads(job)
     held_out, dataset = prepared.held_out, prepared.stage.dataset
     if held_out and held_out.spread:
-        own_pool = run_rows(runner(heads), dataset.inputs, dataset.unlabeled.rows[:IMAGES_FOR_THE_SPREAD])
+        own_pool = run_rows(
+            runner(heads, inputs.devices), dataset.inputs, dataset.unlabeled.rows[:IMAGES_FOR_THE_SPREAD]
+        )
         stretch = spread_of(own_pool["novelty"]) / held_out.spread
         held_out = held_out.moved(lambda novelty: novelty * stretch)
     return Trained(
@@ -86,16 +85,23 @@ def frozen_result(inputs: Inputs, weights: Pretrained, prepared: Prepared, recor
         images=images,
         classifier=behind_encoder(encoder, heads),
         classify=partial(classify_through_cache, inputs, encoder, images.store, heads),
-        classify_pool=partial(classify_stored, heads, images.pool, inputs.keys, images.store, images.unreadable),
+        classify_pool=partial(steps.classify_pool, heads, inputs, images),
         findings=prepared.findings,
         held_out=held_out,
         backbone_digest=weights.digest,
     )
 
 
-def frozen_encoder(weights: Pretrained, settings: Settings) -> keras.Model:
+def frozen_encoder(weights: Pretrained, inputs: Inputs) -> keras.Model:
     """Return the run's encoder, which other runs in this process may share."""
-    return _cached_encoder(weights, settings.image_size, settings.frozen.grid, settings.frozen.adapted)
+    settings, on_gpu = inputs.settings, bool(inputs.devices.gpus)
+    return _cached_encoder(weights, settings.image_size, settings.frozen.grid, settings.frozen.adapted, on_gpu)
+
+
+@lru_cache(maxsize=1)
+def _cached_encoder(weights: Pretrained, image_size: int, grid: int, earlier_blocks: bool, on_gpu: bool) -> keras.Model:
+    """Load an encoder once for a benchmark's many fits. Its weights stay on their device, so that is in the key."""
+    return load_encoder(weights, image_size, grid, earlier_blocks)
 
 
 def prepare_frozen_stage(
@@ -128,7 +134,7 @@ def prepare_frozen_stage(
     dataset = images.dataset.with_pool(settings.frozen.pool_limit)
     if len(dataset.pool_keys) < len(images.dataset.pool_keys):
         console.say(f"Training uses a sample of {len(dataset.pool_keys):,} unlabelled images (frozen.pool_limit).")
-    junk = junk_features(settings, encoder, store)
+    junk = junk_features(inputs, encoder, store)
     stage: FrozenStage
     if settings.frozen.adapted:
         findings |= light_findings(inputs, weights, dataset)
@@ -142,9 +148,11 @@ def prepare_frozen_stage(
     return Prepared(images, stage, held_out, findings | validation_findings)
 
 
-def junk_features(settings: Settings, encoder: keras.Model, store: Store) -> np.ndarray | None:
+def junk_features(inputs: Inputs, encoder: keras.Model, store: Store) -> np.ndarray | None:
     """Return the features of the distance guard's junk images, or None if the run has no guard."""
-    return whole_image_features(junk_tokens(encoder, store)) if settings.novelty.guarded else None
+    if not inputs.settings.novelty.guarded:
+        return None
+    return whole_image_features(junk_tokens(inputs.encoding(encoder), store))
 
 
 def default_steps(settings: Settings, num_classes: int) -> int:
@@ -162,7 +170,7 @@ def encoding_deadline(inputs: Inputs, encoder: keras.Model, count: int) -> float
         return None
     afterwards = _closing_seconds(inputs, count)
     if settings.frozen.adapted and settings.frozen.views:
-        afterwards += settings.frozen.views / images_per_second(encoder, encoding_batch(inputs.devices))
+        afterwards += settings.frozen.views / images_per_second(inputs.encoding(encoder))
     return max(inputs.began + limit - afterwards, monotonic() + limit / 4)
 
 
@@ -175,7 +183,7 @@ def _adapted_stage(
     distinct = cluster.arrays_from_chief({"pool": distinct_pool(features, dataset.labeled.columns["label"])})
     earlier = cluster.arrays_from_chief(kept(inputs.run.adaptation) if inputs.record else {})
     dataset = dataset.with_pool_images((earlier or distinct)["pool"])
-    views = second_views(encoder, store, dataset, inputs.keys, inputs.settings, encoding_batch(inputs.devices))
+    views = second_views(inputs.encoding(encoder), store, dataset, inputs.keys, inputs.settings)
     adaptation = Adaptation.from_arrays(earlier) if earlier else None
     return AdaptedStage(inputs.settings, dataset, views, junk, count, inputs.devices, adaptation)
 
@@ -234,7 +242,7 @@ def _encode_images(
         allowed, deadline = inputs.run.read_image_keys(), None
     pool = [path for path in inputs.listing.unlabeled if allowed is None or keys[path] in allowed]
     listing = replace(inputs.listing, unlabeled=pool)
-    unreadable = encode(encoder, store, listing, keys, inputs.settings, deadline, encoding_batch(inputs.devices))
+    unreadable = encode(inputs.encoding(encoder), store, listing, keys, inputs.settings, deadline)
     reached = [path for path in pool if keys[path] in store or path in unreadable]
     return steps.gather_images(replace(listing, unlabeled=reached), keys, store, unreadable)
 
@@ -251,5 +259,5 @@ def classify_through_cache(
     """Classify files by their cached features, so that many runs on one test set encode it once."""
     listing = Listing(labeled=[], unlabeled=paths, test=[])
     keys = identify(listing)
-    unreadable = encode(encoder, store, listing, keys, inputs.settings, None, encoding_batch(inputs.devices))
-    return classify_stored(heads, paths, keys, store, unreadable)
+    unreadable = encode(inputs.encoding(encoder), store, listing, keys, inputs.settings, None)
+    return classify_stored(runner(heads, inputs.devices), paths, keys, store, unreadable)

@@ -14,7 +14,7 @@ from bdkeras.devices.base import Devices
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.methods import METHODS
 from bdkeras.methods.stages import Arrays
-from bdkeras.networks.inference import Run, runner
+from bdkeras.networks.inference import Runner, runner
 from bdkeras.networks.trunks import Trunk
 from bdkeras.novelty.folds import Fold
 from bdkeras.runs.findings import Findings
@@ -60,7 +60,7 @@ class FrozenStage(ABC):
 
     def __init__(self, settings: Settings, trunk: Trunk, inputs: Dataset, steps: int, devices: Devices) -> None:
         """Make the one job that serves every fold, because tracing its step takes longer than training with it."""
-        self._job = Job(settings, trunk, inputs, steps, devices)
+        self._job = Job(settings, trunk, inputs, steps, devices.fewest())
         self._untrained = self._job.trainer.snapshot()
 
     @abstractmethod
@@ -109,9 +109,9 @@ class FrozenStage(ABC):
         return self._job
 
     @cached_property
-    def _run(self) -> Run:
+    def _run(self) -> Runner:
         """The job's classifier as a function. It has the weights of the last call to `Job.classifier`."""
-        return runner(self._job.classifier())
+        return runner(self._job.classifier(), self._job.devices)
 
 
 def _on_one_scale(folds: list[Fold], results: list[Arrays]) -> CrossValidation:

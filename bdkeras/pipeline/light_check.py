@@ -7,9 +7,10 @@ import numpy as np
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Dataset
+from bdkeras.networks.encoder_runner import encoder_runner
 from bdkeras.novelty.mix import left_out_accuracy, trial_labels
 from bdkeras.novelty.space import summaries_of
-from bdkeras.pipeline.encoding import encode, encoding_batch, feature_store
+from bdkeras.pipeline.encoding import encode, feature_store
 from bdkeras.pipeline.steps import Inputs
 from bdkeras.runs.findings import Findings
 from bdkeras.settings.profiles import PROFILES
@@ -35,7 +36,7 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
     encoder = load_encoder(weights, full.image_size, full.frozen.grid, earlier_blocks=True)
     store = feature_store(weights, full, encoder)
     listing = replace(inputs.listing, labeled=[(dataset.labeled_paths[row], "") for row in chosen], unlabeled=[])
-    encode(encoder, store, listing, inputs.keys, full, None, encoding_batch(inputs.devices))
+    encode(encoder_runner(encoder, inputs.devices), store, listing, inputs.keys, full, None)
     chosen = np.array([row for row in chosen if dataset.labeled_keys[row] in store])
 
     at_both_sizes = (

@@ -6,21 +6,22 @@ import keras
 import numpy as np
 
 from bdkeras.data.dataset import decode
-from bdkeras.data.listing import Labeled, class_numbers
+from bdkeras.data.listing import class_numbers
 from bdkeras.data.store import Store, content_key
 from bdkeras.evaluation.metrics import open_set_metrics
 from bdkeras.networks.inference import run_rows, runner
+from bdkeras.pipeline.steps import Inputs
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics
-from bdkeras.settings.schema import Settings
 from bdkeras.training.loop import Monitor
 from bdscreen.errors import Error
 
 LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc", "balanced_accuracy", "geometric_mean")
 
 
-def monitor_on(test: Labeled, settings: Settings, class_names: list[str], threshold: float, run: RunFolder) -> Monitor:
+def monitor_on(inputs: Inputs, class_names: list[str], threshold: float) -> Monitor:
     """Decode the test images, and return a function that scores a classifier on them."""
+    test, settings, run = inputs.listing.test, inputs.settings, inputs.run
     size, resize = settings.image_size, settings.data.resize
     store = Store(run.scratch / f"test-{resize}-{size}", (size, size, 3), np.uint8)
     keys = {path: content_key(path) for path, _ in test}
@@ -34,7 +35,7 @@ def monitor_on(test: Labeled, settings: Settings, class_names: list[str], thresh
     run_of = cache(runner)
 
     def monitor(classifier: keras.Model) -> dict[str, float]:
-        outputs = run_rows(run_of(classifier), store.array(), rows)
+        outputs = run_rows(run_of(classifier, inputs.devices), store.array(), rows)
         figures = open_set_metrics(truth, outputs["scores"], outputs["novelty"], threshold, class_names)
         numbers = {name: value for name, value in figures.items() if isinstance(value, int | float)}
         return {f"test_{name}": numbers[name] for name in LOGGED if name in numbers}

@@ -11,13 +11,13 @@ from bdkeras.backbones.encoder import HEADS
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.store import Store
 from bdkeras.networks.building import behind_encoder
-from bdkeras.networks.inference import classify_stored, run_rows, runner
+from bdkeras.networks.inference import run_rows, runner
 from bdkeras.novelty.calibration import moved_like
 from bdkeras.pipeline.adapted_stage import AdaptedStage
-from bdkeras.pipeline.encoding import encode, encoding_batch
+from bdkeras.pipeline.encoding import encode
 from bdkeras.pipeline.frozen import classify_through_cache, junk_features
 from bdkeras.pipeline.frozen_stage import trained
-from bdkeras.pipeline.steps import Inputs, Trained
+from bdkeras.pipeline.steps import Inputs, Trained, classify_pool
 from bdscreen import console
 from bdscreen.model.file import Outputs
 
@@ -33,7 +33,7 @@ def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encode
     and would lose what the whole pool had taught them.
     """
     frozen_heads = frozen.classifier.get_layer(HEADS)
-    before = _outputs(frozen_heads, stage.dataset)
+    before = _outputs(frozen_heads, stage.dataset, inputs)
     frozen_weights = frozen_heads.get_weights()
 
     images = frozen.images
@@ -41,11 +41,11 @@ def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encode
     shutil.rmtree(folder := inputs.run.scratch / "tuned", ignore_errors=True)
     store = Store(folder, images.store.shape, images.store.dtype)
     listing = replace(inputs.listing, unlabeled=images.pool)
-    unreadable = encode(encoder, store, listing, inputs.keys, inputs.settings, None, encoding_batch(inputs.devices))
+    unreadable = encode(inputs.encoding(encoder), store, listing, inputs.keys, inputs.settings, None)
     dataset = stage.dataset.read_from(store)
-    stage.read_again(dataset, junk_features(inputs.settings, encoder, store))
+    stage.read_again(dataset, junk_features(inputs, encoder, store))
     heads = stage.heads(trained(stage.fresh_job()))
-    after = _outputs(heads, dataset)
+    after = _outputs(heads, dataset, inputs)
 
     if not _agreement(after, stage.targets) >= _agreement(before, stage.targets) - TOLERANCE:
         console.warn("fine-tuning did harm, so the frozen model is kept. A lower finetune.learning_rate may do better.")
@@ -59,13 +59,13 @@ def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encode
         mode="finetuned",
         classifier=behind_encoder(encoder, heads),
         classify=partial(classify_through_cache, inputs, encoder, store, heads),
-        classify_pool=partial(classify_stored, heads, images.pool, inputs.keys, store, unreadable),
+        classify_pool=partial(classify_pool, heads, inputs, replace(images, store=store, unreadable=unreadable)),
         held_out=held_out and replace(held_out, source="frozen-cross-validation"),
     )
 
 
-def _outputs(heads: keras.Model, dataset: Dataset) -> Outputs:
-    return run_rows(runner(heads), dataset.inputs, dataset.all_rows)
+def _outputs(heads: keras.Model, dataset: Dataset, inputs: Inputs) -> Outputs:
+    return run_rows(runner(heads, inputs.devices), dataset.inputs, dataset.all_rows)
 
 
 def _agreement(outputs: Outputs, targets: np.ndarray) -> float:

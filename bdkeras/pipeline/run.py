@@ -4,7 +4,10 @@ Keras takes seconds to load, so it is imported only once the input has passed it
 """
 
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,13 +24,23 @@ from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
 from bdscreen import console
 from bdscreen.errors import Error, UsageError
+from bdscreen.model.file import Device, require_known_device
 
 if TYPE_CHECKING:
+    from bdkeras.devices.base import Devices
     from bdkeras.pipeline.steps import Inputs, Trained
+
+FILES_QUICK_TO_CHECK = 5000
 
 
 def fit_run(
-    settings: Settings, run: RunFolder, overwrite: bool, began: float, keep_model: bool = True, needs_test: bool = False
+    settings: Settings,
+    run: RunFolder,
+    overwrite: bool,
+    began: float,
+    keep_model: bool = True,
+    needs_test: bool = False,
+    device: Device = "auto",
 ) -> Findings:
     """Begin, resume or complete the run that the settings describe, and return its findings.
 
@@ -38,22 +51,37 @@ def fit_run(
         began: When the command started, on the `monotonic` clock. A time limit counts from then.
         keep_model: Without it, stop after scoring the test images.
         needs_test: Refuse to train without test images, as a benchmark does.
+        device: Work on the GPUs, on the CPU, or on the GPUs if there are any.
     """
+    require_known_device(device)
     _require_possible(settings, run)
-    if not current_cluster().is_chief:
-        _assist_chief(settings, began)
+    is_chief = current_cluster().is_chief
+    # The devices are named before anything slow, but after the checks that take less time than loading Keras.
+    devices = cache(partial(_choose_devices, settings, device))
+    if device == "gpu" or settings.data.tfds:
+        devices()
+    if not is_chief:
+        _assist_chief(settings, devices(), began)
         return Findings()
     with run.claimed():
         listing = list_images(settings, run.scratch)
+        if len(listing.labeled) + len(listing.unlabeled) > FILES_QUICK_TO_CHECK:
+            devices()
         if needs_test:
             _require_benchmark_images(settings, listing)
-        findings = _fit_as_chief(settings, run, listing, overwrite, began, keep_model)
+        findings = _fit_as_chief(settings, run, listing, devices, overwrite, began, keep_model)
         run.remove_scratch()
     return findings
 
 
 def _fit_as_chief(
-    settings: Settings, run: RunFolder, listing: Listing, overwrite: bool, began: float, keep_model: bool
+    settings: Settings,
+    run: RunFolder,
+    listing: Listing,
+    chosen_devices: Callable[[], "Devices"],
+    overwrite: bool,
+    began: float,
+    keep_model: bool,
 ) -> Findings:
     listing, keys = _identify(settings, listing)
     record = _record_to_continue(settings, run, listing, keys, overwrite)
@@ -67,15 +95,17 @@ def _fit_as_chief(
 
     datasets.check_labels(listing, keys)
     validation = _validation_images(settings, listing, keys)
+    devices = chosen_devices()
     weights = _find_weights(settings)
-    with keras_defaults():
+    with _working_on(devices):
         from bdkeras.pipeline.finish import finish
+        from bdkeras.pipeline.steps import Inputs
 
-        inputs = _inputs(settings, run, listing, keys, validation, began, record)
+        inputs = Inputs(settings, run, listing, keys, validation, devices, began, record)
         return finish(inputs, _train(inputs, weights), keep_model)
 
 
-def _assist_chief(settings: Settings, began: float) -> None:
+def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
     """Take this worker's share of each training step, and leave nothing behind."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         run = RunFolder(folder)
@@ -84,8 +114,10 @@ def _assist_chief(settings: Settings, began: float) -> None:
         settings = _as_begun(settings, None)
         chief_has_finished = current_cluster().any_worker(False)
         if not chief_has_finished:
-            with keras_defaults():
-                inputs = _inputs(settings, run, listing, keys, validation=[], began=began, record=None)
+            with _working_on(devices):
+                from bdkeras.pipeline.steps import Inputs
+
+                inputs = Inputs(settings, run, listing, keys, validation=[], devices=devices, began=began, record=None)
                 _train(inputs, _find_weights(settings))
 
 
@@ -112,25 +144,17 @@ def _train(inputs: "Inputs", weights: Pretrained | None) -> "Trained":
     return train_frozen(inputs, weights)
 
 
-def _inputs(
-    settings: Settings,
-    run: RunFolder,
-    listing: Listing,
-    keys: Keys,
-    validation: list[Path],
-    began: float,
-    record: Record | None,
-) -> "Inputs":
-    """Choose the devices, and put them with all else that a mode needs."""
-    from bdkeras.devices.base import backend
-    from bdkeras.pipeline.steps import Inputs
-    from bdkeras.training.timeline import batch_sizes
+def _choose_devices(settings: Settings, device: Device) -> "Devices":
+    with keras_defaults():
+        from bdkeras.devices.choosing import choose_devices
 
-    devices = backend().choose_devices(settings.train)
-    sizes = batch_sizes(settings, devices.replicas)
-    if sizes != batch_sizes(settings, 1):
-        console.say(f"Batches grow to {sizes['labeled']} + {sizes['unlabeled']}, to suit {devices.replicas} devices.")
-    return Inputs(settings, run, listing, keys, validation, devices, began, record)
+        return choose_devices(settings.train, device)
+
+
+@contextmanager
+def _working_on(devices: "Devices") -> Iterator[None]:
+    with keras_defaults(), devices.scope(), devices.failures_explained():
+        yield
 
 
 def _complete(run: RunFolder, record: Record) -> None:
@@ -146,8 +170,10 @@ def _complete(run: RunFolder, record: Record) -> None:
 
 
 def _identify(settings: Settings, listing: Listing) -> tuple[Listing, Keys]:
-    """Hash the training files, and leave out the pool images that `data.pool_keys` does not list."""
+    """Hash the training files, and leave out a split's contradictions and what `data.pool_keys` does not list."""
     keys = datasets.identify(listing)
+    if settings.data.split:  # The user chose neither these labels nor these images, and cannot mend them.
+        listing = datasets.without_contradictions(listing, keys)
     if settings.data.pool_keys is None:
         return listing, keys
     listed = read_keys(settings.data.pool_keys)

@@ -3,7 +3,6 @@
 from functools import partial
 
 from bdkeras.devices.cluster import current_cluster
-from bdkeras.networks.inference import classify_stored
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.monitor import best_on_test, monitor_on
@@ -24,18 +23,18 @@ def train_from_scratch(inputs: Inputs) -> Trained:
     job = make_job(record.steps)
     findings = Findings()
     if settings.train.test_every and current_cluster().is_chief:
-        monitor = monitor_on(inputs.listing.test, settings, images.dataset.class_names, job.method.threshold, run)
+        monitor = monitor_on(inputs, images.dataset.class_names, job.method.threshold)
         steps.train_job(inputs, job, monitor)
         findings["best_on_test"] = best_on_test(run, job.timeline.stages[-1].start)
     else:
         steps.train_job(inputs, job)
 
     classifier = job.classifier()
-    classify = partial(steps.classify_files, classifier, settings)
+    classify = partial(steps.classify_files, classifier, inputs)
     if settings.data.crop_from:  # The store then holds larger images than the classifier takes.
         classify_pool = partial(classify, images.pool)
     else:
-        classify_pool = partial(classify_stored, classifier, images.pool, inputs.keys, images.store, images.unreadable)
+        classify_pool = partial(steps.classify_pool, classifier, inputs, images)
     return Trained(
         mode="scratch",
         record=record,

@@ -5,18 +5,15 @@ import numpy as np
 from bdkeras.augment.views import PixelViews
 from bdkeras.data.dataset import Dataset, Keys, read_batches
 from bdkeras.data.store import Store, key_of
-from bdkeras.networks.inference import runner
+from bdkeras.networks.inference import Runner
 from bdkeras.novelty.adaptation import Views
 from bdkeras.novelty.space import summaries_of
-from bdkeras.runtime import keras
 from bdkeras.settings.data import WEAK_VIEW_SETTINGS, AugmentSettings
 from bdkeras.settings.schema import Settings
 from bdscreen import console
 
 
-def second_views(
-    encoder: keras.Model, store: Store, dataset: Dataset, keys: Keys, settings: Settings, at_once: int
-) -> Views:
+def second_views(run: Runner, store: Store, dataset: Dataset, keys: Keys, settings: Settings) -> Views:
     """Return the views of `frozen.views` images: the pool's first, and labelled ones if the pool has too few.
 
     A view follows from its image's content and the `augment` settings, so it is cached like any image.
@@ -29,9 +26,9 @@ def second_views(
 
     lacking = set(store.lacking(view_key.values()))
     if missing := [key for key in view_key if view_key[key] in lacking]:
-        run, make_view = runner(encoder), PixelViews(augment)
+        make_view = PixelViews(augment)
         with console.progress("Encoding second views", len(missing)) as advance:
-            for batch in read_batches(missing, keys, settings.image_size, settings.data.resize, at_once):
+            for batch in read_batches(missing, keys, settings.image_size, settings.data.resize, run.at_once):
                 if batch.images:
                     draws = [np.random.default_rng(list(key)).random(make_view.draws_per_image) for key in batch.images]
                     views = make_view("weak", np.stack(list(batch.images.values())), np.array(draws, np.float32))

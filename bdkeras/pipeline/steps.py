@@ -14,7 +14,8 @@ from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store
 from bdkeras.devices.base import Devices
 from bdkeras.methods.base import Method
-from bdkeras.networks.inference import Results, runner
+from bdkeras.networks.encoder_runner import encoder_runner
+from bdkeras.networks.inference import Results, Runner, classify_stored, runner
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, request_of
 from bdkeras.settings.schema import Settings
@@ -47,6 +48,13 @@ class Inputs:
     devices: Devices
     began: float
     record: Record | None
+    _encoder_runners: dict[keras.Model, Runner] = field(default_factory=dict)
+
+    def encoding(self, encoder: keras.Model) -> Runner:
+        """Return what runs an encoder. It is the same object each time, as a GPU takes long to compile it."""
+        if encoder not in self._encoder_runners:
+            self._encoder_runners[encoder] = encoder_runner(encoder, self.devices)
+        return self._encoder_runners[encoder]
 
 
 @dataclass(frozen=True)
@@ -168,17 +176,30 @@ def train_job(inputs: Inputs, job: Job, monitor: loop.Monitor | None = None) -> 
     """Train or resume the run's main stage, with checkpoints and logs in the run folder."""
     settings = inputs.settings
     console.say(
-        f"Training {settings.method} with {settings.backbone} for {job.steps:,} steps on {inputs.devices.description}."
+        f"Training {settings.method} with {settings.backbone} for {job.steps:,} steps on {job.devices.description}."
     )
+    sizes = job.timeline.batch_sizes
+    if (sizes["labeled"], sizes["unlabeled"]) != (job.settings.train.labeled_batch, job.settings.train.unlabeled_batch):
+        console.say(
+            f"Batches grow to {sizes['labeled']} + {sizes['unlabeled']}, to suit {job.devices.replicas} devices."
+        )
     reads_the_pool = any(view.stream == "unlabeled" for view in job.method.views.values())
     if reads_the_pool and not len(job.dataset.unlabeled.rows):
         console.warn("there are no unlabelled images, so the labelled ones stand in for them.")
     loop.train(job, inputs.run, monitor)
 
 
-def classify_files(classifier: keras.Model, settings: Settings, paths: list[Path]) -> Results:
+def classify_files(classifier: keras.Model, inputs: Inputs, paths: list[Path]) -> Results:
     """Read image files as `predict` does, and yield the classifier's outputs for each."""
-    return run_files(runner(classifier), paths, settings.image_size, settings.data.resize)
+    settings, run = inputs.settings, runner(classifier, inputs.devices)
+    return run_files(
+        run, paths, settings.image_size, settings.data.resize, run.at_once if inputs.devices.gpus else None
+    )
+
+
+def classify_pool(model: keras.Model, inputs: Inputs, images: Images) -> Results:
+    """Yield the model's outputs for what the store holds of each pool image."""
+    return classify_stored(runner(model, inputs.devices), images.pool, inputs.keys, images.store, images.unreadable)
 
 
 def with_progress(description: str, count: int, results: Results) -> Results:

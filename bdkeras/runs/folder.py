@@ -3,7 +3,7 @@
 import gc
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -17,7 +17,7 @@ from bdkeras.backbones import absolute_name
 from bdkeras.data.store import KEY_BYTES
 from bdkeras.runs.findings import Findings
 from bdkeras.settings.recipes import PATH_KEYS, flattened
-from bdkeras.settings.schema import Settings
+from bdkeras.settings.schema import Settings, WrnSettings
 from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath, replacing, write_text
@@ -139,13 +139,8 @@ class RunFolder:
         request = dict(record.request)
         if "features" in settings.frozen.model_fields_set:
             request["frozen.features"] = record.features
-        for key, value in request_of(settings).items():
-            # A setting that is newer than the run is not in its record.
-            if (before := request.get(key, value)) != value:
-                raise Error(
-                    f"{self.path} holds a run with other settings ({key} was {before}, and is now {value}). "
-                    f"{OVERWRITE_ADVICE}"
-                )
+        if change := first_change(request, request_of(settings)):
+            raise Error(f"{self.path} holds a run with other settings ({change}). {OVERWRITE_ADVICE}")
 
     def require_same_data(self, record: Record, fingerprint: str) -> None:
         """Raise an Error if the folder's run is on other images or labels."""
@@ -200,6 +195,21 @@ def read_keys(file: Path) -> set[bytes]:
     except (OSError, ValueError, EOFError, AttributeError) as error:
         raise UsageError(f"{file} cannot be read as a run's image_keys.npy: {first_line(error)}.") from error
     return {row.tobytes() for row in rows}
+
+
+def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str | None:
+    """Return, in words, the first setting in which a request differs from a stored one; or None if they agree."""
+    earlier = spelled_out(stored)
+    for key, value in spelled_out(request).items():
+        # A setting that is newer than the run is not in its record.
+        if (before := earlier.get(key, value)) != value:
+            return f"{key} was {before}, and is now {value}"
+    return None
+
+
+def spelled_out(request: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a request with the `wrn` settings, which it leaves out while they are at their defaults."""
+    return dict(flattened({"wrn": WrnSettings().model_dump()})) | dict(request)
 
 
 def request_of(settings: Settings) -> dict[str, Any]:

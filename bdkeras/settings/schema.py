@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self, TypeVar, overload
 
 from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, model_validator
 
-from bdkeras.backbones import default_image_size, find_backbone, is_pretrained
+from bdkeras.backbones import WIDE_RESNET, default_image_size, find_backbone, is_pretrained
 from bdkeras.backbones.family import EncoderOptions, Pretrained
 from bdkeras.backbones.from_keras_cv import require_keras_cv
 from bdkeras.backbones.pretrained import find_weights, is_encoder_file
@@ -29,6 +29,15 @@ class EncoderSettings(Section):
     """The name of the output that holds the features. It is needed if there are several."""
 
 
+class WrnSettings(Section):
+    """Where the wide ResNet of BDMatch's authors differs from the usual one. Both are in the blocks of stride 2."""
+
+    skip_preactivation: bool = False
+    """Leave out the batch norm and the activation at the start of those blocks."""
+    pad_both_sides: bool = False
+    """Pad their input on every side, as PyTorch does. Keras pads only the bottom and the right."""
+
+
 class Settings(Section):
     """Everything that decides a run. `methods.resolving.resolve` makes one from a recipe and overrides."""
 
@@ -48,6 +57,8 @@ class Settings(Section):
     """How the weak and strong views of an image are made."""
     train: TrainSettings = TrainSettings()
     """The batches, the optimiser and the devices."""
+    wrn: WrnSettings = WrnSettings()
+    """For a wide ResNet: the form of its blocks."""
     encoder: EncoderSettings = EncoderSettings()
     """For a backbone that is an ONNX file: its normalisation, and which output to read."""
     frozen: FrozenSettings = FrozenSettings()
@@ -67,6 +78,8 @@ class Settings(Section):
             self._check_from_scratch()
         if self.encoder != EncoderSettings() and not self._has_encoder_file:
             raise UsageError(f"The encoder settings are for an ONNX file, and the backbone is {self.backbone}.")
+        if self.wrn != WrnSettings() and not WIDE_RESNET.fullmatch(self.backbone):
+            raise UsageError(f"The wrn settings are for a wide ResNet, and the backbone is {self.backbone}.")
         if self.data.crop_from and (self.pretrained or self.data.crop_from <= self.image_size):
             raise UsageError("data.crop_from is for training from scratch, and must exceed data.image_size.")
         if self.augment.policy == "keras-cv":
@@ -152,6 +165,8 @@ class Settings(Section):
         # Version 0.1.0 refuses keys that it does not know, so a run that does not use these leaves them out.
         if not self._has_encoder_file:
             del recipe["encoder"]
+        if self.wrn == WrnSettings():
+            del recipe["wrn"]
         if not self.pretrained:
             del recipe["frozen"]["features"], recipe["frozen"]["views"]
         return recipe

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import keras
 import numpy as np
 
-from bdkeras.data.batches import Batch, BatchSampler, View, scan_draws
+from bdkeras.data.batches import BatchSampler, View, scan_draws
 from bdkeras.data.dataset import Dataset
-from bdkeras.devices.base import Devices, backend
+from bdkeras.devices.base import Devices
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.methods.stages import Arrays, Review, Stage
 from bdkeras.networks.building import Network, build_network
-from bdkeras.networks.inference import Run, rows_at_once, runner
+from bdkeras.networks.inference import Runner, runner
 from bdkeras.networks.trunks import Trunk
 from bdkeras.runtime import seeded
 from bdkeras.settings.schema import Settings
@@ -30,6 +31,7 @@ class Job:
 
     Attributes:
         steps_per_execution: How many steps one call to the device takes.
+        executor: Runs the step on the devices.
         taken: The step that the trainer's variables have reached.
     """
 
@@ -43,7 +45,7 @@ class Job:
         self.trainer = self._make_trainer()
         self.trainer.restart_optimizer(self.timeline.schedule_length(0))
         # The step is traced once for each set of views and batch sizes, however often the job is run.
-        self._execute = devices.executor(self.trainer.train_step, list(self.trainer.named_variables().values()))
+        self.executor = devices.executor(self.trainer.train_step, list(self.trainer.named_variables().values()))
 
         streams = {view.stream for view in self.method.views.values()}
         batch_bytes = dataset.inputs[0].nbytes * sum(self.timeline.batch_sizes[stream] for stream in streams)
@@ -70,9 +72,11 @@ class Job:
         while start < self.steps:
             self.prepare_for(start)
             stretch = self.timeline.unbroken_from(start)
-            stack_batches = partial(self._stacked_batches, self.sampler_at(start))
-            for steps, batches in map_ahead(stack_batches, self._executions(stretch), EXECUTIONS_AHEAD):
-                names, rows = self._execute(batches, np.array(len(steps), np.int32))
+            self.executor.begin()
+            # Other threads make the next batches, and copy them to the devices, while a call is running.
+            placed_batches = partial(self._placed_batches, self.sampler_at(start))
+            for steps, batches in map_ahead(placed_batches, self._executions(stretch), EXECUTIONS_AHEAD):
+                names, rows = self.executor(batches, len(steps))
                 self.taken = steps.stop
                 for row in rows:
                     yield dict(zip(names, map(float, row), strict=True))
@@ -115,6 +119,7 @@ class Job:
         bfloat16 = self.devices.bfloat16 and not settings.pretrained
         with self.devices.scope(), seeded(settings.seed):
             network = build_network(self._trunk, self.method, bfloat16).training
+            _start_as_the_chief(network)
             step = TrainingStep(network, self.method, self._trunk.views, settings.train, self.devices, backbone_rate)
             return Trainer(step)
 
@@ -131,7 +136,7 @@ class Job:
         self.classifier()  # Gives the model behind the scanner the averages as they are now.
         rows = self.streams[view.stream].rows
         make_view = self._trunk.views
-        size = rows_at_once(self.dataset.inputs)
+        size = self._scanner.at_once
         parts = []
         for start in range(0, len(rows), size):
             stored = np.asarray(self.dataset.inputs[rows[start : start + size]])
@@ -154,18 +159,27 @@ class Job:
             yield range(start, stop)
             start = stop
 
-    def _stacked_batches(self, sampler: BatchSampler, steps: range) -> tuple[range, Batch]:
-        """Return the steps, and their batches along a new first axis. Padding to one length avoids a new trace."""
+    def _placed_batches(self, sampler: BatchSampler, steps: range) -> tuple[range, Any]:
+        """Return the steps, and their stacked batches on the devices. Padding to one length avoids a new trace."""
         batches = [sampler.batch(step) for step in steps]
         batches += batches[-1:] * (self.steps_per_execution - len(batches))
-        return steps, keras.tree.map_structure(lambda *parts: np.stack(parts), *batches)
+        return steps, self.executor.place(keras.tree.map_structure(lambda *parts: np.stack(parts), *batches))
 
     @cached_property
-    def _scanner(self) -> Run:
-        return runner(self._network_for_use.scanner)
+    def _scanner(self) -> Runner:
+        return runner(self._network_for_use.scanner, self.devices)
 
     @cached_property
     def _network_for_use(self) -> Network:
-        """A second copy of the network: in float32, and not mirrored over the devices."""
-        with backend().on_cpu(), seeded(self.settings.seed):
+        """A second copy of the network: in float32, and on the first device."""
+        with self.devices.scope(), seeded(self.settings.seed):
             return build_network(self._trunk, self.method)
+
+
+def _start_as_the_chief(network: keras.Model) -> None:
+    """Give every worker the chief's starting weights, which a user's layer may have drawn without the seed."""
+    if current_cluster().size > 1:
+        weights = {str(number): weight for number, weight in enumerate(network.trainable_weights)}
+        chief_s = current_cluster().arrays_from_chief({name: weight.numpy() for name, weight in weights.items()})
+        for name, weight in weights.items():
+            weight.assign(chief_s[name])

@@ -13,6 +13,7 @@ from bdkeras.devices.cluster import current_cluster
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import MetricsLog
+from bdkeras.training.forecast import Forecast
 from bdkeras.training.interrupts import Interrupted, deferred_signals
 from bdkeras.training.job import Job
 from bdscreen import console
@@ -36,6 +37,7 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
     start = saved_step = _resume(job, checkpoints)
     saved_at = monotonic()
     stopping = False
+    forecast = Forecast(job)
     unlogged: list[dict[str, float]] = []
     with (
         closing(MetricsLog(run, start)) as log,
@@ -50,6 +52,8 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
 
             # Steps are taken several at a time, and the variables are those of the last one.
             can_save = step == job.taken
+            if can_save:
+                forecast.note_call()
             stopping = can_save and cluster.any_worker(bool(signals))
             ending = stopping or step == job.steps
             if ending or step % settings.log_every == 0:
@@ -76,7 +80,7 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
 def _require_workers_in_step(job: Job) -> None:
     """Check that all workers agree on what decides when they wait for each other."""
     devices = job.devices
-    own = [job.steps_per_execution, job.settings.train.checkpoint_every, devices.gpu_name is None, devices.bfloat16]
+    own = [job.steps_per_execution, job.settings.train.checkpoint_every, len(devices.gpus), devices.bfloat16]
     current_cluster().require_same(own, "GPUs, train.steps_per_execution or train.checkpoint_every")
 
 

@@ -52,13 +52,13 @@ class NetworkCalls:
     network: keras.Model
 
     @classmethod
-    def of(cls, network: keras.Model, averages: Averages, compiled: Callable[[Call], Call]) -> "NetworkCalls":
-        """Make the calls of a network, each passed through `compiled`."""
+    def of(cls, network: keras.Model, averages: Averages) -> "NetworkCalls":
+        """Make the calls of a network."""
 
         def call(training: bool, weights: list[Tensor], moving: list[Tensor], inputs: Tensors) -> Tensor:
             return network.stateless_call(weights, moving, inputs, training=training, return_losses=True)
 
-        return cls(compiled(partial(call, True)), compiled(partial(call, False)), averages, network)
+        return cls(partial(call, True), partial(call, False), averages, network)
 
 
 class NetworkPasses:

@@ -57,23 +57,28 @@ class TrainingStep:
         self.method_state = {name: state_variable(value, name) for name, value in method.initial_state().items()}
         self.average = WeightAverage(network)
         self._make_view = devices.compiled_views(make_view)
-        self._calls = NetworkCalls.of(network, self.average.tensors, devices.compiled_part)
+        self._calls = NetworkCalls.of(network, self.average.tensors)
 
     def __call__(self, batch: Batch, optimizer: Optimizer) -> Tensors:
         """Take one step on this replica's share of a batch. Return the whole batch's losses and diagnostics."""
         weights = self.network.trainable_variables
         loss_of = partial(self._loss, batch, self._views(batch), optimizer)
-        gradients, (logs, next_state, moving_statistics) = self.devices.gradients(loss_of, values_of(weights))
-        learning_rate = ops.convert_to_tensor(optimizer.learning_rate)
-        logs = self.devices.mean(logs) | {"learning_rate": learning_rate}
+        gradients, (logs, next_state, moving_values) = self.devices.gradients(loss_of, values_of(weights))
+        gradients = self._with_weight_decay(gradients, weights, optimizer)
+        moving = zip(self.network.non_trainable_variables, moving_values, strict=True)
+        statistics = [(variable, value) for variable, value in moving if is_moving_statistic(variable)]
+        # This is the replicas' last exchange, and no variable may be set before it.
+        gradients, (logs, means) = self.devices.reduced(gradients, (logs, [value for _, value in statistics]))
 
+        learning_rate = ops.convert_to_tensor(optimizer.learning_rate)
         held = self._held_weights(batch["shared"]["step"])
-        optimizer.apply(self._with_weight_decay(gradients, weights, optimizer), weights)
-        self._assign_moving_statistics(moving_statistics)
+        optimizer.apply(gradients, weights)
+        for (variable, _), mean in zip(statistics, means, strict=True):
+            variable.assign(mean)
         for name, value in next_state.items():
             self.method_state[name].assign(value)
         self._update_averages(learning_rate, held)
-        return logs
+        return logs | {"learning_rate": learning_rate}
 
     def state_arrays(self) -> Arrays:
         """Return the method's state."""
@@ -152,16 +157,8 @@ class TrainingStep:
                 gradient = gradient * self.backbone_rate
             elif len(weight.shape) > 1:
                 gradient = gradient + optimizer.scale_loss(decay * weight)
-            adjusted.append(gradient / self.devices.replicas)  # The optimiser sums over the replicas.
+            adjusted.append(gradient)
         return adjusted
-
-    def _assign_moving_statistics(self, values: list[Tensor]) -> None:
-        """Give every replica the mean of their batch-norm statistics."""
-        pairs = zip(self.network.non_trainable_variables, values, strict=True)
-        statistics = [(variable, value) for variable, value in pairs if is_moving_statistic(variable)]
-        means = self.devices.mean([value for _, value in statistics])
-        for (variable, _), mean in zip(statistics, means, strict=True):
-            variable.assign(mean)
 
     def _update_averages(self, learning_rate: Tensor, held: Held) -> None:
         """Move the averages towards the weights; then apply the decoupled decay, and restore the frozen weights.

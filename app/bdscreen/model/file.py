@@ -2,7 +2,9 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import redirect_stdout, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
@@ -10,6 +12,7 @@ from typing import Any, Literal, TypeVar, get_args
 import numpy as np
 import onnxruntime
 
+from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError, first_line, suggestion
 from bdscreen.files import StrPath
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
@@ -32,6 +35,20 @@ LARGEST_BATCH = LARGEST_CPU_BATCH * GPU_FACTOR
 METADATA_AT_MOST = 2**20
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+# Both builds own the same files, and pip may install either last. From 1.27 on, CUDA 13 would overwrite TensorFlow's.
+GET_THE_GPU_BUILD = (
+    'Install the gpu extra, and then run `pip install --force-reinstall --no-deps "onnxruntime-gpu<1.27"`.'
+)
+
+
+class NoGpuError(Error):
+    """A GPU was asked for, and none can be used."""
+
+
+def require_known_device(device: str) -> None:
+    """Raise a UsageError unless this is a `Device`."""
+    if device not in get_args(Device):
+        raise UsageError(f"Unknown device '{device}'; {suggestion(device, get_args(Device))}")
 
 
 def locate(model: StrPath) -> Path:
@@ -60,7 +77,8 @@ def open_session(source: Path | bytes, gpu: bool = False) -> onnxruntime.Inferen
     options.intra_op_num_threads = 1
     providers: list[Any] = [CPU]
     if gpu:
-        onnxruntime.preload_dlls()
+        with redirect_stdout(sys.stderr):  # It prints its failures, which would stand in front of the rows.
+            onnxruntime.preload_dlls()
         # TF32 would make an image's result depend on the size of its batch.
         providers.insert(0, (CUDA, {"use_tf32": "0"}))
     if isinstance(source, Path) and not str(source).isascii():
@@ -75,24 +93,16 @@ def batch_size_for(image_size: int, gpu: bool = False) -> int:
     return on_cpu * GPU_FACTOR if gpu else on_cpu
 
 
-def _session_on(path: Path, device: Device) -> onnxruntime.InferenceSession:
-    if device not in get_args(Device):
-        raise UsageError(f"Unknown device '{device}'; {suggestion(device, get_args(Device))}")
-    problem = "this onnxruntime has no CUDA support; install onnxruntime-gpu"
-    if device != "cpu" and CUDA in onnxruntime.get_available_providers():
-        try:
-            session = open_session(path, gpu=True)
-            if CUDA in session.get_providers():
-                return session
-            problem = "CUDA did not start; check the driver and CUDA_VISIBLE_DEVICES"
-        except Exception as error:  # onnxruntime's exceptions share no base class.
-            problem = first_line(error)
+def _gpu_session(path: Path) -> onnxruntime.InferenceSession:
+    """Load a model onto the GPU, or raise a NoGpuError that says why that cannot be done."""
+    if CUDA not in onnxruntime.get_available_providers():
+        raise NoGpuError(f"No GPU can be used: this onnxruntime has no CUDA support. {GET_THE_GPU_BUILD}")
     try:
-        session = open_session(path)
-    except Exception as error:
-        raise _load_failure(path, error) from error
-    if device == "gpu":
-        raise Error(f"No GPU can be used: {problem}.")
+        session = open_session(path, gpu=True)
+    except Exception as error:  # onnxruntime's exceptions share no base class.
+        raise NoGpuError(f"No GPU can be used: {first_line(error)}.") from error
+    if CUDA not in session.get_providers():
+        raise NoGpuError("No GPU can be used: CUDA did not start; check the driver and CUDA_VISIBLE_DEVICES.")
     return session
 
 
@@ -121,16 +131,34 @@ class ModelFile:
 
     def __init__(self, model: StrPath, device: Device = "auto") -> None:
         self.path = locate(model)
-        self._session = _session_on(self.path, device)
+        require_known_device(device)
+        try:
+            self._session = open_session(self.path)
+        except Exception as error:  # onnxruntime's exceptions share no base class.
+            raise _load_failure(self.path, error) from error
         stored = self._session.get_modelmeta().custom_metadata_map
         if ONNX_KEY not in stored:
             raise Error(f"{self.path} is an ONNX file, but bdkeras did not export it.")
         self.metadata = Metadata.from_json(stored[ONNX_KEY], self.path)
+        self._move_to(device)
         self.provider: str = self._session.get_providers()[0]
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]
         tensors = self._session.get_inputs() + self._session.get_outputs()
         self._shapes = {tensor.name: tensor.shape[1:] for tensor in tensors}
         self._check_shapes()
+
+    def _move_to(self, device: Device) -> None:
+        """Load the model onto the GPU, if that is asked for or would be faster."""
+        reduction = self.metadata.provenance.get("reduced")
+        # CUDA lacks the int8 operators, so each would send its tensors to the CPU and back.
+        is_int8 = reduction is not None and reduction["precision"] == "int8"
+        if device == "gpu":
+            self._session = _gpu_session(self.path)
+            if is_int8:
+                warn("most of an int8 model runs on the CPU even so. For a GPU, export with --precision fp16.")
+        elif device == "auto" and not is_int8:
+            with suppress(NoGpuError):
+                self._session = _gpu_session(self.path)
 
     def _check_shapes(self) -> None:
         size = self.metadata.image_size
@@ -175,11 +203,11 @@ class ModelFile:
 
 
 def run_files(
-    run: Run, paths: Iterable[Name], size: int, resize: ResizeRule
+    run: Run, paths: Iterable[Name], size: int, resize: ResizeRule, at_once: int | None = None
 ) -> Iterator[tuple[Name, Outputs | Unreadable]]:
     """Yield each file with its outputs, as `ModelFile.run_files` does, for any function of a batch of images."""
-    batches = batches_ahead(lambda batch: _read_and_run(run, size, resize, batch), paths, batch_size_for(size))
-    return chain.from_iterable(batches)
+    at_once = at_once or batch_size_for(size)
+    return chain.from_iterable(batches_ahead(lambda batch: _read_and_run(run, size, resize, batch), paths, at_once))
 
 
 def _read_and_run(run: Run, size: int, resize: ResizeRule, paths: Sequence[Name]) -> Results[Name]:

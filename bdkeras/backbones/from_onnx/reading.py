@@ -9,10 +9,9 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
+from bdkeras.backbones.family import require_exportable
 from bdscreen.errors import Error, UsageError, first_line
 
-# An ONNX file holds 2 GiB at most, and the heads need some of that.
-LARGEST_BYTES = 2_000_000_000
 INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.UINT8)
 # For each layout of the input, the axis of its channels and those of its sides.
 LAYOUTS = {"NCHW": (1, (2, 3)), "NHWC": (3, (1, 2))}
@@ -136,8 +135,4 @@ def _require_small_enough(model: onnx.ModelProto, path: Path) -> None:
     for tensor in tensors_in(model):
         stored_as = TensorProto.FLOAT if tensor.data_type == TensorProto.FLOAT16 else tensor.data_type
         size += math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(stored_as).itemsize
-    if size > LARGEST_BYTES:
-        raise UsageError(
-            f"The encoder {path} has {size / 1e9:.1f} GB of weights, counting float16 as float32. The exported model "
-            f"is one file, which holds {LARGEST_BYTES / 1e9:.0f} GB at most."
-        )
+    require_exportable(size, path)
