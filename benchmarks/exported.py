@@ -12,7 +12,8 @@ from bdkeras.data.dataset import IMAGES_PER_WRITE
 from bdkeras.data.store import Store, content_key
 from bdkeras.settings.training import FrozenSettings
 from bdscreen.images.reading import Unreadable
-from bdscreen.model.file import ModelFile, Outputs, open_session, run_files
+from bdscreen.model.file import ModelFile, Outputs, run_files
+from bdscreen.model.sessions import open_session
 from bdscreen.parallel import batched
 
 

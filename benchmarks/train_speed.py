@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,20 +22,30 @@ from bdkeras.data.dataset import Dataset
 from bdkeras.methods.resolving import resolve
 from bdkeras.runtime import backend_name, load_keras
 
+if TYPE_CHECKING:
+    from bdkeras.training.job import Job
+
 IMAGES = np.random.default_rng(0).integers(0, 256, (2048, 32, 32, 3), dtype=np.uint8)
+TINY_SIZES = [10, 1, 2, 4]
 
 
-def our_step(overrides: dict[str, Any]) -> tuple[float, str, bool]:
-    """Seconds, the devices' description, and whether they are GPUs."""
+def made_up_job(recipe: str | None, overrides: dict[str, Any], steps: int) -> "Job":
+    """A job on noise, with CIFAR-10 6/4's number of classes and labels."""
     from bdkeras.devices.choosing import choose_devices
     from bdkeras.networks.trunks import scratch_trunk
     from bdkeras.training.job import Job
 
-    settings = resolve("cifar10", overrides)
+    settings = resolve(recipe, overrides)
+    images = IMAGES[:, : settings.image_size, : settings.image_size]
     labeled = Stream(np.arange(150), {"label": np.arange(150, dtype=np.int32) % 6})
-    dataset = Dataset(IMAGES, list("abcdef"), labeled, Stream(np.arange(150, len(IMAGES))))
-    devices = choose_devices(settings.train)
-    steps, times = Job(settings, scratch_trunk(settings), dataset, 262_144, devices).run(), []
+    dataset = Dataset(images, list("abcdef"), labeled, Stream(np.arange(150, len(IMAGES))))
+    return Job(settings, scratch_trunk(settings), dataset, steps, choose_devices(settings.train))
+
+
+def our_step(overrides: dict[str, Any]) -> tuple[float, str, bool]:
+    """Seconds, the devices' description, and whether they are GPUs."""
+    job = made_up_job("cifar10", overrides, 262_144)
+    devices, steps, times = job.devices, job.run(), []
     for _ in range(12 if devices.gpus else 4):
         list(islice(steps, devices.steps_per_execution))
         times.append(perf_counter())
@@ -58,25 +68,36 @@ def views_per_second(policy: str) -> float:
     return count / (perf_counter() - began)
 
 
+def peer_step(python: str, sizes: list[int], on_gpu: bool) -> dict[str, Any]:
+    """The peer's `seconds`, `device` and `version`, or its `error`. `sizes` are the depth, width and two batches."""
+    arguments = [Path(__file__).with_name("torch_train_peer.py"), *sizes, 90 if on_gpu else 3]
+    peer = subprocess.run([python, *map(str, arguments)], capture_output=True, text=True, check=False)
+    if peer.returncode:
+        return {"error": "".join(peer.stderr.strip().splitlines()[-1:])}
+    seconds, device, version = peer.stdout.split()
+    return {"seconds": float(seconds), "device": device, "version": version}
+
+
+def size_settings(depth: int, width: int, labeled: int, unlabeled: int) -> dict[str, Any]:
+    return {"backbone": f"wrn-{depth}-{width}", "train.labeled_batch": labeled, "train.unlabeled_batch": unlabeled}
+
+
 def main(peer_python: str, tiny: bool, batch: list[int]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room on the GPU too.
     load_keras()
-    depth, width, labeled, unlabeled = (10, 1, 2, 4) if tiny else (28, 2, *batch)
-    sizes = {"backbone": f"wrn-{depth}-{width}", "train.labeled_batch": labeled, "train.unlabeled_batch": unlabeled}
-    ours, devices, on_gpu = our_step(sizes)
-    print(f"{backend_name()} on {devices}; {sizes['backbone']}, {labeled} + {unlabeled} images")
+    sizes = TINY_SIZES if tiny else [28, 2, *batch]
+    settings = size_settings(*sizes)
+    ours, devices, on_gpu = our_step(settings)
+    print(f"{backend_name()} on {devices}; {settings['backbone']}, {sizes[2]} + {sizes[3]} images")
     times = {"bdkeras": ours}
-    if not on_gpu and not tiny:  # On a GPU, compiling again would take a minute from gpu_check.py.
-        times["weak views apart"] = our_step(sizes | {"train.joint_weak_pass": False})[0]
-    arguments = [str(value) for value in (depth, width, labeled, unlabeled, 90 if on_gpu else 3)]
-    script = Path(__file__).with_name("torch_train_peer.py")
-    peer, theirs = subprocess.run([peer_python, script, *arguments], capture_output=True, text=True, check=False), None
-    if peer.returncode:
-        print("No ratios, because the PyTorch peer failed.", *peer.stderr.strip().splitlines()[-1:])
+    if not tiny:
+        times["weak views apart"] = our_step(settings | {"train.joint_weak_pass": False})[0]
+    peer, theirs = peer_step(peer_python, sizes, on_gpu), None
+    if "error" in peer:
+        print("No ratios, because the PyTorch peer failed.", peer["error"])
     else:
-        seconds, device, version = peer.stdout.split()
-        print(f"PyTorch {version} on one {device} device, in float32: {float(seconds):.4g} s a step")
-        theirs = float(seconds) if on_gpu == (device == "cuda") else None
+        print(f"PyTorch {peer['version']} on one {peer['device']} device, in float32: {peer['seconds']:.4g} s a step")
+        theirs = peer["seconds"] if on_gpu == (peer["device"] == "cuda") else None
     for name, own in times.items():
         print(f"{name}: {own:.4g} s a step" + (f", {theirs / own:.2f}x" if theirs else ""))
     if not on_gpu and not tiny:

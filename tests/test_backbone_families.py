@@ -14,7 +14,7 @@ from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.backbones.registry import shipped_families
 from bdkeras.exporting.onnx_format import encoder_graph
-from bdscreen.model.file import open_session
+from bdscreen.model.sessions import open_session
 
 SIZE, GRID = 32, 2
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, SIZE, SIZE, 3), dtype=np.uint8)

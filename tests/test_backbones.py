@@ -21,7 +21,7 @@ from bdkeras.backbones.pretrained import find_weights
 from bdkeras.exporting.onnx_format import encoder_graph
 from bdkeras.methods.resolving import resolve
 from bdkeras.runs.folder import Record, RunFolder
-from bdscreen.model.file import open_session
+from bdscreen.model.sessions import open_session
 from tiny_dinov2 import SIZE, write_tiny_dinov2
 
 RELEASE = Path(__file__).parent / "released" / "0.1.0"

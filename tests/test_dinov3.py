@@ -12,7 +12,7 @@ from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.families.dinov3 import DinoV3
 from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
-from bdscreen.model.file import open_session
+from bdscreen.model.sessions import open_session
 
 SIZE, PATCH, WIDTH = 16, 8, 16
 MLP_PARTS = ("gate", "up", "down")

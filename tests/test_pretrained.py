@@ -364,6 +364,17 @@ def test_unusable_backbones_are_refused(backbone, tmp_path):
         find_weights(str(tmp_path), 224)
 
 
+def test_a_backbone_too_large_to_export_is_refused_before_training(backbone, tmp_path):
+    shutil.copy(backbone / "config.json", tmp_path)
+    count = 1_136_000_000  # As in dinov2-giant. The file is sparse.
+    header = json.dumps({"weights": {"dtype": "I8", "shape": [count], "data_offsets": [0, count]}}).encode()
+    with (tmp_path / "model.safetensors").open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(8 + len(header) + count)
+    with pytest.raises(bdkeras.UsageError, match=r"4\.5 GB of weights.*holds 2 GB at most"):
+        find_weights(str(tmp_path), SIZE)
+
+
 @pytest.mark.skipif(
     not isinstance(huggingface_hub.try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str),
     reason="needs `hf download timm/resnet18.a1_in1k config.json model.safetensors`",

@@ -14,10 +14,12 @@ from bdkeras.bench.cells import plan_table
 from bdkeras.data.protocols import Source, class_sizes, split_source
 from bdkeras.data.sources import list_images
 from bdkeras.methods.resolving import resolve
+from bdkeras.pipeline.run import fit_run
+from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.settings.data import SplitSettings
 from bdkeras.settings.recipes import shipped_recipes
-from helpers import COLORS, TINY
+from helpers import COLORS, TINY, write_image
 
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 KNOWN_80 = resolve("cifar100", {}).data.split.classes
@@ -186,3 +188,14 @@ def test_the_public_sets_on_their_mocks(recipe, case, tmp_path, monkeypatch):
         monkeypatch.undo()
     assert listing.class_names == {"svhn": ["0", "1"], "4-labels": ["bird", "cat"]}.get(case, names[:2])
     assert len(listing.test) == 5 * len(names) and Image.open(Path(listing.unlabeled[0])).mode == "RGB"
+
+
+def test_a_split_leaves_out_an_image_that_is_under_two_classes(tmp_path, tiny_backbone, capsys):
+    for number in range(6):
+        # The first image of each class is the same one.
+        write_image(tmp_path / "set" / "ab"[number // 3] / f"{number}.png", seed=number if number % 3 else 0)
+    settings = TINY | {"backbone": "tiny", "method": "supervised", "steps": 1, "data.folder": tmp_path / "set"}
+    fit_run(resolve(None, settings | {"data.split.labels_per_class": 3}), RunFolder(tmp_path / "run"), False, 0, False)
+    said = capsys.readouterr().err
+    assert "left out 1 labelled image that the data set has under more than one class: a and b." in said
+    assert "4 labelled images in 2 classes" in said

@@ -19,6 +19,8 @@ from PIL import Image
 
 import bdscreen
 from bdscreen import cli, screening
+from bdscreen.model.file import ModelFile
+from bdscreen.model.sessions import CPU, CUDA
 from color_model import write_color_model
 from helpers import contents, invoke, write_image
 
@@ -82,6 +84,42 @@ def test_wrong_usage_changes_nothing(words, message):
 def test_a_missing_gpu_is_an_error():
     result = predict("in", "--device", "gpu")
     assert result.exit_code == 1 and "No GPU can be used" in result.stderr and not result.stdout
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """An onnxruntime that takes its CPU for a GPU, and prints as the real one does when a library is missing."""
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, source, options, providers, **rest):
+            super().__init__(source, options, providers[-1:], **rest)
+            self.get_providers = lambda: [CUDA, CPU][-len(providers) :]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CUDA, CPU])
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("Failed to load libcudnn.so.9"))
+
+
+def test_cuda_s_complaints_stay_out_of_the_rows(cuda):
+    result = predict("in")
+    assert result.stdout == predict("in", "--device", "cpu").stdout and "libcudnn" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("precision", "device", "provider"), [("fp16", "auto", CUDA), ("int8", "auto", CPU), ("int8", "gpu", CUDA)]
+)
+def test_int8_stays_on_the_cpu_unless_told_otherwise(precision, device, provider, cuda):
+    path = write_color_model(Path("small.onnx"), provenance={"reduced": {"precision": precision}})
+    assert ModelFile(path, device).provider == provider
+
+
+def test_an_overwritten_gpu_build_is_named_with_its_cure(monkeypatch, tmp_path):
+    (record := tmp_path / "site" / "onnxruntime_gpu-1.26.0.dist-info").mkdir(parents=True)
+    (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.26.0\n")
+    monkeypatch.syspath_prepend(record.parent)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [CPU])
+    result = predict("in")
+    assert result.exit_code == 0 and "--force-reinstall --no-deps onnxruntime-gpu==1.26.0" in result.stderr
 
 
 @pytest.mark.parametrize(

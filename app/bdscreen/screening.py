@@ -12,8 +12,9 @@ from bdscreen.errors import UsageError
 from bdscreen.files import StrPath, require_output
 from bdscreen.inputs.scanning import Scanner, shard_filter
 from bdscreen.inputs.sources import checked_sources, images_in, root_of
-from bdscreen.model.file import Device, ModelFile
+from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
+from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold
 from bdscreen.outputs.embeddings import open_embeddings
 from bdscreen.outputs.protocol import Screened, ScreeningOutput

@@ -9,7 +9,7 @@ from bdkeras.bench.runner import BenchmarkResult, run_table
 from bdkeras.devices.cluster import worker_count
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath
-from bdscreen.model.file import Device, require_known_device
+from bdscreen.model.sessions import Device, require_known_device
 
 
 def benchmark(

@@ -12,7 +12,7 @@ from bdkeras.runs.description import Description
 from bdkeras.runs.folder import RunFolder
 from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import as_paths
-from bdscreen.model.file import Device
+from bdscreen.model.sessions import Device
 
 
 def fit(

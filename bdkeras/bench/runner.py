@@ -18,7 +18,7 @@ from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.files import write_text
 from bdscreen.inputs.scanning import find_images
-from bdscreen.model.file import Device, NoGpuError
+from bdscreen.model.sessions import Device, NoGpuError
 
 Figures = dict[str, float | None]
 # Takes the files and folders of a run's images to a text that changes when they do.

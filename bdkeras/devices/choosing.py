@@ -8,7 +8,7 @@ from bdkeras.devices.base import Devices, Gpu, backend
 from bdkeras.runtime import backend_name
 from bdkeras.settings.training import TrainSettings
 from bdscreen import console
-from bdscreen.model.file import Device, NoGpuError
+from bdscreen.model.sessions import Device, NoGpuError
 
 CUDNN = "nvidia-cudnn-cu12"
 CUDNN_FOR_CUDA_13 = "nvidia-cudnn-cu13"
@@ -69,7 +69,4 @@ def _known_troubles(gpus: Sequence[Gpu], settings: TrainSettings) -> Iterator[st
 
 
 def _installed(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None
+    return next((found.version for found in metadata.distributions(name=package)), None)

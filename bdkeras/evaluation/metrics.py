@@ -46,7 +46,7 @@ def open_set_metrics(
         class_names: The K known classes.
         label_counts: How many labelled images each class was trained on, which tells the minority classes.
     """
-    from sklearn.metrics import roc_auc_score
+    from scipy.stats import mannwhitneyu
 
     known = truth != NOVEL_CLASS
     closest = scores.argmax(axis=1)
@@ -56,7 +56,9 @@ def open_set_metrics(
     closed_set_recalls = _recalls(truth[known], closest[known])
     auroc = fpr95 = None
     if known.any() and not known.all():
-        auroc = float(roc_auc_score(~known, novelty))
+        # U counts the pairs in which the novel image ranks above the known one, and a tie as half.
+        pairs = mannwhitneyu(novelty[~known].astype(float), novelty[known].astype(float), method="asymptotic").statistic
+        auroc = float(pairs / known.sum() / (~known).sum())
         keeping_95_percent = np.quantile(novelty[known], 0.95, method="inverted_cdf")
         fpr95 = _mean(novelty[~known] <= keeping_95_percent)
     return {

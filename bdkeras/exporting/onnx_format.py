@@ -26,8 +26,9 @@ from bdkeras.runtime import Tensor, Tensors
 from bdscreen import __version__
 from bdscreen.files import replacing
 from bdscreen.images.reading import Pixels
-from bdscreen.model.file import Outputs, open_session
+from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import ONNX_KEY, Metadata
+from bdscreen.model.sessions import open_session
 
 
 @tf_op("Erfc")

@@ -13,7 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from bdscreen.images.reading import Pixels
-from bdscreen.model.file import open_session
+from bdscreen.model.sessions import open_session
 from bdscreen.parallel import map_ahead
 
 TOKENS = "tokens"

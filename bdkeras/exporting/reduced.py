@@ -21,8 +21,9 @@ from bdscreen.errors import Error, first_line
 from bdscreen.files import native, path_hash, replacing
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.inputs.scanning import find_images, require_existing
-from bdscreen.model.file import Device, ModelFile
+from bdscreen.model.file import ModelFile
 from bdscreen.model.metadata import ONNX_KEY, Metadata, Reduction
+from bdscreen.model.sessions import Device
 from bdscreen.parallel import map_ahead
 
 SMALLEST_AGREEMENT = 0.97

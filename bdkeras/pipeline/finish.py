@@ -17,7 +17,6 @@ from bdkeras.networks.inference import Results
 from bdkeras.novelty.calibration import calibrated, supported_share
 from bdkeras.novelty.findings import novel_image_findings, pool_findings
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
-from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.description import describe
 from bdkeras.runs.findings import Findings, PoolFindings
 from bdkeras.runs.folder import RunFolder
@@ -66,6 +65,9 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
 
 def export_and_report(run: RunFolder, metadata: Metadata, classifier: keras.Model | None = None) -> None:
     """Write a trained run's model.onnx and report.html. Without `classifier`, the run's saved one is loaded."""
+    # It needs matplotlib, which a run that keeps no model can do without.
+    from bdkeras.reports.run_report import write_run_report
+
     if backend_name() == "tensorflow" or find_spec("tensorflow"):
         export_run(run, metadata, "onnx", run.onnx_model, classifier)
     else:

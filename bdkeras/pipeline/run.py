@@ -24,7 +24,7 @@ from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
 from bdscreen import console
 from bdscreen.errors import Error, UsageError
-from bdscreen.model.file import Device, require_known_device
+from bdscreen.model.sessions import Device, require_known_device
 
 if TYPE_CHECKING:
     from bdkeras.devices.base import Devices

@@ -2,21 +2,19 @@
 
 import math
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import redirect_stdout, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import TypeVar
 
 import numpy as np
-import onnxruntime
 
 from bdscreen.console import warn
-from bdscreen.errors import Error, UsageError, first_line, suggestion
+from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
 from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
+from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
 from bdscreen.parallel import batches_ahead
 
 Name = TypeVar("Name", str, Path)
@@ -24,7 +22,6 @@ Name = TypeVar("Name", str, Path)
 Outputs = dict[str, np.ndarray]
 Results = list[tuple[Name, Outputs | Unreadable]]
 Run = Callable[[np.ndarray], Outputs]
-Device = Literal["auto", "cpu", "gpu"]
 
 ONNX_NAME = "model.onnx"
 PIXELS_PER_CPU_BATCH = 224 * 224
@@ -33,22 +30,6 @@ GPU_FACTOR = 8
 LARGEST_BATCH = LARGEST_CPU_BATCH * GPU_FACTOR
 # The metadata lies within this many bytes of a file's end.
 METADATA_AT_MOST = 2**20
-CPU = "CPUExecutionProvider"
-CUDA = "CUDAExecutionProvider"
-# Both builds own the same files, and pip may install either last. From 1.27 on, CUDA 13 would overwrite TensorFlow's.
-GET_THE_GPU_BUILD = (
-    'Install the gpu extra, and then run `pip install --force-reinstall --no-deps "onnxruntime-gpu<1.27"`.'
-)
-
-
-class NoGpuError(Error):
-    """A GPU was asked for, and none can be used."""
-
-
-def require_known_device(device: str) -> None:
-    """Raise a UsageError unless this is a `Device`."""
-    if device not in get_args(Device):
-        raise UsageError(f"Unknown device '{device}'; {suggestion(device, get_args(Device))}")
 
 
 def locate(model: StrPath) -> Path:
@@ -69,41 +50,10 @@ def locate(model: StrPath) -> Path:
     raise UsageError(f"{path} is neither a run folder nor an ONNX file.")
 
 
-def open_session(source: Path | bytes, gpu: bool = False) -> onnxruntime.InferenceSession:
-    """Load an ONNX model into onnxruntime, set to run each batch on one thread."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    # One batch on each core is faster than each batch on all the cores.
-    options.intra_op_num_threads = 1
-    providers: list[Any] = [CPU]
-    if gpu:
-        with redirect_stdout(sys.stderr):  # It prints its failures, which would stand in front of the rows.
-            onnxruntime.preload_dlls()
-        # TF32 would make an image's result depend on the size of its batch.
-        providers.insert(0, (CUDA, {"use_tf32": "0"}))
-    if isinstance(source, Path) and not str(source).isascii():
-        source = source.read_bytes()  # onnxruntime opens only paths that are valid Unicode.
-    # Its fallback would leave the GPU without a word, and print to standard output.
-    return onnxruntime.InferenceSession(source, options, providers=providers, enable_fallback=0)
-
-
 def batch_size_for(image_size: int, gpu: bool = False) -> int:
     """Return how many images to run at once. On a CPU, so few that their activations stay in the cache."""
     on_cpu = max(1, min(LARGEST_CPU_BATCH, PIXELS_PER_CPU_BATCH // image_size**2))
     return on_cpu * GPU_FACTOR if gpu else on_cpu
-
-
-def _gpu_session(path: Path) -> onnxruntime.InferenceSession:
-    """Load a model onto the GPU, or raise a NoGpuError that says why that cannot be done."""
-    if CUDA not in onnxruntime.get_available_providers():
-        raise NoGpuError(f"No GPU can be used: this onnxruntime has no CUDA support. {GET_THE_GPU_BUILD}")
-    try:
-        session = open_session(path, gpu=True)
-    except Exception as error:  # onnxruntime's exceptions share no base class.
-        raise NoGpuError(f"No GPU can be used: {first_line(error)}.") from error
-    if CUDA not in session.get_providers():
-        raise NoGpuError("No GPU can be used: CUDA did not start; check the driver and CUDA_VISIBLE_DEVICES.")
-    return session
 
 
 def _load_failure(path: Path, error: Exception) -> Error:
@@ -153,12 +103,15 @@ class ModelFile:
         # CUDA lacks the int8 operators, so each would send its tensors to the CPU and back.
         is_int8 = reduction is not None and reduction["precision"] == "int8"
         if device == "gpu":
-            self._session = _gpu_session(self.path)
+            self._session = gpu_session(self.path)
             if is_int8:
                 warn("most of an int8 model runs on the CPU even so. For a GPU, export with --precision fp16.")
         elif device == "auto" and not is_int8:
-            with suppress(NoGpuError):
-                self._session = _gpu_session(self.path)
+            try:
+                self._session = gpu_session(self.path)
+            except NoGpuError as error:
+                if gpu_build():
+                    warn(f"the model runs on the CPU. {error}")
 
     def _check_shapes(self) -> None:
         size = self.metadata.image_size

@@ -13,7 +13,8 @@ from typing import Any
 
 from bdscreen.errors import Error, first_line
 from bdscreen.files import StrPath
-from bdscreen.model.file import Device, ModelFile, Name, Results, batch_size_for
+from bdscreen.model.file import ModelFile, Name, Results, batch_size_for
+from bdscreen.model.sessions import Device
 from bdscreen.parallel import batched
 
 BATCHES_IN_A_TASK = 16
