@@ -23,6 +23,7 @@ from bdkeras.methods.resolving import resolve
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runtime import load_keras
+from bdscreen.model.sessions import Device
 
 PUBLISHED_SIZES = [28, 2, 64, 448]
 # Enough for each of a method's stages to have some.
@@ -33,11 +34,16 @@ SCORINGS = 16
 Result = dict[str, Any]
 
 
+def device_for(tiny: bool) -> Device:
+    """Return what every task asks for, so that none falls back to the CPU and is taken for the GPU's work."""
+    return "auto" if tiny else "gpu"
+
+
 def machine(tiny: bool) -> Result:
-    """Name the device and the versions, and list the methods. Unless `tiny`, it must be a GPU."""
+    """Name the device and the versions, and list the methods."""
     from bdkeras.devices.choosing import choose_devices
 
-    devices = choose_devices(resolve("cifar10", {}).train, "auto" if tiny else "gpu")
+    devices = choose_devices(resolve("cifar10", {}).train, device_for(tiny))
     versions = {name: metadata.version(name) for name in ("jax", "keras")}
     return {"device": devices.description, "bfloat16": devices.bfloat16, **versions, "methods": list(METHODS)}
 
@@ -45,7 +51,7 @@ def machine(tiny: bool) -> Result:
 def method(tiny: bool, name: str) -> Result:
     """Take a small network through all of a method's stages, with the device's own settings, and then run it."""
     settings = size_settings(10, 1, 8, 16) | {"method": name, "data.image_size": 8 if tiny else 32}
-    job = made_up_job(None, settings | ({"augment.operations": 0} if tiny else {}), STEPS_OF_A_METHOD)
+    job = made_up_job(None, settings | ({"augment.operations": 0} if tiny else {}), STEPS_OF_A_METHOD, device_for(tiny))
     losses = [logs["loss"] for logs in job.run()]
     scores = job.devices.runner(job.classifier())(job.dataset.inputs[:8])["scores"]
     if not np.isfinite([*losses, *scores.flat]).all():
@@ -56,7 +62,7 @@ def method(tiny: bool, name: str) -> Result:
 def speed(tiny: bool) -> Result:
     """Time a step of the `cifar10` recipe, and the PyTorch peer's."""
     sizes = TINY_SIZES if tiny else PUBLISHED_SIZES
-    seconds, _, on_gpu = our_step(size_settings(*sizes))
+    seconds, _, on_gpu = our_step(size_settings(*sizes), device_for(tiny))
     peer = peer_step(sys.executable, sizes, on_gpu)
     is_comparable = peer.get("device") == ("cuda" if on_gpu else "cpu")
     return {"seconds": seconds, "peer": peer} | ({"ratio": peer["seconds"] / seconds} if is_comparable else {})
@@ -84,8 +90,10 @@ def train(tiny: bool, images: str, out: str, steps: str, until: str, seconds: st
     result: Result = {}
     try:
         resolved = resolve("cifar10-authors", overrides | (size_settings(*TINY_SIZES) if tiny else {}))
-        test: Any = fit_run(resolved, run, overwrite=False, began=monotonic(), keep_model=False)["test"]
-        result["final"] = {name: test[name] for name in FIGURES}
+        findings: Any = fit_run(
+            resolved, run, overwrite=False, began=monotonic(), keep_model=False, device=device_for(tiny)
+        )
+        result["final"] = {name: findings["test"][name] for name in FIGURES}
     except KeyboardInterrupt:
         run.remove_scratch()  # The decoded images are large, and the folder may have to travel.
     rows = read_metrics(run.metrics)

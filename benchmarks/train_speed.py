@@ -21,6 +21,7 @@ from bdkeras.data.batches import Stream
 from bdkeras.data.dataset import Dataset
 from bdkeras.methods.resolving import resolve
 from bdkeras.runtime import backend_name, load_keras
+from bdscreen.model.sessions import Device
 
 if TYPE_CHECKING:
     from bdkeras.training.job import Job
@@ -29,7 +30,7 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (2048, 32, 32, 3), dtype=np.u
 TINY_SIZES = [10, 1, 2, 4]
 
 
-def made_up_job(recipe: str | None, overrides: dict[str, Any], steps: int) -> "Job":
+def made_up_job(recipe: str | None, overrides: dict[str, Any], steps: int, device: Device = "auto") -> "Job":
     """A job on noise, with CIFAR-10 6/4's number of classes and labels."""
     from bdkeras.devices.choosing import choose_devices
     from bdkeras.networks.trunks import scratch_trunk
@@ -39,12 +40,12 @@ def made_up_job(recipe: str | None, overrides: dict[str, Any], steps: int) -> "J
     images = IMAGES[:, : settings.image_size, : settings.image_size]
     labeled = Stream(np.arange(150), {"label": np.arange(150, dtype=np.int32) % 6})
     dataset = Dataset(images, list("abcdef"), labeled, Stream(np.arange(150, len(IMAGES))))
-    return Job(settings, scratch_trunk(settings), dataset, steps, choose_devices(settings.train))
+    return Job(settings, scratch_trunk(settings), dataset, steps, choose_devices(settings.train, device))
 
 
-def our_step(overrides: dict[str, Any]) -> tuple[float, str, bool]:
+def our_step(overrides: dict[str, Any], device: Device = "auto") -> tuple[float, str, bool]:
     """Seconds, the devices' description, and whether they are GPUs."""
-    job = made_up_job("cifar10", overrides, 262_144)
+    job = made_up_job("cifar10", overrides, 262_144, device)
     devices, steps, times = job.devices, job.run(), []
     for _ in range(12 if devices.gpus else 4):
         list(islice(steps, devices.steps_per_execution))

@@ -84,6 +84,21 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
+def pass_cpus_off_as_gpus(patch=setattr, model="NVIDIA A100", capability=(8, 0), places=None):
+    """Make TensorFlow list its logical CPUs as GPUs too, or only those named in `places`."""
+    import tensorflow as tf
+
+    listed = tf.config.list_logical_devices
+
+    def devices(kind):
+        return [cpu for cpu in listed("CPU") if kind == "CPU" or places is None or cpu.name in places]
+
+    patch(tf.config, "get_visible_devices", devices)
+    patch(tf.config, "list_logical_devices", devices)
+    details = {"device_name": model, "compute_capability": capability}
+    patch(tf.config.experimental, "get_device_details", lambda device: details)
+
+
 def without(*modules):
     """Code for `start` that makes these packages look as if they were not installed."""
     return f"""

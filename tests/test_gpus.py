@@ -1,8 +1,9 @@
 """What a machine with GPUs does, along its own code path. The two logical CPUs stand in for the cards."""
 
 import collections
-import os
+import json
 import sys
+import threading
 from dataclasses import replace
 
 import keras
@@ -14,7 +15,6 @@ import bdkeras
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.devices import choosing, on_tensorflow
-from bdkeras.devices.base import Gpu
 from bdkeras.devices.choosing import choose_devices
 from bdkeras.devices.tf_parts import executors, gpus
 from bdkeras.methods.resolving import resolve
@@ -27,7 +27,7 @@ from bdkeras.runtime import cause_of
 from bdkeras.settings.training import TrainSettings
 from bdkeras.training import forecast
 from bdkeras.training.job import Job
-from helpers import COLORS, TINIEST_FLAGS, TINY, finish, invoke, start, write_image
+from helpers import COLORS, TINIEST_FLAGS, TINY, finish, invoke, pass_cpus_off_as_gpus, start, write_image
 from test_trainer import DATASET, arrays_of, job_on
 from tiny_dinov2 import SIZE, write_tiny_dinov2
 
@@ -39,7 +39,7 @@ CPUS = ["/device:CPU:0", "/device:CPU:1"]
 @pytest.fixture
 def plug_in(monkeypatch):
     def plug_in(model="NVIDIA A100", capability=(8, 0), places=CPUS):
-        monkeypatch.setattr(on_tensorflow, "find_gpus", lambda: [Gpu(place, model, capability) for place in places])
+        pass_cpus_off_as_gpus(monkeypatch.setattr, model, capability, places)
 
     return plug_in
 
@@ -117,16 +117,19 @@ def test_a_compiled_step_on_two_gpus_is_a_few_calls_and_equals_a_step_on_one(plu
     assert operations.total() < 120
 
 
-def test_batches_reach_the_devices_ahead_of_their_step(monkeypatch):
-    job, seen, call = job_on(2, **TINIEST), [], executors.OnReplicas.__call__
+def test_batches_reach_the_devices_while_an_earlier_step_runs(monkeypatch):
+    job, copied, seen = job_on(2, **TINIEST), threading.Semaphore(0), []
+    place = executors.OnReplicas.place
 
-    def noting(executor, shares, count):
-        seen.append([share["streams"]["labeled"]["input"].device[-5:] for share in shares])
-        return call(executor, shares, count)
+    def step_that_waits_for_the_next_batch(executor, shares, count):
+        assert copied.acquire(timeout=60) and copied.acquire(timeout=60)
+        seen.extend(share["streams"]["labeled"]["input"].device[-5:] for share in shares)
+        return ["loss"], np.zeros((count, 1))
 
-    monkeypatch.setattr(executors.OnReplicas, "__call__", noting)
+    monkeypatch.setattr(executors.OnReplicas, "place", lambda *arguments: (place(*arguments), copied.release())[0])
+    monkeypatch.setattr(executors.OnReplicas, "__call__", step_that_waits_for_the_next_batch)
     next(job.run())
-    assert seen == [["CPU:0", "CPU:1"]]
+    assert seen == ["CPU:0", "CPU:1"]
 
 
 def test_inference_is_on_the_gpu_and_sized_for_it(plug_in, jobs, task, tmp_path, monkeypatch):
@@ -233,6 +236,17 @@ def test_a_gpu_that_cannot_convolve_is_not_used(plug_in, monkeypatch, capsys, tm
         bdkeras.benchmark("cifar10", out=tmp_path, device="gpu")
 
 
+@pytest.mark.parametrize("device", ["auto", "cpu"])
+def test_a_gpu_that_another_program_has_filled_is_named_as_the_cause(device, plug_in, monkeypatch):
+    def failing(kind):
+        raise tf.errors.InternalError(None, None, "failed call to cuDevicePrimaryCtxRetain: CUDA_ERROR_OUT_OF_MEMORY")
+
+    plug_in()
+    monkeypatch.setattr(tf.config, "list_logical_devices", failing)
+    with pytest.raises(bdkeras.Error, match=r"cannot start on this machine's GPUs: .*OUT_OF_MEMORY\. See whether"):
+        choose_devices(TrainSettings(), device)
+
+
 @pytest.mark.parametrize(
     ("capability", "cudnn", "xla", "advice"),
     [
@@ -282,5 +296,17 @@ def test_the_cause_is_found_under_xla_s_and_keras_s_preambles():
     assert cause_of(failure.value) == "indices[0] = 5 is not in [0, 2)"
 
 
-def test_memory_grows_however_tensorflow_is_started():
-    assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+@pytest.mark.parametrize("way", ["a data set", "a cluster", "an export"])
+def test_memory_is_set_to_grow_before_tensorflow_is_imported(way, run, tmp_path):
+    on_import = """
+import os, sys
+os.environ.pop("TF_FORCE_GPU_ALLOW_GROWTH", None)
+def tell(event, arguments):
+    if event == "import" and arguments[0].startswith("tensorflow"):
+        print(os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH"), flush=True)
+        os._exit(0)
+sys.addaudithook(tell)"""
+    cluster = {"cluster": {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}, "task": {"type": "worker", "index": 0}}
+    words = ["export", run, "--format", "savedmodel"] if way == "an export" else ["fit", "cifar10"]
+    config = json.dumps(cluster if way == "a cluster" else {})
+    assert finish(start(*words, "--out", tmp_path / "out", before=on_import, TF_CONFIG=config)).stdout == "true\n"

@@ -48,7 +48,7 @@ def assert_same_result(folder, other):
 def test_a_fit_names_its_device_and_shows_none_of_tensorflow_s_noise(straight):
     _, result = straight
     assert result.returncode == 0
-    starts = ["13 labelled images in 3 classes", "Training bdmatch with tiny for 40 steps on the CPU", "Wrote "]
+    starts = ["Using the CPU", "13 labelled images in 3 classes", "Training bdmatch with tiny for 40 steps", "Wrote "]
     lines = [line for line in result.stderr.splitlines() if not line.startswith("Training: ")]
     assert len(lines) == len(starts) and all(map(str.startswith, lines, starts)), result.stderr
 

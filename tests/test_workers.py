@@ -15,7 +15,7 @@ from helpers import TINIEST_FLAGS, WITH_TINY, finish, invoke, signal_during_step
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
-def start_workers(words, folder, second_before=WITH_TINY):
+def start_workers(words, folder, second_before=WITH_TINY, first_before=WITH_TINY):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
     return [
@@ -26,7 +26,7 @@ def start_workers(words, folder, second_before=WITH_TINY):
             before=before,
             TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
         )
-        for index, before in enumerate([WITH_TINY, second_before])
+        for index, before in enumerate([first_before, second_before])
     ]
 
 
@@ -50,6 +50,14 @@ def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task,
     assert list(ours) == list(theirs)
     for name, values in ours.items():
         np.testing.assert_allclose(values, theirs[name], atol=1e-3)
+
+
+def test_workers_with_gpus_each_use_their_own(task, tmp_path):
+    words = ["fit", "--labeled", task / "labeled", "--steps", 4, "--method", "supervised", *TINIEST_FLAGS]
+    with_a_gpu = f"{WITH_TINY}\nimport helpers\nhelpers.pass_cpus_off_as_gpus()"
+    for result in map(finish, start_workers(words, tmp_path, with_a_gpu, with_a_gpu)):
+        assert result.returncode == 0 and "Using 2 GPUs (NVIDIA A100) of 2 workers." in result.stderr, result.stderr
+    assert (tmp_path / "run-0" / "model.onnx").exists()
 
 
 @pytest.mark.parametrize(

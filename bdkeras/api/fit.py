@@ -55,7 +55,7 @@ def fit(
         seed: Decides the starting weights, the batches and the augmentation.
         settings: Any other settings, as `--set` takes them: {"train.learning_rate": 0.01}.
         overwrite: Replace the run that is in `out`.
-        device: "gpu" insists on a GPU, and "cpu" leaves the GPUs alone. "auto" uses all that there are.
+        device: "gpu" insists on a GPU, and "cpu" trains on the CPU. "auto" uses all that there are.
     """
     began = monotonic()
     arguments = {

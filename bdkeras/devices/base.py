@@ -20,6 +20,11 @@ OUT_OF_MEMORY = (
     "The device ran out of memory. See whether another program is using it. Otherwise lower train.unlabeled_batch "
     "(finetune.unlabeled_batch when fine-tuning) or data.image_size, and pass --overwrite."
 )
+# A backend that has failed in this way cannot go on with the CPU either.
+CANNOT_START = (
+    "{backend} cannot start on this machine's GPUs: {cause}. See whether another program holds one. "
+    "CUDA_VISIBLE_DEVICES chooses among them, and --device cpu does without."
+)
 
 # Takes the weights, and the function that averages over replicas, to the loss and anything else.
 LossFunction = Callable[[list[Tensor], Callable[[Any], Any]], tuple[Tensor, Any]]

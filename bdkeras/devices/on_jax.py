@@ -9,17 +9,21 @@ import keras
 import numpy as np
 
 from bdkeras.data.batches import Batch
-from bdkeras.devices.base import OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
-from bdkeras.runtime import Tensor
+from bdkeras.devices.base import CANNOT_START, OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
+from bdkeras.runtime import Tensor, cause_of
 from bdkeras.settings.training import TrainSettings
 from bdscreen.errors import Error, first_line
+from bdscreen.model.sessions import NoGpuError
 
 NAME = "JAX"
 
 
 def find_gpus() -> list[Gpu]:
     """Return JAX's first device, if that is a GPU."""
-    device = jax.devices()[0]
+    try:
+        device = jax.devices()[0]
+    except RuntimeError as error:
+        raise NoGpuError(CANNOT_START.format(backend=NAME, cause=cause_of(error))) from error
     if device.platform != "gpu":
         return []
     capability = str(getattr(device, "compute_capability", "")).split(".")

@@ -13,7 +13,7 @@ import tensorflow as tf
 from bdkeras.devices.base import OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.devices.tf_parts.executors import OnOneDevice, OnReplicas, copied_to
-from bdkeras.devices.tf_parts.gpus import failure_of, find_gpus, why_no_gpu
+from bdkeras.devices.tf_parts.gpus import failure_of, find_gpus, local_places, why_no_gpu
 from bdkeras.devices.tf_parts.pieces import exchanged
 from bdkeras.runtime import Tensor, cause_of
 from bdkeras.settings.training import TrainSettings
@@ -44,7 +44,7 @@ def devices_on(settings: TrainSettings, gpus: Sequence[Gpu]) -> Devices:
         if not gpus and tf.config.get_visible_devices("GPU"):
             raise UsageError("Several workers use every GPU that they see. To hide them, set CUDA_VISIBLE_DEVICES=-1.")
         return TensorFlowDevices(settings, gpus, strategy.extended.worker_devices, strategy)
-    places = tuple(gpu.place for gpu in gpus) or tuple(cpu.name for cpu in tf.config.list_logical_devices("CPU"))
+    places = tuple(gpu.place for gpu in gpus) or tuple(local_places("CPU"))
     return TensorFlowDevices(settings, gpus, places, _mirrored_strategy(places) if len(places) > 1 else None)
 
 

@@ -38,7 +38,7 @@ class Forecast:
 
 def _warn_if_over_a_day(seconds: float, devices: Devices) -> None:
     if seconds > DAY:
-        elsewhere = "" if devices.gpus else " This run is a job for a GPU, on which the same command resumes it."
+        elsewhere = "" if devices.gpus else " This run is a job for a GPU, and can be resumed on one."
         console.warn(
             f"training will take about {seconds / DAY:,.1f} days on {devices.description}.{elsewhere} "
             "For a shorter one, stop with Ctrl-C, and add --time-limit and --overwrite."

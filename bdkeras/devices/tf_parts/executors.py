@@ -1,5 +1,6 @@
 """Running the training step of `bdkeras fit` on one device, or on the replicas of a strategy."""
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -51,8 +52,9 @@ class OnOneDevice:
             return names, steps(placed, tf.constant(count)).numpy()
 
     def _indexed_step(self, names: list[str], batches: Batch, index: Tensor) -> Tensor:
-        # With a slice in place of the gather, XLA would compile for each index.
-        logs = self._train_step(tf.nest.map_structure(lambda values: tf.gather(values, index), batches))
+        # XLA would compile a slice for each index. Outside XLA, a GPU cannot gather uint8.
+        pick = tf.gather if self._xla else operator.getitem
+        logs = self._train_step(tf.nest.map_structure(lambda values: pick(values, index), batches))
         names[:] = logs
         return tf.stack(list(logs.values()))
 

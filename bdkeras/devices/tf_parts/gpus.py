@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from bdkeras.devices.base import Gpu
+from bdkeras.devices.base import CANNOT_START, Gpu
+from bdkeras.devices.cluster import current_cluster
 from bdkeras.runtime import cause_of
+from bdscreen.model.sessions import NoGpuError
 
 # The messages of the source files that load CUDA's libraries and start the driver.
 CUDA_MESSAGE = re.compile(
@@ -20,16 +22,27 @@ CUDA_MESSAGE = re.compile(
 
 
 def find_gpus() -> list[Gpu]:
-    """Return all the visible GPUs."""
+    """Return all of this machine's visible GPUs."""
     details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
     if not details:
         return []
     # A caller may have split a card into several logical devices.
     return [
-        Gpu(logical.name, found.get("device_name", "unknown model"), found.get("compute_capability", ()))
-        for number, logical in enumerate(tf.config.list_logical_devices("GPU"))
+        Gpu(place, found.get("device_name", "unknown model"), found.get("compute_capability", ()))
+        for number, place in enumerate(local_places("GPU"))
         for found in [details[min(number, len(details) - 1)]]
     ]
+
+
+def local_places(kind: str) -> list[str]:
+    """Return the names of this machine's devices of a kind. This starts TensorFlow on every visible GPU."""
+    try:
+        names = [device.name for device in tf.config.list_logical_devices(kind)]
+    except (tf.errors.OpError, RuntimeError) as error:
+        raise NoGpuError(CANNOT_START.format(backend="TensorFlow", cause=cause_of(error))) from error
+    # In a cluster, TensorFlow lists the other workers' devices too.
+    strategy = current_cluster().strategy
+    return [name for name in names if not strategy or name in strategy.extended.worker_devices]
 
 
 def why_no_gpu() -> str:
