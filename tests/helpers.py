@@ -26,6 +26,8 @@ TINY = {
     "train.checkpoint_every": 20,
 }
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
+# The tests' steps take far longer to compile than to run. This is set here so that the commands they start have it too.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true")
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("TF_")} | {
     "CUDA_VISIBLE_DEVICES": "-1",
     "PYTHONPATH": str(Path(__file__).parent),

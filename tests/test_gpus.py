@@ -146,8 +146,9 @@ def test_inference_is_on_the_gpu_and_sized_for_it(plug_in, jobs, task, tmp_path,
     assert {weight.value.device[-5:] for weight in jobs[0].classifier().weights} == {"CPU:1"}
 
 
-def test_finetuning_compiles_on_two_gpus_after_frozen_heads_on_one(plug_in, jobs, dinov2, tmp_path):
+def test_finetuning_compiles_on_two_gpus_after_frozen_heads_on_one(plug_in, jobs, dinov2, tmp_path, monkeypatch):
     plug_in()
+    monkeypatch.setattr("bdkeras.networks.inference.MOST_ROWS_ON_A_GPU", 16)
     for number in range(48):
         name, color = list(COLORS.items())[number % 3]
         write_image(tmp_path / ["labeled", "unlabeled", "test"][number // 16] / name / f"{number}.png", color, number)
