@@ -15,7 +15,7 @@ from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
-from train_speed import TINY_SIZES, made_up_job, our_step, peer_step, size_settings
+from train_speed import TINY_SIZES, is_comparable, made_up_job, our_step, peer_step, size_settings
 
 from bdkeras import Error
 from bdkeras.methods import METHODS
@@ -64,8 +64,8 @@ def speed(tiny: bool) -> Result:
     sizes = TINY_SIZES if tiny else PUBLISHED_SIZES
     seconds, _, on_gpu = our_step(size_settings(*sizes), device_for(tiny))
     peer = peer_step(sys.executable, sizes, on_gpu)
-    is_comparable = peer.get("device") == ("cuda" if on_gpu else "cpu")
-    return {"seconds": seconds, "peer": peer} | ({"ratio": peer["seconds"] / seconds} if is_comparable else {})
+    ratio = {"ratio": peer["seconds"] / seconds} if is_comparable(peer, on_gpu) else {}
+    return {"seconds": seconds, "peer": peer} | ratio
 
 
 def train(tiny: bool, images: str, out: str, steps: str, until: str, seconds: str) -> Result:

@@ -79,6 +79,11 @@ def peer_step(python: str, sizes: list[int], on_gpu: bool) -> dict[str, Any]:
     return {"seconds": float(seconds), "device": device, "version": version}
 
 
+def is_comparable(peer: dict[str, Any], on_gpu: bool) -> bool:
+    """Whether the peer ran, and on the same kind of device as bdkeras."""
+    return peer.get("device") == ("cuda" if on_gpu else "cpu")
+
+
 def size_settings(depth: int, width: int, labeled: int, unlabeled: int) -> dict[str, Any]:
     return {"backbone": f"wrn-{depth}-{width}", "train.labeled_batch": labeled, "train.unlabeled_batch": unlabeled}
 
@@ -93,12 +98,12 @@ def main(peer_python: str, tiny: bool, batch: list[int]) -> None:
     times = {"bdkeras": ours}
     if not tiny:
         times["weak views apart"] = our_step(settings | {"train.joint_weak_pass": False})[0]
-    peer, theirs = peer_step(peer_python, sizes, on_gpu), None
+    peer = peer_step(peer_python, sizes, on_gpu)
     if "error" in peer:
         print("No ratios, because the PyTorch peer failed.", peer["error"])
     else:
         print(f"PyTorch {peer['version']} on one {peer['device']} device, in float32: {peer['seconds']:.4g} s a step")
-        theirs = peer["seconds"] if on_gpu == (peer["device"] == "cuda") else None
+    theirs = peer["seconds"] if is_comparable(peer, on_gpu) else None
     for name, own in times.items():
         print(f"{name}: {own:.4g} s a step" + (f", {theirs / own:.2f}x" if theirs else ""))
     if not on_gpu and not tiny:

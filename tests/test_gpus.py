@@ -261,7 +261,7 @@ def test_a_gpu_that_another_program_has_filled_is_named_as_the_cause(device, plu
 )
 def test_a_card_with_known_trouble_gets_the_way_out(capability, cudnn, xla, advice, plug_in, monkeypatch, capsys):
     plug_in(capability=capability)
-    monkeypatch.setattr(choosing, "_installed", lambda name: cudnn.get(name.removeprefix("nvidia-cudnn-cu")))
+    monkeypatch.setattr(choosing, "installed_version", lambda name: cudnn.get(name.removeprefix("nvidia-cudnn-cu")))
     choose_devices(TrainSettings(xla=xla))
     said = capsys.readouterr().err
     assert advice in said if advice else "Warning" not in said

@@ -2,13 +2,13 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from importlib import metadata
 
 from bdkeras.devices.base import Devices, Gpu, backend
 from bdkeras.runtime import backend_name
 from bdkeras.settings.training import TrainSettings
 from bdscreen import console
 from bdscreen.model.sessions import Device, NoGpuError
+from bdscreen.packages import installed_version
 
 CUDNN = "nvidia-cudnn-cu12"
 CUDNN_FOR_CUDA_13 = "nvidia-cudnn-cu13"
@@ -48,8 +48,8 @@ def choose_devices(settings: TrainSettings, device: Device = "auto") -> Devices:
 
 def _known_troubles(gpus: Sequence[Gpu], settings: TrainSettings) -> Iterator[str]:
     """Yield what is known to go wrong with these cards under the installed cuDNN, each with its way out."""
-    cudnn = _installed(CUDNN)
-    if gpus and cudnn and _installed(CUDNN_FOR_CUDA_13):
+    cudnn = installed_version(CUDNN)
+    if gpus and cudnn and installed_version(CUDNN_FOR_CUDA_13):
         yield (
             f"{CUDNN_FOR_CUDA_13} is installed too, and may have overwritten TensorFlow's cuDNN. If the GPU fails, run "
             f"`pip install --force-reinstall --no-deps {CUDNN}=={cudnn}`, and keep PyTorch in another environment."
@@ -66,7 +66,3 @@ def _known_troubles(gpus: Sequence[Gpu], settings: TrainSettings) -> Iterator[st
             f"TensorFlow is reported to abort under XLA on cards such as the {new[0].model}. "
             "If it does, run the same command with --set train.xla=false."
         )
-
-
-def _installed(package: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=package)), None)

@@ -2,11 +2,11 @@
 
 import sys
 from contextlib import redirect_stdout
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from bdscreen.errors import Error, UsageError, first_line, suggestion
+from bdscreen.packages import installed_version
 
 # It is imported late, because training needs this file's names and may be on a machine without it.
 if TYPE_CHECKING:
@@ -71,4 +71,4 @@ def gpu_session(path: Path) -> "InferenceSession":
 
 def gpu_build() -> str | None:
     """Return the version of onnxruntime-gpu, if that is installed."""
-    return next((found.version for found in metadata.distributions(name="onnxruntime-gpu")), None)
+    return installed_version("onnxruntime-gpu")

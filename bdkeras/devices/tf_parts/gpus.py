@@ -26,12 +26,12 @@ def find_gpus() -> list[Gpu]:
     details = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
     if not details:
         return []
-    # A caller may have split a card into several logical devices.
-    return [
-        Gpu(place, found.get("device_name", "unknown model"), found.get("compute_capability", ()))
-        for number, place in enumerate(local_places("GPU"))
-        for found in [details[min(number, len(details) - 1)]]
-    ]
+    gpus = []
+    for number, place in enumerate(local_places("GPU")):
+        # A caller may have split a card into several logical devices.
+        card = details[min(number, len(details) - 1)]
+        gpus.append(Gpu(place, card.get("device_name", "unknown model"), card.get("compute_capability", ())))
+    return gpus
 
 
 def local_places(kind: str) -> list[str]:
