@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from bdkeras.api.benchmark import benchmark
     from bdkeras.api.cache import cache
     from bdkeras.api.calibrate import calibrate
+    from bdkeras.api.compare import compare
     from bdkeras.api.demo import demo
     from bdkeras.api.evaluate import evaluate
     from bdkeras.api.export import export
     from bdkeras.api.fit import fit
     from bdkeras.api.info import info
+    from bdkeras.api.suggest import suggest
     from bdscreen import predict
 
 __all__ = [
@@ -23,12 +25,14 @@ __all__ = [
     "benchmark",
     "cache",
     "calibrate",
+    "compare",
     "demo",
     "evaluate",
     "export",
     "fit",
     "info",
     "predict",
+    "suggest",
 ]
 
 

@@ -8,10 +8,13 @@ import click
 
 import bdkeras
 from bdkeras.plugins import load_plugin
-from bdkeras.reports.text import aligned, evaluation_lines, model_lines
+from bdkeras.reports.evaluation_text import evaluation_lines
+from bdkeras.reports.text import aligned
 from bdkeras.runtime import hide_gpus
 from bdkeras.training.interrupts import Interrupted
 from bdscreen import cli as screening
+
+PROFILES = ["light", "standard", "strong"]
 
 
 class Commands(click.Group):
@@ -102,17 +105,63 @@ set_option = click.option(
 )
 
 
+def _print_model(description: Any, model: str) -> None:
+    from bdkeras.reports.model_text import closing_lines  # It loads NumPy, which --help must not wait for.
+
+    click.echo(aligned(closing_lines(description, model)))
+
+
+@main.command()
+@click.argument("pool", nargs=-1, required=True, metavar="POOL...")
+@click.option("--model", metavar="MODEL", help="A run folder or an ONNX file. Leave it out for the first labels.")
+@click.option("--count", type=int, default=30, show_default=True, metavar="N", help="How many images to pick.")
+@click.option("--out", required=True, metavar="PICKS.csv", help="The list to fill in, and then to give to fit.")
+@click.option("--report", metavar="FILE.html", help="Also write a page on which to label them by keyboard.")
+@click.option("--labeled", multiple=True, metavar="PATH", help="Labels that MODEL's run does not have. Repeatable.")
+@click.option("--profile", type=click.Choice(PROFILES), help="Without --model: the one that fit will be given.")
+@click.option("--backbone", metavar="B", help="Without --model: the pretrained one that fit will be given.")
+@device_option
+def suggest(**arguments: Any) -> None:
+    """Pick the images to label next.
+
+    POOL is a folder of unlabelled images. With no model, the picks cover it; with one, they are those that would
+    teach it most. A third are drawn at random, so that fit can measure itself.
+    """
+    result = bdkeras.suggest(**arguments)
+    drawn = sum(row["how_picked"] == "random" for row in result["picks"])
+    out, page = arguments["out"], arguments["report"]
+    how = f"open {page} and save its download over {out}, or fill in" if page else "fill in"
+    lines = [
+        ("Picked", f"{len(result['picks']):,}, of which {drawn:,} at random to measure the model"),
+        ("To label them", f"{how} the label column of {out}"),
+        ("Then", result["next"]),
+    ]
+    click.echo(aligned(lines))
+
+
 @main.command()
 @click.argument("recipe", required=False)
-@click.option("--labeled", multiple=True, metavar="PATH", help="Class folders, or a CSV of path and label. Repeatable.")
+@click.option(
+    "--labeled",
+    multiple=True,
+    metavar="PATH",
+    help="Class folders, or a CSV of path and label. Repeatable: a later CSV corrects earlier labels.",
+)
 @click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder of any images. Repeatable.")
+@click.option(
+    "--novel", multiple=True, metavar="PATH", help="Examples of 'none of these': a folder or CSV. Repeatable."
+)
+@click.option(
+    "--catch-novel", type=float, metavar="SHARE", help="Set the threshold to catch this share of novel images."
+)
 @click.option("--val", metavar="PATH", help="Other known images, on which to calibrate the threshold.")
+@click.option("--test", metavar="PATH", help="Labelled images on which to score the model. They decide nothing.")
 @data_option
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
 @click.option("--method", metavar="M", help="bdmatch (the default) or a rival; docs/choosing.md says which.")
 @click.option(
     "--profile",
-    type=click.Choice(["light", "standard", "strong"]),
+    type=click.Choice(PROFILES),
     help="What to spend on each image: light is about four times as fast as standard (the default), strong a third.",
 )
 @click.option(
@@ -136,7 +185,7 @@ def fit(**arguments: Any) -> None:
     RECIPE is a YAML file of settings, or a shipped one such as cpu or cifar10. Flags override it.
     The same command again resumes a run that was stopped.
     """
-    click.echo(aligned(model_lines(bdkeras.fit(**arguments))))
+    _print_model(bdkeras.fit(**arguments), arguments["out"])
 
 
 @main.command()
@@ -144,7 +193,9 @@ def fit(**arguments: Any) -> None:
 @click.argument("test_dir")
 @screening.report_option
 @screening.keep_known_option
+@screening.catch_novel_option
 @screening.threshold_option
+@screening.refer_option
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a model on labelled test images.
@@ -157,12 +208,32 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 
 
 @main.command()
+@click.argument("a")
+@click.argument("b")
+@click.argument("test", required=False)
+@screening.report_option
+@json_option
+def compare(as_json: bool, **arguments: Any) -> None:
+    """Tell whether model B is better than model A.
+
+    Each is a run folder or an ONNX file. TEST has a folder for each class, or is a label CSV. Without it, two runs
+    are compared on their fair labels, as each was held out.
+    """
+    from bdkeras.reports.comparison_text import changed_lines, comparison_lines
+
+    result = bdkeras.compare(**arguments)
+    lines = comparison_lines(result, arguments["a"], arguments["b"]) + changed_lines(result)
+    click.echo(json.dumps(result, indent=1) if as_json else aligned(lines))
+
+
+@main.command()
 @click.argument("run")
 @click.option("--format", type=click.Choice(["onnx", "savedmodel"]), default="onnx", show_default=True)
 @click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", show_default=True)
 @click.option("--out", metavar="PATH", help="The default is RUN/model.onnx, RUN/model-int8.onnx or RUN/saved_model.")
 @click.option("--images", metavar="DIR", help="Compare with fp32 on these images, and not on the run's own.")
 @click.option("--force", is_flag=True, help="Write it even if it agrees with fp32 on under 97% of the images.")
+@click.option("--with-examples", is_flag=True, help="Put small pictures of the labelled images in the ONNX file too.")
 @plugin_option
 def export(**arguments: Any) -> None:
     """Write a run's model as ONNX or a SavedModel, and verify it."""
@@ -210,7 +281,7 @@ def calibrate(**arguments: Any) -> None:
     MODEL is a run folder or an ONNX file. KNOWN_DIR holds images of its classes that it was not trained on.
     """
     given = {name: value for name, value in arguments.items() if value is not None}
-    click.echo(aligned(model_lines(bdkeras.calibrate(**given))))
+    _print_model(bdkeras.calibrate(**given), arguments["out"] or arguments["model"])
 
 
 @main.command()
@@ -219,7 +290,10 @@ def calibrate(**arguments: Any) -> None:
 def info(model: str, as_json: bool) -> None:
     """Describe a run folder or an ONNX file."""
     result = bdkeras.info(model)
-    click.echo(json.dumps(result, indent=1) if as_json else aligned(model_lines(result)))
+    if as_json:
+        click.echo(json.dumps(result, indent=1))
+    else:
+        _print_model(result, model)
 
 
 @main.command()

@@ -16,7 +16,7 @@ from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.seeding import seed_pool
 from bdkeras.novelty.share import NovelShare
 from bdkeras.novelty.space import summaries_of
-from bdkeras.reports.text import _finding_lines
+from bdkeras.reports.model_text import _finding_lines
 from bdkeras.settings.training import FrozenSettings
 from bdscreen.model.metadata import Metadata
 

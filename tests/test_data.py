@@ -24,7 +24,7 @@ from helpers import write_image
 def test_label_csvs_as_people_save_them(text, tmp_path):
     first, second = (write_image(tmp_path / "in" / name) for name in ("a.png", "b.png"))
     (tmp_path / "labels.csv").write_bytes(text.encode())
-    assert read_label_csv(tmp_path / "labels.csv") == [(first, "007"), (second, "café")]
+    assert [label[:2] for label in read_label_csv(tmp_path / "labels.csv")] == [(first, "007"), (second, "café")]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,11 @@ def test_the_run_folder(run):
     names = {"config.yaml", "run.json", "model.keras", "model.onnx", "samples.npy", "report.html", "metrics.jsonl"}
     assert {path.name for path in run.iterdir()} - {".lock"} == names | {
         "pool_predictions.csv",
+        "pool_groups.csv",
+        "pool_groups.npz",
+        "labels_used.csv",
+        "labels_used.npz",
+        "examples.json",
         "image_keys.npy",
         "checkpoints",
         "tensorboard",

@@ -133,9 +133,9 @@ def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path
         seen.append({name: set(stream.rows) for name, stream in job.streams.items()})
         return run(job, start)
 
-    def adapting(summaries, labels, classes, views):
+    def adapting(summaries, *others):
         fitted.append({row.tobytes() for row in summaries})
-        return adapt(summaries, labels, classes, views)
+        return adapt(summaries, *others)
 
     monkeypatch.setattr(Job, "run", recording)
     monkeypatch.setattr(adapted_stage, "adapt", adapting)

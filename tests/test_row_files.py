@@ -97,4 +97,4 @@ def test_label_csvs_come_back_as_written(folder, pairs, delimiter, ending, above
     expected = [(folder / f"{name}.png", label) for name, label in pairs]
     for path, _ in expected:
         path.touch()
-    assert read_label_csv(folder / "labels.csv") == expected
+    assert [label[:2] for label in read_label_csv(folder / "labels.csv")] == expected

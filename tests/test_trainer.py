@@ -123,7 +123,13 @@ def test_learning_rate():
 
 
 def test_batches_grow_to_divide_among_devices():
-    assert batch_sizes(resolve(None, TINY), 3) == {"labeled": 9, "unlabeled": 9, "balanced": 9, "second_pool": 18}
+    assert batch_sizes(resolve(None, TINY), 3) == {
+        "labeled": 9,
+        "unlabeled": 9,
+        "balanced": 9,
+        "second_pool": 18,
+        "novel": 3,
+    }
 
 
 def test_l2ac_s_attractor_learns_the_same_on_two_devices(monkeypatch):

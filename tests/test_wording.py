@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bdkeras.reports.text import evaluation_lines
+from bdkeras.reports.evaluation_text import evaluation_lines
 from color_model import write_color_model
 from helpers import invoke, write_image
 
@@ -62,7 +62,7 @@ def test_each_line_shows_its_own_figure():
         "Known images flagged by mistake": "false_flag_rate",
         "Overall accuracy": "overall_accuracy",
         "Novel images ranked above known": "auroc",
-        "Novel images missed": "fpr95",
+        "Missed if 95% of known were kept": "fpr95",
     }
     result = {key: number / 100 for number, key in enumerate(keys.values())}
     _, *lines = evaluation_lines(result | {"known_images": 1, "novel_images": 0, "novel_classes": []})

@@ -54,6 +54,15 @@ keep_known_option = click.option(
 threshold_option = click.option(
     "--threshold", type=float, metavar="T", help="Flag images with novelty above T, not the model's own threshold."
 )
+catch_novel_option = click.option(
+    "--catch-novel",
+    type=float,
+    metavar="SHARE",
+    help="Use the threshold that aims to flag this share of novel images, judged by fit's --novel examples.",
+)
+refer_option = click.option(
+    "--refer", multiple=True, metavar="CLASS", help="Send this known class to a person too, like novel. Repeatable."
+)
 report_option = click.option("--report", metavar="FILE.html", help="Also write a page with charts and pictures.")
 
 
@@ -67,7 +76,9 @@ report_option = click.option("--report", metavar="FILE.html", help="Also write a
 @click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")
 @click.option("--embeddings", metavar="FILE.npy", help="Also save each row's embedding.")
 @keep_known_option
+@catch_novel_option
 @threshold_option
+@refer_option
 @click.option("--max-novel-rate", type=float, metavar="R", help="Exit with status 3 if more than this share is novel.")
 @click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", show_default=True)
 @click.option("--shard", metavar="I/N", help="Screen only the I-th of N parts, for job arrays.")

@@ -14,14 +14,15 @@ from bdscreen.inputs.scanning import Scanner, shard_filter
 from bdscreen.inputs.sources import checked_sources, images_in, root_of
 from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
+from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
-from bdscreen.model.thresholds import choose_threshold
+from bdscreen.model.thresholds import choose_threshold, trade_off
 from bdscreen.outputs.embeddings import open_embeddings
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.resuming import take_over
 from bdscreen.outputs.row_files import can_resume, require_row_path
 from bdscreen.outputs.row_outputs import open_row_output
-from bdscreen.outputs.rows import Prediction, to_row
+from bdscreen.outputs.rows import Prediction, to_row, with_referral
 from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
 from bdscreen.report.output import Gallery
@@ -41,6 +42,8 @@ def predict(
     embeddings: StrPath | None = None,
     keep_known: float | None = None,
     threshold: float | None = None,
+    catch_novel: float | None = None,
+    refer: str | Iterable[str] = (),
     max_novel_rate: float | None = None,
     device: Device = "auto",
     shard: str | None = None,
@@ -59,6 +62,8 @@ def predict(
         embeddings: A .npy file that gets each row's embedding.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
+        catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.
+        refer: Known classes that go to a person too. Each row then says whether it is `referred`.
         max_novel_rate: The flagged share above which the result is `too_many_novel`.
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
         shard: Such as "2/8": screen only that eighth of the images, chosen by their paths.
@@ -72,8 +77,10 @@ def predict(
 
     model_file = _open_model(model, device, engine)
     metadata = model_file.metadata
-    threshold = choose_threshold(metadata, threshold, keep_known)
-    result = empty_screening(metadata, threshold, max_novel_rate)
+    threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
+    if catch_novel is not None:
+        console.say("\n".join(trade_off(metadata.calibration)))
+    result = empty_screening(metadata, threshold, max_novel_rate, referred_classes(refer, metadata.class_names))
 
     sorter = Sorter(Path(sort_into), copy, metadata, threshold, map(root_of, sources)) if sort_into else None
     scanner = Scanner(excluded=[sorter.root] if sorter else [])
@@ -81,7 +88,7 @@ def predict(
     images = filter(in_shard, images_in(sources, scanner, may_be_empty=resume))
 
     with ExitStack() as files:
-        rows = files.enter_context(open_row_output(out, resume, result.rows))
+        rows = files.enter_context(open_row_output(out, resume, result.rows, bool(result.refer)))
         take_over(rows.earlier(), metadata.model_id, result, scanner.seen)
         outputs = _present(
             Summary(result, scanner),
@@ -108,6 +115,8 @@ def _screen(
         began = monotonic()
         for files in model.run_batches(images, array_names):
             batch = [Screened(to_row(path, arrays, model.metadata, result.threshold), arrays) for path, arrays in files]
+            if result.refer:
+                batch = [Screened(with_referral(row, result.refer), arrays) for row, arrays in batch]
             for output in outputs:
                 output.add(batch)
             if advance:

@@ -10,7 +10,7 @@ from bdkeras.exporting.writing import require_replaceable
 from bdkeras.novelty.calibration import calibrated
 from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.description import Description
-from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.folder import run_of
 from bdkeras.settings.training import NoveltySettings
 from bdscreen.files import StrPath, write_text
 from bdscreen.model.file import ModelFile
@@ -31,15 +31,14 @@ def calibrate(
     model_file = ModelFile(model)
     if out is not None:
         require_replaceable(Path(out), "onnx")
-    run = RunFolder(model_file.path.parent)
-    in_a_run = model_file.path == run.onnx_model and run.is_a_run()
-    trained_on = run.read_image_keys() if in_a_run else None
+    run = run_of(model_file.path)
+    trained_on = run.read_image_keys() if run else None
     images = unseen(known_images(Path(known_dir), model_file.metadata.class_names), trained_on or set())
     threshold_keeping(keep_known, [0.0] * len(images))  # Refuse an unsupported rate before the slow part.
     novelty = novelty_of(model_file.run_files(images), len(images))
     metadata = calibrated(model_file.metadata, novelty, keep_known, "calibrate")
 
-    if out is not None or not in_a_run:
+    if out is not None or run is None:
         copy_with_metadata(model_file.path, metadata, Path(out or model_file.path))
         return info(out or model_file.path)
     with run.claimed():
@@ -51,5 +50,5 @@ def calibrate(
         if (asset := run.saved_model / "assets" / "metadata.json").exists():
             write_text(asset, metadata.to_json())
         description = info(run.path)
-        write_run_report(run, description)
+        write_run_report(run, description, metadata)
     return description

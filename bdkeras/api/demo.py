@@ -1,14 +1,12 @@
 """`bdkeras demo`."""
 
-import os
-import shlex
-import subprocess
 from pathlib import Path
 
 from bdkeras.api.evaluate import evaluate
 from bdkeras.api.export import export
 from bdkeras.api.fit import fit
 from bdkeras.data.digits import write_digits
+from bdkeras.reports.text import command
 from bdkeras.runs.findings import Evaluation
 from bdscreen import predict
 from bdscreen.console import say
@@ -42,8 +40,7 @@ def demo(directory: StrPath = "bdkeras-demo") -> DemoResult:
     commands: list[str] = []
 
     def announce(*words: StrPath) -> None:
-        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        commands.append(join(["bdkeras", *map(str, words)]))
+        commands.append(command(*words))
         say(f"\n$ {commands[-1]}")
 
     announce("fit", "digits", "--labeled", labeled, "--unlabeled", unlabeled, "--out", run)

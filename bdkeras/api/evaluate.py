@@ -1,17 +1,18 @@
 """`bdkeras evaluate`."""
 
-import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from bdkeras.data.listing import Labeled, list_labeled
-from bdkeras.evaluation.metrics import Scored
-from bdkeras.evaluation.scoring import figures, gathered
+from bdkeras.data.dataset import content_keys
+from bdkeras.evaluation.cached_model import outputs_for
+from bdkeras.evaluation.scoring import figures, gathered, list_test_images
 from bdkeras.runs.findings import Evaluation
+from bdkeras.runs.folder import run_of
+from bdkeras.runs.labels_used import labeled_files
 from bdscreen import console
-from bdscreen.errors import Error
 from bdscreen.files import StrPath, require_output
-from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import ModelFile
+from bdscreen.model.referral import referred_classes
 from bdscreen.model.thresholds import choose_threshold
 
 
@@ -22,6 +23,8 @@ def evaluate(
     report: StrPath | None = None,
     keep_known: float | None = None,
     threshold: float | None = None,
+    catch_novel: float | None = None,
+    refer: str | Iterable[str] = (),
 ) -> Evaluation:
     """Score a model on labelled images, and return what `evaluate --json` prints.
 
@@ -31,35 +34,26 @@ def evaluate(
         report: An .html file for the confusion matrix, the ROC curve and the worst mistakes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
+        catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.
+        refer: Known classes that go to a person too. The figures then count what reaches a person as flagged.
     """
-    require_existing([Path(test_dir)])
     report = require_output(report, ".html")
-    images, _ = list_labeled([Path(test_dir)])
+    images = list_test_images(Path(test_dir))
     model_file = ModelFile(model)
-    threshold = choose_threshold(model_file.metadata, threshold, keep_known)
-    scored = score_images(model_file, _listed_once(images))
-    result = figures(scored, model_file.metadata, threshold)
+    metadata = model_file.metadata
+    options = {"--threshold": threshold, "--keep-known": keep_known, "--catch-novel": catch_novel}
+    rule = next((f"from {name} {value:g}" for name, value in options.items() if value is not None), None)
+    threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
+    referred = referred_classes(refer, metadata.class_names)
+
+    keys = content_keys(path for path, _ in images)
+    if trained_on := len(set(labeled_files(run_of(model_file.path)).values()) & set(keys.values())):
+        console.warn(f"the model was trained on the labels of {trained_on:,} of these images, which flatters it.")
+    scored = gathered(metadata.class_names, images, outputs_for(model_file, keys, "Evaluating"))
+    result = figures(scored, metadata, threshold, rule, referred)
     if report:
         from bdkeras.reports.evaluation_report import write_evaluation_report
 
         write_evaluation_report(report, scored, result)
         console.say(f"Wrote {report}.")
     return result
-
-
-def _listed_once(images: Labeled) -> Labeled:
-    first_seen: dict[str, tuple[Path, str]] = {}
-    for path, label in images:
-        if (other := first_seen.setdefault(os.path.realpath(path), (path, label))[1]) != label:
-            raise Error(f"{path} is labelled both '{other}' and '{label}'. Keep one label.")
-    return list(first_seen.values())
-
-
-def score_images(model: ModelFile, images: Labeled) -> Scored:
-    """Run a model file on labelled images."""
-    results = []
-    with console.progress("Evaluating", len(images)) as advance:
-        for _, outputs in model.run_files(path for path, _ in images):
-            results.append(outputs)
-            advance()
-    return gathered(model.metadata.class_names, images, results)

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Literal, get_args
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.writing import Format, require_replaceable
 from bdkeras.runs.folder import RunFolder
+from bdscreen.console import counted, say
 from bdscreen.errors import Error, UsageError, suggestion
 from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import require_existing
+from bdscreen.model.examples import examples_in
+from bdscreen.model.metadata import Metadata
 
 if TYPE_CHECKING:
     from bdkeras.models import SemiSupervised
@@ -27,6 +30,7 @@ def export(
     images: StrPath | None = None,
     force: bool = False,
     class_names: Sequence[str] | None = None,
+    with_examples: bool = False,
 ) -> Path:
     """Write a trained model for use elsewhere, check it against the Keras model, and return its path.
 
@@ -38,8 +42,11 @@ def export(
         images: A folder for that comparison, in place of the run's own images.
         force: Write the model even if it agrees with the fp32 one on under 97% of them.
         class_names: For a model from `bdkeras.models`, the name of each label in turn. The default is "0", "1"...
+        with_examples: Put small pictures of a run's labelled images in the ONNX file, for `predict`'s page to show.
     """
     _check_options(format, precision, for_comparison=bool(images or force))
+    if with_examples and (format != "onnx" or not isinstance(run, str | os.PathLike)):
+        raise UsageError("--with-examples is for the ONNX file of a run folder.")
     if not isinstance(run, str | os.PathLike):
         from bdkeras.models.export import export_model
 
@@ -59,18 +66,31 @@ def export(
         raise Error(f"{folder.path} has not finished training. Run the same `bdkeras fit` again to resume it.")
     path = Path(out) if out else _default_path(folder, format, precision)
     require_replaceable(path, format)
+    examples = examples_in(folder.path, record.metadata.model_id) if with_examples else None
+    if with_examples and examples is None:
+        raise Error(f"{folder.path} has no pictures of its labelled images. Version 0.1.0 kept none; fit it again.")
     if precision == "fp32":
         export_run(folder, record.metadata, format, path)
-        return path
+    else:
+        _export_reduced(folder, record.metadata, precision, path, Path(images) if images else None, force)
+    if examples:
+        from bdkeras.exporting.metadata_update import add_examples
 
+        add_examples(path, examples)
+        say(f"It holds pictures of {counted(len(examples.labels), 'labelled image')}, so share it as you would those.")
+    return path
+
+
+def _export_reduced(
+    folder: RunFolder, metadata: Metadata, precision: Precision, path: Path, images: Path | None, force: bool
+) -> None:
     from bdkeras.exporting.reduced import write_reduced
 
     if path.resolve() == folder.onnx_model.resolve():
         raise UsageError(f"{path} is the run's fp32 model. Choose another --out.")
     if not folder.onnx_model.exists():
-        export_run(folder, record.metadata, "onnx", folder.onnx_model)
-    write_reduced(folder, precision, path, Path(images) if images else None, force)
-    return path
+        export_run(folder, metadata, "onnx", folder.onnx_model)
+    write_reduced(folder, precision, path, images, force)
 
 
 def _check_options(format: Format, precision: Precision, for_comparison: bool) -> None:

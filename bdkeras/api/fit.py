@@ -21,7 +21,10 @@ def fit(
     out: StrPath,
     labeled: StrPath | Iterable[StrPath] = (),
     unlabeled: StrPath | Iterable[StrPath] = (),
+    novel: StrPath | Iterable[StrPath] = (),
+    catch_novel: float | None = None,
     val: StrPath | None = None,
+    test: StrPath | None = None,
     data: StrPath | None = None,
     method: str | None = None,
     profile: str | None = None,
@@ -40,9 +43,12 @@ def fit(
     Args:
         recipe: A YAML file of settings, or the name of a shipped one. The other arguments override it.
         out: The run folder.
-        labeled: Class folders, or CSV files of path and label.
+        labeled: Class folders, or CSV files of path and label. A CSV corrects the sources before it.
         unlabeled: Folders of any images.
+        novel: Examples of "none of these": folders, images, or CSV files of paths.
+        catch_novel: Set the threshold to catch this share of novel images, such as 0.9, judged by those examples.
         val: Other images of the known classes, on which the threshold is calibrated.
+        test: Labelled images on which to score the model. They decide nothing.
         data: In place of `labeled`: a whole data set with train/ and test/, which the recipe splits.
         method: "bdmatch" or a rival such as "iomatch"; with a base or a variant, as in "abc:remixmatch".
         profile: In place of `backbone`, what to spend: "light" (a quarter of the work), "standard" or "strong".
@@ -61,7 +67,10 @@ def fit(
     arguments = {
         "data.labeled": as_paths(labeled),
         "data.unlabeled": as_paths(unlabeled),
+        "data.novel": as_paths(novel),
+        "novelty.catch_novel": catch_novel,
         "data.val": val,
+        "data.test": test,
         "data.folder": data,
         "finetune.enabled": finetune or None,
         "augment.presets": [augment] if isinstance(augment, str) else sorted(set(augment)),

@@ -75,6 +75,7 @@ class Draws:
 def stream_sizes(labeled: int, unlabeled: int, replicas: int) -> dict[str, int]:
     """Return the size of each stream's batch, rounded up so that every replica gets an equal share."""
     wanted = {"labeled": labeled, "unlabeled": unlabeled, "balanced": labeled, "second_pool": 2 * labeled}
+    wanted["novel"] = math.ceil(labeled / 4)
     return {stream: math.ceil(size / replicas) * replicas for stream, size in wanted.items()}
 
 

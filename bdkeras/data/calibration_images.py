@@ -22,7 +22,10 @@ def known_images(source: Path, class_names: list[str]) -> list[Path]:
         entries = sorted(entry for entry in source.iterdir() if not is_clutter(entry.name))
         named = [(entry, portable(entry.name)) for entry in entries if entry.is_dir() or is_image_file(entry)]
     else:
-        named = read_label_csv(source)
+        labels = read_label_csv(source)
+        named = [(label.path, label.name) for label in labels if label.picked != "chosen"]
+        if chosen := len(labels) - len(named):
+            console.warn(f"left out of the calibration {console.counted(chosen, 'image')}: chosen, so no fair sample.")
     known = [path for path, name in named if class_name(name) in class_names]
     if not known and source.is_dir():
         known = [source]

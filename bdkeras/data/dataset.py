@@ -2,13 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from bdkeras.data.batches import Stream
+from bdkeras.data.labels import Picked, with_draws_recognized
 from bdkeras.data.listing import Listing, class_numbers
 from bdkeras.data.store import Store, content_key, key_of
 from bdscreen import console
@@ -28,7 +29,8 @@ class Dataset:
     """A run's labelled and unlabelled images, ready to be drawn in batches.
 
     `inputs` is the store's array, of pixels or of features, and the streams hold row numbers of it.
-    The lists of paths and keys are in the streams' order.
+    The lists of paths and keys are in the streams' order. The pool starts with `novel_count` examples of "none of
+    these". `picked` tells, by their keys, how they and the labelled images were picked.
     """
 
     inputs: np.ndarray
@@ -38,6 +40,18 @@ class Dataset:
     labeled_paths: list[Path] = field(default_factory=list)
     labeled_keys: list[bytes] = field(default_factory=list)
     pool_keys: list[bytes] = field(default_factory=list)
+    novel_count: int = 0
+    picked: Mapping[bytes, Picked] = field(default_factory=dict)
+
+    @property
+    def labels_picked(self) -> np.ndarray:
+        """How each labelled image was picked."""
+        return np.array([self.picked.get(key, "given") for key in self.labeled_keys])
+
+    @property
+    def pool_size(self) -> int:
+        """The number of pool images that are not examples of "none of these"."""
+        return len(self.unlabeled.rows) - self.novel_count
 
     @property
     def class_counts(self) -> np.ndarray:
@@ -61,14 +75,19 @@ class Dataset:
             columns = {name: np.concatenate([values, labeled.columns[name]]) for name, values in pool.columns.items()}
             pool = Stream(np.concatenate([pool.rows, labeled.rows]), columns)
         pool = replace(pool, columns={**pool.columns, "index": np.arange(len(pool.rows), dtype=np.int32)})
-        return {"labeled": labeled, "unlabeled": pool, "second_pool": pool, "balanced": replace(labeled, balanced=True)}
+        streams = {"labeled": labeled, "unlabeled": pool, "second_pool": pool}
+        if self.novel_count:
+            streams["novel"] = Stream(pool.rows[: self.novel_count])
+        return streams | {"balanced": replace(labeled, balanced=True)}
 
     def with_pool(self, limit: int) -> "Dataset":
         """Return the dataset with its first `limit` pool images: a fair sample, as they are ordered by hash."""
-        return replace(self, unlabeled=Stream(self.unlabeled.rows[:limit]), pool_keys=self.pool_keys[:limit])
+        end = self.novel_count + limit
+        return replace(self, unlabeled=Stream(self.unlabeled.rows[:end]), pool_keys=self.pool_keys[:end])
 
     def with_pool_images(self, chosen: np.ndarray) -> "Dataset":
-        """Return the dataset with the pool images at these indices."""
+        """Return the dataset with the pool images at these indices, and with every example of "none of these"."""
+        chosen = np.union1d(np.arange(self.novel_count), chosen).astype(int)
         keys = [self.pool_keys[index] for index in chosen]
         return replace(self, unlabeled=Stream(self.unlabeled.rows[chosen]), pool_keys=keys)
 
@@ -86,12 +105,16 @@ class Dataset:
 
 def identify(listing: Listing) -> Keys:
     """Return the content key of every labelled and unlabelled file."""
+    return content_keys([path for path, _ in listing.answered] + listing.unlabeled)
+
+
+def content_keys(files: Iterable[Path]) -> Keys:
+    """Return the content key of each file, in their order."""
 
     def keys_of(batch: list[Path]) -> Keys:
         return {path: content_key(path) for path in batch}
 
-    labeled_paths = [path for path, _ in listing.labeled]
-    paths = list(dict.fromkeys(labeled_paths + listing.unlabeled))
+    paths = list(dict.fromkeys(files))
     keys: Keys = {}
     with console.progress("Checking files", len(paths)) as advance:
         for batch in map_ahead(keys_of, batched(paths, FILES_PER_HASHING_TASK)):
@@ -106,7 +129,8 @@ def fingerprint(listing: Listing, keys: Keys, unreadable: Iterable[str]) -> str:
     The files whose keys, in hex, are in `unreadable` do not count.
     """
     skipped = set(map(bytes.fromhex, unreadable))
-    labeled = {keys[path] + ascii(label).encode() for path, label in listing.labeled if keys[path] not in skipped}
+    answers = [*listing.answered, *listing.picked.items(), *((path, "checked") for path in listing.checked)]
+    labeled = {keys[path] + ascii(label).encode() for path, label in answers if keys[path] not in skipped}
     pool = {keys[path] for path in listing.unlabeled} - skipped
     test = [content_key(path) + ascii(label).encode() for path, label in listing.test + listing.other_test]
     digest = hashlib.sha256()
@@ -192,7 +216,7 @@ def check_labels(listing: Listing, keys: Keys) -> None:
     """Refuse an image with two labels, and a class with no readable image, before any slow work."""
     first_seen: dict[bytes, tuple[Path, str]] = {}
     usable: set[str] = set()
-    for path, label in listing.labeled:
+    for path, label in listing.answered:
         first_path, first_label = first_seen.setdefault(keys[path], (path, label))
         if first_label != label and _is_readable(path):
             copy = "" if first_path == path else f" (as its copy {path})"
@@ -214,7 +238,11 @@ def assemble(listing: Listing, keys: Keys, store: Store) -> Dataset:
     if emptied := {label for _, label in listing.labeled} - {label for _, _, label in entries}:
         raise Error(f"Every image of the class '{min(emptied)}' changed or became unreadable after the run began.")
     labels = class_numbers([label for _, label in labeled.values()], listing.class_names)
-    pool_keys = sorted({keys[path] for path in listing.unlabeled if keys[path] in store} - labeled.keys())
+    novel = sorted({keys[path] for path in listing.novel if keys[path] in store})
+    whole_pool = {keys[path] for path in listing.unlabeled if keys[path] in store}
+    pool_keys = novel + sorted(whole_pool - labeled.keys() - set(novel))
+    picked: dict[bytes, Picked] = dict.fromkeys([*labeled, *novel], "given")
+    picked |= {keys[path]: how for path, how in listing.picked.items()}
     return Dataset(
         store.array(),
         listing.class_names,
@@ -223,4 +251,6 @@ def assemble(listing: Listing, keys: Keys, store: Store) -> Dataset:
         labeled_paths=[path for path, _ in labeled.values()],
         labeled_keys=list(labeled),
         pool_keys=pool_keys,
+        novel_count=len(novel),
+        picked=with_draws_recognized(picked, whole_pool),
     )

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from bdkeras.data.label_csv import read_label_csv
+from bdkeras.data.labels import NONE_OF_THESE, Label, Picked, with_corrections
 from bdkeras.settings.data import DataSettings
 from bdscreen.console import counted, warn
 from bdscreen.errors import Error, UsageError
@@ -31,6 +32,16 @@ class Listing:
     test: Labeled
     # Images of other data sets, which are all novel.
     other_test: Labeled = field(default_factory=list)
+    # Examples of "none of these".
+    novel: list[Path] = field(default_factory=list)
+    # Of the labelled images and those examples: how each was picked unless it was "given", and which were checked.
+    picked: Mapping[Path, Picked] = field(default_factory=dict)
+    checked: frozenset[Path] = frozenset()
+
+    @property
+    def answered(self) -> Labeled:
+        """The labelled images, followed by the examples of "none of these"."""
+        return self.labeled + [(path, NONE_OF_THESE) for path in self.novel]
 
     @property
     def class_names(self) -> list[str]:
@@ -42,38 +53,90 @@ def list_folders(data: DataSettings) -> Listing:
     """List the images that the settings name, and refuse an empty class, a single class or an empty pool folder."""
     if not data.labeled:
         raise UsageError("No labelled images were given: pass --labeled with class folders or a CSV file.")
-    require_existing([*data.labeled, *data.unlabeled, *data.test])
-    labeled, empty_folders = list_labeled(data.labeled)
+    require_existing([*data.labeled, *data.novel, *data.unlabeled, *data.test])
+    labels, empty_folders = read_labels(data.labeled, corrections=True)
+    labeled = [(label.path, label.name) for label in labels if label.name != NONE_OF_THESE]
     classes = {label for _, label in labeled}
     for folder in empty_folders:
         if class_name(portable(folder.name)) not in classes:
             raise Error(f"The class '{folder.name}' is empty: {folder} holds no images.")
     if len(classes) < 2:
-        raise Error(f"At least two classes are needed, and the only one is '{labeled[0][1]}'.")
-    for path in data.unlabeled:
+        found = f"the only one is '{labeled[0][1]}'" if labeled else "every image is marked as none of these"
+        raise Error(f"At least two classes are needed, and {found}.")
+    labels += novel_examples(data.novel, classes)
+    return Listing(
+        labeled,
+        list_pool(data.unlabeled, "--unlabeled"),
+        fair_test_images(data.test),
+        novel=[label.path for label in labels if label.name == NONE_OF_THESE],
+        picked={label.path: label.picked for label in labels if label.picked != "given"},
+        checked=frozenset(label.path for label in labels if label.checked),
+    )
+
+
+def list_pool(sources: list[Path], option: str) -> list[Path]:
+    """Return the images in folders and image files, and refuse any that holds none. The error names `option`."""
+    for path in sources:
         if path.is_file() and not is_image_file(path):
-            raise UsageError(f"--unlabeled takes folders or images, and {path} is neither.")
+            raise UsageError(f"{option} takes folders or images, and {path} is neither.")
         if next(find_images([path]), None) is None:
             raise Error(f"Found no images in {path}.")
-    test, _ = list_labeled(data.test)
-    return Listing(labeled, list(find_images(data.unlabeled)), test)
+    return list(find_images(sources))
 
 
 def list_labeled(sources: Iterable[Path]) -> tuple[Labeled, list[Path]]:
     """Read class folders and label CSVs. Return (path, label) pairs, and the class folders with no images."""
-    labeled: Labeled = []
+    labels, empty_folders = read_labels(sources)
+    return [(label.path, label.name) for label in labels], empty_folders
+
+
+def read_labels(sources: Iterable[Path], corrections: bool = False) -> tuple[list[Label], list[Path]]:
+    """Read class folders and label CSVs. Return their labels, and the class folders with no images.
+
+    With `corrections`, a CSV overrules the sources before it.
+    """
+    labels: list[Label] = []
     empty_folders: list[Path] = []
     for source in sources:
         if source.is_dir():
             folders = _class_folders(source)
-            pairs = [(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]
+            found = [Label(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]
             empty_folders += [folder for folder, paths in folders.items() if not paths]
         else:
-            pairs = read_label_csv(source)
-        if not pairs:
+            found = read_label_csv(source)
+        if not found:
             raise Error(f"Found no labelled images in {source}.")
-        labeled += [(path, class_name(label)) for path, label in pairs]
-    return labeled, empty_folders
+        found = [label._replace(name=class_name(label.name)) for label in found]
+        labels = with_corrections(labels, found, source) if corrections and not source.is_dir() else labels + found
+    return labels, empty_folders
+
+
+def fair_test_images(sources: Iterable[Path]) -> Labeled:
+    """Return labelled test images, less those that were chosen for what they show, if there are any others."""
+    labels, _ = read_labels(sources)
+    fair = [label for label in labels if label.picked != "chosen"]
+    if not fair and labels:
+        warn("these test images were all chosen for what they show, so their figures do not hold for other images.")
+    elif len(fair) < len(labels):
+        warn(f"left out {counted(len(labels) - len(fair), 'test image')} that were chosen, and not drawn at random.")
+    return [(label.path, label.name) for label in fair or labels]
+
+
+def novel_examples(sources: Iterable[Path], classes: set[str]) -> list[Label]:
+    """Return the examples of "none of these" in folders, image files and CSVs. `classes` are the known ones."""
+    examples = []
+    for source in sources:
+        if source.is_dir() or is_image_file(source):
+            found = [Label(path, NONE_OF_THESE) for path in find_images([source])]
+        else:
+            rows = read_label_csv(source, needs_labels=False)
+            found = [row for row in rows if row.name == NONE_OF_THESE] or rows
+            if known := next((row for row in found if class_name(row.name) in classes), None):
+                raise Error(f"--novel {source} lists {known.path} as '{known.name}', which is one of the classes.")
+        if not found:
+            raise Error(f"Found no examples of novel images in {source}.")
+        examples += [row._replace(name=NONE_OF_THESE) for row in found]
+    return examples
 
 
 def _class_folders(root: Path) -> dict[Path, list[Path]]:

@@ -35,6 +35,7 @@ def open_set_metrics(
     threshold: float,
     class_names: list[str],
     label_counts: Sequence[int] = (),
+    refer: Sequence[int] = (),
 ) -> Metrics:
     """Compute the accuracies and the novelty-detection metrics. One that these images cannot give is None.
 
@@ -45,15 +46,19 @@ def open_set_metrics(
         threshold: See `novelty`.
         class_names: The K known classes.
         label_counts: How many labelled images each class was trained on, which tells the minority classes.
+        refer: The classes that go to a person. A novel image that is taken for one is caught, and one of their own
+            images is right to be flagged.
     """
     from scipy.stats import mannwhitneyu
 
     known = truth != NOVEL_CLASS
     closest = scores.argmax(axis=1)
-    flagged = novelty.astype(np.float64) > threshold
-    recalls = _recalls(truth, np.where(flagged, NOVEL_CLASS, closest))
+    sent = reaching_a_person(scores, novelty, threshold, refer)
+    right = answered_right(truth, closest, sent, refer)
+    recalls = _recalls(truth, right)
     # The closed set is the known images alone, with the flags ignored.
-    closed_set_recalls = _recalls(truth[known], closest[known])
+    closed_set_recalls = _recalls(truth[known], (closest == truth)[known])
+    rarer = rarer_classes(label_counts)
     auroc = fpr95 = None
     if known.any() and not known.all():
         # U counts the pairs in which the novel image ranks above the known one, and a tie as half.
@@ -66,11 +71,11 @@ def open_set_metrics(
         "overall_accuracy": float(np.mean(list(recalls.values()))),  # BDMatch's Eq. 16
         "balanced_accuracy": _mean(list(closed_set_recalls.values())),
         "geometric_mean": _geometric_mean(np.array(list(closed_set_recalls.values()))),
-        "minority_accuracy": _minority_accuracy(closed_set_recalls, label_counts),
+        "minority_accuracy": _mean([recall for number, recall in closed_set_recalls.items() if number in rarer]),
         "auroc": auroc,
         "fpr95": fpr95,
         "novel_recall": recalls.get(NOVEL_CLASS),
-        "false_flag_rate": _mean(flagged[known]),
+        "false_flag_rate": _mean(sent[known & ~np.isin(truth, refer)]),
         "class_recall": {name: recalls.get(number) for number, name in enumerate(class_names)},
         "known_images": int(known.sum()),
         "novel_images": int((~known).sum()),
@@ -78,9 +83,26 @@ def open_set_metrics(
     }
 
 
-def _recalls(truth: np.ndarray, answers: np.ndarray) -> dict[int, float]:
+def reaching_a_person(scores: np.ndarray, novelty: np.ndarray, threshold: float, refer: Sequence[int]) -> np.ndarray:
+    """Mark the images that are flagged, or that are taken for a referred class."""
+    return (novelty.astype(np.float64) > threshold) | np.isin(scores.argmax(axis=1), refer)
+
+
+def answered_right(truth: np.ndarray, closest: np.ndarray, sent: np.ndarray, refer: Sequence[int] = ()) -> np.ndarray:
+    """Mark the novel and referred images that are `sent` to a person, and the others that get their class instead."""
+    return np.where(np.isin(truth, [NOVEL_CLASS, *refer]), sent, ~sent & (closest == truth))
+
+
+def rarer_classes(label_counts: Sequence[int]) -> np.ndarray:
+    """Return the half of the classes with the fewest labels, or none if all have as many."""
+    if len(set(label_counts)) <= 1:
+        return np.arange(0)
+    return np.argsort(-np.array(label_counts, int), kind="stable")[len(label_counts) // 2 :]
+
+
+def _recalls(truth: np.ndarray, right: np.ndarray) -> dict[int, float]:
     """Return the share of right answers for each class number that occurs in `truth`."""
-    return {int(number): float(np.mean(answers[truth == number] == number)) for number in np.unique(truth)}
+    return {int(number): float(np.mean(right[truth == number])) for number in np.unique(truth)}
 
 
 def _geometric_mean(recalls: np.ndarray) -> float | None:
@@ -89,15 +111,6 @@ def _geometric_mean(recalls: np.ndarray) -> float | None:
     # As in DARP's code, a recall of 0 counts as 1 / (100 K), or one class would make the mean 0.
     positive = np.where(recalls > 0, recalls, 1 / (100 * len(recalls)))
     return float(np.exp(np.log(positive).mean()))
-
-
-def _minority_accuracy(recalls: dict[int, float], label_counts: Sequence[int]) -> float | None:
-    """Return the mean recall of the half of the classes with the fewest labels, or None if all have as many."""
-    if len(set(label_counts)) <= 1:
-        return None
-    commonest_first = np.argsort(-np.array(label_counts, int), kind="stable")
-    rarer_half = commonest_first[len(label_counts) // 2 :]
-    return _mean([recall for number, recall in recalls.items() if number in rarer_half])
 
 
 def _mean(values: np.ndarray | list[float]) -> float | None:

@@ -1,18 +1,33 @@
 """From a model's outputs for labelled images to the figures that `evaluate` gives."""
 
-from collections.abc import Iterable
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from bdkeras.data.listing import Labeled
-from bdkeras.evaluation.metrics import Scored, open_set_metrics
-from bdkeras.runs.findings import Evaluation
+from bdkeras.data.listing import NOVEL_CLASS, Labeled, fair_test_images
+from bdkeras.evaluation.metrics import Scored, answered_right, open_set_metrics, rarer_classes, reaching_a_person
+from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range, share_range
+from bdkeras.runs.findings import Evaluation, Metrics, TradeOff
 from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.images.reading import Unreadable
+from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
+from bdscreen.model.thresholds import CATCH_RATES
+
+
+def list_test_images(source: Path) -> Labeled:
+    """Return the images in class folders or a label CSV, once each, and refuse one that has two labels."""
+    require_existing([source])
+    first_seen: dict[str, tuple[Path, str]] = {}
+    for path, label in fair_test_images([source]):
+        if (other := first_seen.setdefault(os.path.realpath(path), (path, label))[1]) != label:
+            raise Error(f"{path} is labelled both '{other}' and '{label}'. Keep one label.")
+    return list(first_seen.values())
 
 
 def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs | Unreadable]) -> Scored:
@@ -35,16 +50,81 @@ def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs 
     return Scored(class_names, paths, labels, np.stack(scores), np.stack(novelty), unreadable)
 
 
-def figures(scored: Scored, metadata: Metadata, threshold: float) -> Evaluation:
-    """Return the metrics at `threshold`, with a note of what was scored and by which model."""
+def figures(
+    scored: Scored, metadata: Metadata, threshold: float, rule: str | None = None, refer: Sequence[str] = ()
+) -> Evaluation:
+    """Return the metrics at `threshold` with their ranges, and a note of what was scored and by which model.
+
+    `rule` says where the threshold came from, if it is not the model's own. `refer` is as in `predict`.
+    """
+    truth, names = scored.truth, scored.class_names
     label_counts = metadata.provenance.get("labeled_counts", [])
-    metrics = open_set_metrics(scored.truth, scored.scores, scored.novelty, threshold, scored.class_names, label_counts)
-    return {
+    referred = [names.index(name) for name in refer]
+    metrics = open_set_metrics(truth, scored.scores, scored.novelty, threshold, names, label_counts, referred)
+
+    sent = reaching_a_person(scored.scores, scored.novelty, threshold, referred)
+    right, labels = answered_right(truth, scored.scores.argmax(axis=1), sent, referred), np.array(scored.labels)
+    counts = Counter(scored.labels)
+    recalls = {name: float(right[labels == name].mean()) for name in counts}
+    novel_classes = sorted(counts.keys() - set(names))
+    result: Evaluation = {
         **metrics,
-        "novel_classes": sorted(set(scored.labels) - set(scored.class_names)),
+        "novel_classes": novel_classes,
         "unreadable": scored.unreadable,
         "model": metadata.model_id,
+        "ranges": _ranges(metrics, scored, label_counts, referred),
+        "novel_class_recall": {name: recalls[name] for name in novel_classes},
+        "class_ranges": {name: share_range(recalls[name], count) for name, count in counts.items()},
+        "class_images": dict(counts),
+        "threshold_rule": rule or f"the model's own: {metadata.calibration.get('rule', 'no rule is on record')}",
+        "trade_off": _trade_off(scored, referred),
     }
+    if refer:
+        theirs = sent[np.isin(truth, referred)]
+        recall = float(theirs.mean()) if len(theirs) else None
+        result["referral"] = {"classes": list(refer), "share": float(sent.mean()), "recall": recall}
+    return result
+
+
+def _ranges(metrics: Metrics, scored: Scored, label_counts: list[int], refer: list[int]) -> dict[str, list[float]]:
+    known, novel = metrics["known_images"], metrics["novel_images"]
+    numbers, sizes = np.unique(scored.truth[scored.truth != NOVEL_CLASS], return_counts=True)
+    shares = [
+        ("inlier_accuracy", metrics["inlier_accuracy"], known),
+        ("novel_recall", metrics["novel_recall"], novel),
+        ("false_flag_rate", metrics["false_flag_rate"], known - int(np.isin(scored.truth, refer).sum())),
+        # Its variance is at most that of a share of the smaller set.
+        ("auroc", metrics["auroc"], min(known, novel)),
+    ]
+    means = [
+        ("overall_accuracy", metrics["overall_accuracy"], [*sizes, novel] if novel else [*sizes]),
+        ("balanced_accuracy", metrics["balanced_accuracy"], [*sizes]),
+        ("minority_accuracy", metrics["minority_accuracy"], [*sizes[np.isin(numbers, rarer_classes(label_counts))]]),
+    ]
+    ranges = {name: share_range(share, count) for name, share, count in shares if share is not None}
+    ranges |= {name: mean_recall_range(mean, counts) for name, mean, counts in means if mean is not None}
+    if (mean := metrics["geometric_mean"]) is not None:
+        closest = scored.scores.argmax(axis=1)
+        recalls = [float(np.mean(closest[scored.truth == number] == number)) for number in numbers]
+        ranges["geometric_mean"] = geometric_mean_range(mean, recalls, [*sizes])
+    return {name: [float(bound) for bound in bounds] for name, bounds in ranges.items()}
+
+
+def _trade_off(scored: Scored, refer: list[int]) -> list[TradeOff]:
+    """Return what it costs, on these images, to catch several shares of the novel ones."""
+    novel, passing = scored.truth == NOVEL_CLASS, ~np.isin(scored.truth, [NOVEL_CLASS, *refer])
+    if not (novel.any() and passing.any()):
+        return []
+    # An image that is taken for a referred class reaches a person at any threshold.
+    novelty = np.where(np.isin(scored.scores.argmax(axis=1), refer), np.inf, scored.novelty)
+    lowest_caught = np.unique(-np.quantile(-novelty[novel], CATCH_RATES, method="inverted_cdf"))[::-1]
+    return [
+        {
+            "novel_recall": float(np.mean(novelty[novel] >= bar)),
+            "false_flag_rate": float(np.mean(novelty[passing] >= bar)),
+        }
+        for bar in lowest_caught
+    ]
 
 
 def novelty_of(results: Iterable[tuple[Path, Outputs | Unreadable]], count: int) -> np.ndarray:

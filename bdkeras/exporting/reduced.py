@@ -9,7 +9,6 @@ from time import perf_counter
 
 import numpy as np
 import onnx
-import yaml
 from scipy.stats import binom
 
 from bdkeras.data.listing import NOVEL_CLASS, list_labeled
@@ -126,6 +125,8 @@ def recalibrated(metadata: Metadata, before: np.ndarray, after: np.ndarray) -> M
     calibration["rule"] += "; adjusted to the lower precision"
     if "known_novelty" in calibration:
         calibration["known_novelty"] = moved(calibration["known_novelty"]).round(5).tolist()
+    if "novel_novelty" in calibration:
+        calibration["novel_novelty"] = moved(calibration["novel_novelty"]).round(5).tolist()
     return replace(metadata, threshold=float(moved(metadata.threshold)), calibration=calibration)
 
 
@@ -174,7 +175,5 @@ def _training_images(run: RunFolder) -> list[Path]:
     """Return the paths of the run's readable pool images, and of its labelled images."""
     with run.pool_predictions.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
         pool = [Path(native(row["path"])) for row in csv.DictReader(file) if row["status"] == "ok"]
-    recipe = yaml.safe_load(run.config.read_bytes())
-    sources = [Path(source) for source in recipe["data"]["labeled"]]
-    labeled, _ = list_labeled(source for source in sources if source.exists())
+    labeled, _ = list_labeled(source for source in run.read_sources()["labeled"] if source.exists())
     return pool + [path for path, _ in labeled]

@@ -41,6 +41,7 @@ class Plan:
         pool_capacity: The rows that a per-image table needs. The pool may fill only the first `Step.pool_size`.
         unlabeled_batch: The number of pool images in a step.
         adapted: Whether those pretrained features are adapted to the task, as `frozen.features` says.
+        novel_examples: The number of examples of "none of these". If there are any, they make the stream `novel`.
     """
 
     class_counts: np.ndarray
@@ -50,6 +51,7 @@ class Plan:
     pool_capacity: int = 0
     unlabeled_batch: int = 1
     adapted: bool = False
+    novel_examples: int = 0
 
     @property
     def head_initializer(self) -> str:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from bdkeras.novelty.classes import sums_by
+from bdkeras.novelty.classes import clusters, sums_by
 from bdkeras.novelty.mix import block_shares, choose_weights
 from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.seeding import Seeds, seed_pool
@@ -21,7 +21,7 @@ from bdkeras.novelty.space import (
     whitening,
 )
 
-NOVEL_CLUSTER_SIZE, MOST_NOVEL_CLUSTERS, CLUSTERING_ROUNDS = 50, 200, 8
+NOVEL_CLUSTER_SIZE, MOST_NOVEL_CLUSTERS = 50, 200
 # Beside the variation within classes, that between two views of an image counts this much.
 VIEW_WEIGHT = 0.5
 
@@ -72,7 +72,14 @@ class Adaptation:
         return cls(space, arrays["block_shares"], Seeds(arrays["targets"], Estimate(*arrays["novel_share"].tolist())))
 
 
-def adapt(summaries: np.ndarray, labels: np.ndarray, num_classes: int, views: Views) -> Adaptation:
+def adapt(
+    summaries: np.ndarray,
+    labels: np.ndarray,
+    num_classes: int,
+    views: Views,
+    fair: np.ndarray | None = None,
+    novel_count: int = 0,
+) -> Adaptation:
     """Fit a space to some images, and seed them in it.
 
     Args:
@@ -80,6 +87,7 @@ def adapt(summaries: np.ndarray, labels: np.ndarray, num_classes: int, views: Vi
         labels: Those of the first rows. Every class has one or more.
         num_classes: K.
         views: Second views of some of the images.
+        fair, novel_count: As for `seed_pool`.
     """
     standardizer = fit_standardizer(summaries)
     standardized = standardizer(summaries)
@@ -93,10 +101,10 @@ def adapt(summaries: np.ndarray, labels: np.ndarray, num_classes: int, views: Vi
 
     # Neighbours stand in for classes until there are seeds, and the better space then gives better seeds.
     places = unit_length(vectors @ whitening(neighbor_scatter(vectors) + between_views))
-    groups = _groups(places, seed_pool(places, labels, num_classes).targets)
+    groups = _groups(places, seed_pool(places, labels, num_classes, fair, novel_count).targets)
     means = sums_by(groups, vectors) / np.bincount(groups)[:, None].astype(np.float32)
     white = whitening(scatter(vectors - means[groups]) + between_views)
-    seeds = seed_pool(unit_length(vectors @ white), labels, num_classes)
+    seeds = seed_pool(unit_length(vectors @ white), labels, num_classes, fair, novel_count)
     return Adaptation(Space(standardizer, projection @ white, offset @ white), block_shares(weights), seeds)
 
 
@@ -106,14 +114,5 @@ def _groups(places: np.ndarray, targets: np.ndarray) -> np.ndarray:
     novel = targets.sum(axis=1) < 0.5
     if novel.any():
         count = int(np.clip(round(novel.sum() / NOVEL_CLUSTER_SIZE), 1, MOST_NOVEL_CLUSTERS))
-        groups[novel] = targets.shape[1] + _clusters(places[novel], count)
+        groups[novel] = targets.shape[1] + clusters(places[novel], count)
     return np.unique(groups, return_inverse=True)[1]
-
-
-def _clusters(places: np.ndarray, count: int) -> np.ndarray:
-    """Return each unit vector's cluster by spherical k-means, which starts from the first vectors."""
-    centers = places[:count]
-    for _ in range(CLUSTERING_ROUNDS):
-        closest = (places @ centers.T).argmax(axis=1)
-        centers = unit_length(sums_by(closest, places))
-    return closest

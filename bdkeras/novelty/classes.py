@@ -1,4 +1,4 @@
-"""Sums, means and weights of feature vectors, class by class."""
+"""Sums, means, clusters and weights of feature vectors, class by class."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from bdkeras.novelty.neighbors import unit_length
 CROWDING = 2.0
 # A head starts with a logit of half this at its class's mean, and of minus half this at the average image.
 STARTING_SPAN = 8.0
+CLUSTERING_ROUNDS = 8
 
 
 def sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -15,6 +16,15 @@ def sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     sums = np.zeros((numbers.max() + 1, vectors.shape[1]), vectors.dtype)
     np.add.at(sums, numbers, vectors)
     return sums
+
+
+def clusters(places: np.ndarray, count: int) -> np.ndarray:
+    """Return each unit vector's cluster by spherical k-means, which starts from the first vectors."""
+    centers = places[:count]
+    for _ in range(CLUSTERING_ROUNDS):
+        closest = (places @ centers.T).argmax(axis=1)
+        centers = unit_length(sums_by(closest, places))
+    return closest
 
 
 def balancing_weights(features: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,16 +1,17 @@
 """How a run went, as far as that can be told with no test set."""
 
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from bdkeras.data.dataset import Dataset
+from bdkeras.evaluation.ranges import share_range
 from bdkeras.novelty.classes import sums_by
 from bdkeras.novelty.folds import Fold, never_held_out
 from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.share import Estimate, NovelShare
-from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
+from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings, WeakestClass
 from bdscreen.outputs.summary import Screening
 
 SUSPECT_OWN_SCORE = 0.1
@@ -24,40 +25,64 @@ SMALLEST_NOVEL_SHARE = 0.02
 
 
 def cross_validation_findings(
-    folds: Sequence[Fold],
-    vectors: np.ndarray,
-    labels: np.ndarray,
-    scores: np.ndarray,
-    paths: Sequence[Path],
-    class_names: list[str],
+    folds: Sequence[Fold], vectors: np.ndarray, scores: np.ndarray, dataset: Dataset, checked: Collection[bytes]
 ) -> CrossValidationFindings:
     """Return the accuracy on the held-out images, a linear probe's beside it, and the labels that look wrong.
 
-    `vectors`, `labels` and `paths` are those of all the labelled images.
-    `scores` are the pipeline's for the held-out ones, fold after fold.
+    Args:
+        folds: Those of the cross-validation.
+        vectors: Of all the labelled images.
+        scores: The pipeline's for the held-out ones, fold after fold.
+        dataset: The labels, and how they were picked.
+        checked: The keys of the images whose labels a person has confirmed.
     """
+    labels, picked, names = dataset.labeled.columns["label"], dataset.labels_picked, dataset.class_names
     held_out = np.concatenate([fold.held_out for fold in folds])
-    truth = labels[held_out]
-    closest = scores.argmax(axis=1)
-    own_score = scores[np.arange(len(truth)), truth]
-    top_score = scores.max(axis=1)
+    truth, closest, top_score = labels[held_out], scores.argmax(axis=1), scores.max(axis=1)
     # A class that stood in for another had lost its labels, so its low scores say nothing against them.
-    fair = np.concatenate([~_stood_in(fold, labels)[labels[fold.held_out]] for fold in folds])
-    suspects = np.flatnonzero(fair & (own_score < SUSPECT_OWN_SCORE) & (top_score > SUSPECT_OTHER_SCORE))
+    whole = np.concatenate([~_stood_in(fold, labels)[labels[fold.held_out]] for fold in folds])
+    doubted = whole & (scores[np.arange(len(truth)), truth] < SUSPECT_OWN_SCORE) & (top_score > SUSPECT_OTHER_SCORE)
+    suspects = [index for index in np.flatnonzero(doubted) if dataset.labeled_keys[held_out[index]] not in checked]
+
+    fair = picked[held_out] != "chosen"
+    count = int(fair.sum())
+    accuracy = float(np.mean((closest == truth)[fair])) if count else None
+    probe_right = _probe_answers(folds, vectors, labels) == truth
+    # Random draws miss a class only by chance, which the range allows for. Given labels are another matter.
+    uncovered = np.setdiff1d(labels, labels[picked != "chosen"]) if (picked == "given").any() else labels[:0]
     return {
-        "images": len(held_out),
-        "accuracy": float(np.mean(closest == truth)),
-        "probe_accuracy": float(np.mean(_probe_answers(folds, vectors, labels) == truth)),
+        "images": count,
+        "accuracy": accuracy,
+        "accuracy_range": share_range(accuracy or 0.0, count),
+        "probe_accuracy": float(np.mean(probe_right[fair])) if count else None,
+        "chosen": len(held_out) - count,
         "suspect_labels": [
             {
-                "path": str(paths[held_out[index]]),
-                "label": class_names[truth[index]],
-                "closest_class": class_names[closest[index]],
+                "path": str(dataset.labeled_paths[held_out[index]].absolute()),
+                "label": names[truth[index]],
+                "closest_class": names[closest[index]],
                 "confidence": float(top_score[index]),
             }
-            for index in suspects[np.argsort(-top_score[suspects])]
+            for index in sorted(suspects, key=lambda index: -top_score[index])
         ],
-        "never_held_out": [class_names[label] for label in never_held_out(folds, labels)],
+        "never_held_out": [names[label] for label in never_held_out(folds, labels, picked == "given")],
+        "not_covered": [names[label] for label in uncovered],
+        "weakest_class": _weakest_class(truth[whole], closest[whole], names),
+    }
+
+
+def _weakest_class(truth: np.ndarray, closest: np.ndarray, names: list[str]) -> WeakestClass | None:
+    wrong = closest != truth
+    if not wrong.any():
+        return None
+    images, mistakes = np.bincount(truth, minlength=len(names)), np.bincount(truth[wrong], minlength=len(names))
+    # The two added images keep one mistake in a tiny class from outranking many in a large one.
+    weakest = int(np.argmax(mistakes / (images + 2)))
+    return {
+        "name": names[weakest],
+        "right": int(images[weakest] - mistakes[weakest]),
+        "images": int(images[weakest]),
+        "taken_for": names[np.bincount(closest[wrong & (truth == weakest)]).argmax()],
     }
 
 

@@ -100,18 +100,22 @@ def make_folds(labeled: np.ndarray, labels: np.ndarray, pool: np.ndarray, groups
     return folds
 
 
-def never_held_out(folds: Sequence[Fold], labels: np.ndarray) -> np.ndarray:
-    """Return the classes of which no fold holds out an image."""
-    return np.setdiff1d(labels, [label for fold in folds for label in labels[fold.held_out]])
+def never_held_out(folds: Sequence[Fold], labels: np.ndarray, given: np.ndarray | None = None) -> np.ndarray:
+    """Return the classes of which no fold holds out an image; with the mask `given`, only those that have such labels.
+
+    A class with one label from the pool needs no allowance: any random draw of it would have been held out.
+    """
+    classes = labels if given is None else labels[given]
+    return np.setdiff1d(classes, [label for fold in folds for label in labels[fold.held_out]])
 
 
-def with_stand_ins(folds: list[Fold], labels: np.ndarray) -> list[Fold]:
-    """Return folds in which other classes stand in for those that have no image to hold out.
+def with_stand_ins(folds: list[Fold], labels: np.ndarray, given: np.ndarray | None = None) -> list[Fold]:
+    """Return folds in which other classes stand in for those that are `never_held_out`.
 
     A class with one label is known far less well than one with many. So, as often as such classes occur, a class
     keeps only one of its labels in a fold, and its held-out images then score as theirs would.
     """
-    share = len(never_held_out(folds, labels)) / len(np.unique(labels))
+    share = len(never_held_out(folds, labels, given)) / len(np.unique(labels))
     turn, result = 0, []
     for fold in folds:
         kept = np.ones(len(fold.labeled), bool)
@@ -124,15 +128,25 @@ def with_stand_ins(folds: list[Fold], labels: np.ndarray) -> list[Fold]:
     return result
 
 
-def with_pool_held_out(folds: list[Fold], pool_size: int) -> list[Fold]:
-    """Return folds that each hold out some pool images too, so that those are scored as new images would be."""
+def with_pool_held_out(folds: list[Fold], pool_size: int, novel_count: int = 0) -> list[Fold]:
+    """Return folds that each hold out some pool images too, so that those are scored as new images would be.
+
+    The pool starts with `novel_count` examples of "none of these". Each is held out once, unless it is the only one.
+    """
     # With few folds, a whole share would take too much of a small pool from each.
     period = max(len(folds), 5)
-    turns = [np.arange(number, min(pool_size, POOL_IMAGES_HELD_OUT), period) for number in range(len(folds))]
-    return [
-        replace(fold, pool=np.setdiff1d(fold.pool, turn), held_out_pool=turn)
-        for fold, turn in zip(folds, turns, strict=True)
+    turns = [
+        np.arange(number, min(pool_size - novel_count, POOL_IMAGES_HELD_OUT), period) for number in range(len(folds))
     ]
+    examples = np.arange(novel_count)
+    result = []
+    for number, (fold, turn) in enumerate(zip(folds, turns, strict=True)):
+        held_out_examples = examples[number :: max(len(folds), 2)] if novel_count > 1 else examples[:0]
+        held_out = np.concatenate([held_out_examples, novel_count + turn])
+        result.append(
+            replace(fold, pool=np.setdiff1d(np.union1d(examples, fold.pool), held_out), held_out_pool=held_out)
+        )
+    return result
 
 
 def calibration_sample(fold: Fold, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -61,6 +61,11 @@ def left_out_accuracy(summaries: np.ndarray, labels: np.ndarray) -> float:
     return max(float(np.mean((answers == classes)[has_others])) for answers in closest)
 
 
+def unlabeled_places(summaries: np.ndarray, reach: float) -> np.ndarray:
+    """Return unit vectors for some images' summaries, in a space of this reach that needs no labels."""
+    return _trial_places(fit_standardizer(summaries)(summaries), reach)
+
+
 def _trial_places(standardized: np.ndarray, reach: float) -> np.ndarray:
     """Return the images' places in a small space that has this reach, and that is fitted without labels."""
     weights = summary_weights(reach, standardized.shape[1] // 2)

@@ -72,6 +72,7 @@ class AdaptedStage(FrozenStage):
         self._settings = settings
         self._views = views
         self._labels = dataset.labeled.columns["label"]
+        self._picked = dataset.labels_picked
         self._read(dataset, junk)
         self._alike = unit_length(self.labeled_features - self.labeled_features.mean(axis=0))
         self._groups = folds.duplicate_groups(self._alike)
@@ -86,7 +87,7 @@ class AdaptedStage(FrozenStage):
             unlabeled=replace(inputs.unlabeled, rows=dataset.unlabeled.rows),
         )
         self.findings = Findings(block_shares=self.adaptation.block_shares.tolist())
-        if len(dataset.unlabeled.rows):
+        if dataset.pool_size:
             self.findings |= share_findings(self.adaptation.seeds.novel_share)
         super().__init__(settings, adapted_trunk(settings, inputs.inputs.shape[1:]), inputs, steps, devices)
 
@@ -121,7 +122,8 @@ class AdaptedStage(FrozenStage):
     def _folds(self, count: int) -> list[Fold]:
         pool = unit_length(self._last_block[len(self._labels) :] - self.labeled_features.mean(axis=0))
         made = folds.make_folds(self._alike, self._labels, pool, self._groups, count)
-        return folds.with_pool_held_out(folds.with_stand_ins(made, self._labels), len(pool))
+        made = folds.with_stand_ins(made, self._labels, self._picked == "given")
+        return folds.with_pool_held_out(made, len(pool), self._tokens.novel_count)
 
     def _fold_outputs(self, fold: Fold) -> Arrays:
         part = self._part(fold.labeled, fold.pool, self._adapt(fold.labeled, fold.pool))
@@ -137,7 +139,9 @@ class AdaptedStage(FrozenStage):
         held_out_pool, own_pool = np.split(novelty[count:], [len(fold.held_out_pool)])
         return {
             "scores": outputs["scores"][:count],
-            "novelty": novelty[folds.calibration_sample(fold, self._labels, self._groups)],
+            "novelty": novelty[:count],
+            "calibrating": np.isin(np.arange(count), folds.calibration_sample(fold, self._labels, self._groups)),
+            "pool_closest": outputs["scores"][count : count + len(held_out_pool)].argmax(axis=1),
             "pool_novelty": held_out_pool,
             "spread": np.array(spread_of(own_pool)),
         }
@@ -153,9 +157,14 @@ class AdaptedStage(FrozenStage):
         if current_cluster().is_chief:
             distinct = self._distinct(labeled)
             rows = np.concatenate([distinct, len(self._labels) + pool])
-            classes = len(self._tokens.class_names)
-            arrays = adapt(self._summaries[rows], self._labels[distinct], classes, self._views.among(rows)).as_arrays()
+            classes, views = len(self._tokens.class_names), self._views.among(rows)
+            fair, novel_count = self._picked[distinct] != "chosen", self._novel_count(pool)
+            arrays = adapt(self._summaries[rows], self._labels[distinct], classes, views, fair, novel_count).as_arrays()
         return Adaptation.from_arrays(current_cluster().arrays_from_chief(arrays))
+
+    def _novel_count(self, pool: np.ndarray) -> int:
+        """Return how many of some pool images are examples of "none of these"."""
+        return int(np.sum(pool < self._tokens.novel_count))
 
     def _part(self, labeled: np.ndarray, pool: np.ndarray, adaptation: Adaptation) -> _Part:
         tokens, labels = self._tokens, self._labels[labeled]
@@ -171,6 +180,7 @@ class AdaptedStage(FrozenStage):
             inputs=features.of_rows(tokens.inputs, tokens.all_rows, places),
             labeled=Stream(labeled, labeled_columns),
             unlabeled=Stream(len(self._labels) + pool, pool_columns),
+            novel_count=self._novel_count(pool),
         )
         return _Part(features, places, inputs, targets)
 

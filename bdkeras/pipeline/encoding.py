@@ -67,7 +67,7 @@ def encode(
     The pool goes in the order of its hashes, so a part of it is a fair sample. Fits that run at the same time share
     the work batch by batch, and none waits for another. Returns the unreadable files.
     """
-    labeled = dict.fromkeys(keys[path] for path, _ in listing.labeled)
+    labeled = dict.fromkeys(keys[path] for path, _ in listing.answered)
     missing = store.lacking([*labeled, *sorted(keys[path] for path in listing.unlabeled)])
     size, resize = settings.image_size, settings.data.resize
     read = partial(read_batches, keys=keys, size=size, resize=resize, at_once=run.at_once)

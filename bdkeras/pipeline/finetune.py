@@ -70,7 +70,7 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
         images=replace(prepared.images, dataset=pixels),
         classifier=classifier,
         classify=classify,
-        classify_pool=partial(classify, prepared.images.pool),
+        classify_training=classify,
         held_out=frozen.held_out and replace(frozen.held_out, source="frozen-cross-validation"),
     )
 

@@ -10,24 +10,21 @@ import numpy as np
 from bdkeras.backbones import name_without_path
 from bdkeras.data.dataset import content_fingerprint
 from bdkeras.data.listing import Listing
-from bdkeras.evaluation.scoring import figures, gathered, novelty_of
+from bdkeras.evaluation.scoring import figures, gathered
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
-from bdkeras.networks.inference import Results
-from bdkeras.novelty.calibration import calibrated, supported_share
-from bdkeras.novelty.findings import novel_image_findings, pool_findings
+from bdkeras.novelty.findings import novel_image_findings
+from bdkeras.pipeline.run_files import write_image_files
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
+from bdkeras.pipeline.threshold import with_threshold
 from bdkeras.runs.description import describe
-from bdkeras.runs.findings import Findings, PoolFindings
+from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runtime import backend_name
 from bdscreen import console
 from bdscreen.files import replacing
 from bdscreen.images.reading import read_image
 from bdscreen.model.metadata import Metadata, Provenance
-from bdscreen.outputs.row_files import open_rows
-from bdscreen.outputs.rows import to_row
-from bdscreen.outputs.summary import Screening, count_row
 
 VERIFICATION_IMAGES = 7
 GUARD_NOTE = ", after the distance guard's penalties"
@@ -39,18 +36,18 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     Without `keep_model` it stops after scoring, and a later call can finish the run from its last checkpoint.
     """
     run, record = inputs.run, trained.record
-    metadata = _calibrate(inputs, trained, _describe_model(inputs, trained))
+    metadata = with_threshold(inputs, trained, _describe_model(inputs, trained))
     findings: Findings = {**trained.findings, **_score(inputs.listing, trained, metadata)}
     if (held_out := trained.held_out) and not held_out.never_held_out:
-        findings |= novel_image_findings(held_out.novelty, held_out.pool_novelty, metadata.threshold)
+        known = held_out.novelty[held_out.calibrating & held_out.fair]
+        findings |= novel_image_findings(known, held_out.pool_novelty, metadata.threshold)
     if not keep_model:
         return findings
 
     with replacing(run.keras_model) as temporary:
         trained.classifier.save(temporary)
     _save_samples(run, trained.images.dataset.labeled_paths, metadata)
-    pool_results = with_progress("Screening", len(trained.images.pool), trained.classify_pool())
-    if pool := _screen_pool(pool_results, metadata, run.pool_predictions):
+    if pool := write_image_files(inputs, trained, metadata):
         findings["pool"] = pool
     findings["unreadable_images"] = len(trained.images.unreadable)
 
@@ -72,7 +69,7 @@ def export_and_report(run: RunFolder, metadata: Metadata, classifier: keras.Mode
         export_run(run, metadata, "onnx", run.onnx_model, classifier)
     else:
         console.say(f"The export needs TensorFlow. On any machine that has it, run `bdkeras export {run.path}`.")
-    write_run_report(run, describe(run.path))
+    write_run_report(run, describe(run.path), metadata)
 
 
 def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
@@ -85,10 +82,12 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
         "steps": trained.record.steps,
         "seed": settings.seed,
         "labeled_counts": dataset.class_counts.tolist(),
-        "unlabeled_count": len(dataset.unlabeled.rows),
+        "unlabeled_count": dataset.pool_size,
         "device": inputs.devices.description,
         **versions(),
     }
+    if dataset.novel_count:
+        provenance["novel_count"] = dataset.novel_count
     if trained.backbone_digest:
         provenance["backbone_digest"] = trained.backbone_digest
     has_guard = settings.pretrained and settings.novelty.guarded
@@ -101,22 +100,6 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
         calibration={"source": "method", "rule": method.threshold_rule + (GUARD_NOTE if has_guard else "")},
         provenance=provenance,
     )
-
-
-def _calibrate(inputs: Inputs, trained: Trained, metadata: Metadata) -> Metadata:
-    """Set the threshold from the `--val` images, or else from cross-validation. With neither, leave the method's."""
-    settings = inputs.settings.novelty
-    if settings.threshold != "calibrated":
-        return metadata
-    if inputs.validation:
-        novelty = novelty_of(trained.classify(inputs.validation), len(inputs.validation))
-        source, unseen = "validation", []
-    elif trained.held_out:
-        novelty = trained.held_out.novelty
-        source, unseen = trained.held_out.source, trained.held_out.never_held_out
-    else:
-        return metadata
-    return calibrated(metadata, novelty, supported_share(settings.keep_known, len(novelty)), source, len(unseen))
 
 
 def _score(listing: Listing, trained: Trained, metadata: Metadata) -> Findings:
@@ -141,20 +124,3 @@ def _save_samples(run: RunFolder, labeled_paths: list[Path], metadata: Metadata)
     images = [read_image(path, metadata.image_size, metadata.resize) for path in paths]
     with replacing(run.samples) as temporary:
         np.save(temporary, np.stack([image for image in images if isinstance(image, np.ndarray)]))
-
-
-def _screen_pool(results: Results, metadata: Metadata, file: Path) -> PoolFindings | None:
-    """Write a row for each pool image, and return what they add up to; or None if there was no readable one."""
-    screening = Screening(threshold=metadata.threshold, known=dict.fromkeys(metadata.class_names, 0))
-    with open_rows(file) as rows:
-        rows.begin()
-        for path, outputs in results:
-            row = to_row(path.absolute(), outputs, metadata, metadata.threshold)
-            rows.write([row])
-            count_row(screening, row)
-    if not screening.novel and not any(screening.known.values()):
-        return None
-    findings = pool_findings(screening)
-    for warning in findings["warnings"]:
-        console.warn(warning)
-    return findings

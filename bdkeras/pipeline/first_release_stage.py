@@ -106,8 +106,14 @@ class FirstReleaseStage(FrozenStage):
         guard = self._guard(seeded)
         novelty = outputs["novelty"] + (guard.penalty(self._features[fold.held_out]) if guard else 0)
         _, one_of_each_group = np.unique(self._groups[fold.held_out], return_index=True)
-        novelty = novelty[one_of_each_group]
-        return {"scores": outputs["scores"], "novelty": novelty, "pool_novelty": np.zeros(0), "spread": np.zeros(())}
+        return {
+            "scores": outputs["scores"],
+            "novelty": novelty,
+            "calibrating": np.isin(np.arange(len(novelty)), one_of_each_group),
+            "pool_closest": np.zeros(0, int),
+            "pool_novelty": np.zeros(0),
+            "spread": np.zeros(()),
+        }
 
     def _with_pool_seeds(self, labeled: np.ndarray, pool: np.ndarray) -> Seeded:
         """Return the part of the data set at these positions, with a `seed` column of pseudo-labels if wanted."""

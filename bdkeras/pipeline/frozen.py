@@ -24,6 +24,7 @@ from bdkeras.novelty.adaptation import Adaptation
 from bdkeras.novelty.calibration import spread_of
 from bdkeras.novelty.findings import cross_validation_findings
 from bdkeras.novelty.folds import distinct_pool
+from bdkeras.novelty.held_out import HeldOut
 from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.adapted_stage import AdaptedStage
@@ -33,7 +34,7 @@ from bdkeras.pipeline.forecast import closing_seconds
 from bdkeras.pipeline.frozen_stage import IMAGES_FOR_THE_SPREAD, FrozenStage
 from bdkeras.pipeline.light_check import light_findings
 from bdkeras.pipeline.second_views import second_views
-from bdkeras.pipeline.steps import HeldOut, Images, Inputs, Trained
+from bdkeras.pipeline.steps import Images, Inputs, Trained
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, request_of
 from bdkeras.runs.kept_work import keep, kept
@@ -85,7 +86,7 @@ def frozen_result(inputs: Inputs, weights: Pretrained, prepared: Prepared, recor
         images=images,
         classifier=behind_encoder(encoder, heads),
         classify=partial(classify_through_cache, inputs, encoder, images.store, heads),
-        classify_pool=partial(steps.classify_pool, heads, inputs, images),
+        classify_training=partial(steps.classify_training, heads, inputs, images),
         findings=prepared.findings,
         held_out=held_out,
         backbone_digest=weights.digest,
@@ -133,7 +134,7 @@ def prepare_frozen_stage(
 
     dataset = images.dataset.with_pool(settings.frozen.pool_limit)
     if len(dataset.pool_keys) < len(images.dataset.pool_keys):
-        console.say(f"Training uses a sample of {len(dataset.pool_keys):,} unlabelled images (frozen.pool_limit).")
+        console.say(f"Training uses a sample of {dataset.pool_size:,} unlabelled images (frozen.pool_limit).")
     junk = junk_features(inputs, encoder, store)
     stage: FrozenStage
     if settings.frozen.adapted:
@@ -208,8 +209,10 @@ def _cross_validate(
 ) -> tuple[HeldOut | None, Findings]:
     """Return what cross-validation gives the threshold, and its findings. Warn of what it cannot vouch for."""
     settings, dataset = inputs.settings, stage.dataset
-    labels = dataset.labeled.columns["label"]
-    run = json.dumps([request_of(settings), weights.digest, count, labels.tolist()]).encode()
+    labels, picked = dataset.labeled.columns["label"], dataset.labels_picked
+    run = json.dumps(
+        [request_of(settings), weights.digest, count, labels.tolist(), picked.tolist(), dataset.novel_count]
+    ).encode()
     digest = hashlib.sha256(b"".join([run, *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
     result = stage.cross_validate(settings.novelty.folds, inputs.run.scratch / f"folds-{digest[:16]}")
     sets_threshold = settings.novelty.threshold == "calibrated" and not inputs.validation
@@ -220,16 +223,31 @@ def _cross_validate(
                 "method's own and not calibrated."
             )
         return None, Findings()
-    findings = cross_validation_findings(
-        result.folds, stage.labeled_features, labels, result.scores, dataset.labeled_paths, dataset.class_names
-    )
+    checked = {inputs.keys[path] for path in inputs.listing.checked}
+    findings = cross_validation_findings(result.folds, stage.labeled_features, result.scores, dataset, checked)
     if unseen := findings["never_held_out"]:
         console.warn(
             f"these classes have only one distinct labelled image, so none could be held out: {', '.join(unseen)}. "
             f"Their accuracy is unknown{', and the threshold is a guess' if sets_threshold else ''}. "
             "Label a few more of each."
         )
-    held_out = HeldOut(result.novelty, result.pool_novelty, result.spread, "cross-validation", unseen)
+    labeled = np.concatenate([fold.held_out for fold in result.folds])
+    pool = np.concatenate([fold.held_out_pool for fold in result.folds])
+    is_example = pool < dataset.novel_count
+    held_out = HeldOut(
+        labeled=labeled,
+        closest=result.scores.argmax(axis=1),
+        novelty=result.novelty,
+        calibrating=result.calibrating,
+        fair=picked[labeled] != "chosen",
+        examples=pool[is_example],
+        example_closest=result.pool_closest[is_example],
+        example_novelty=result.pool_novelty[is_example],
+        pool_novelty=result.pool_novelty[~is_example],
+        spread=result.spread,
+        source="cross-validation",
+        never_held_out=unseen,
+    )
     return held_out, {"cross_validation": findings}
 
 

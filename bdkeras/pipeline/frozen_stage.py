@@ -33,14 +33,18 @@ class CrossValidation:
 
     Attributes:
         scores: A row for each held-out labelled image, fold after fold.
-        novelty: That of those among them which set the threshold.
-        pool_novelty: That of held-out pool images, if there were any.
-        spread: The `spread_of` a model on whose scale those two are, or 0 if that is unknown.
+        novelty: Likewise.
+        calibrating: Marks those among them which may set the threshold.
+        pool_closest: The closest class of each held-out pool image, fold after fold, if there were any.
+        pool_novelty: Their novelty.
+        spread: The `spread_of` a model on whose scale all that novelty is, or 0 if that is unknown.
     """
 
     folds: list[Fold]
     scores: np.ndarray
     novelty: np.ndarray
+    calibrating: np.ndarray
+    pool_closest: np.ndarray
     pool_novelty: np.ndarray
     spread: float
 
@@ -123,9 +127,10 @@ def _on_one_scale(folds: list[Fold], results: list[Arrays]) -> CrossValidation:
         np.concatenate([result[name] * stretch for result, stretch in zip(results, stretches, strict=True)])
         for name in ("novelty", "pool_novelty")
     )
-    return CrossValidation(
-        folds, np.concatenate([result["scores"] for result in results]), novelty, pool_novelty, spread
+    scores, calibrating, pool_closest = (
+        np.concatenate([result[name] for result in results]) for name in ("scores", "calibrating", "pool_closest")
     )
+    return CrossValidation(folds, scores, novelty, calibrating, pool_closest, pool_novelty, spread)
 
 
 def wants_seeds(settings: Settings) -> bool:

@@ -1,12 +1,11 @@
 """Warning when the `light` profile's smaller images lose much on the user's own."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Dataset
+from bdkeras.data.listing import Listing
 from bdkeras.networks.encoder_runner import encoder_runner
 from bdkeras.novelty.mix import left_out_accuracy, trial_labels
 from bdkeras.novelty.space import summaries_of
@@ -35,7 +34,7 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
     full = settings.model_copy(update={"data": data})
     encoder = load_encoder(weights, full.image_size, full.frozen.grid, earlier_blocks=True)
     store = feature_store(weights, full, encoder)
-    listing = replace(inputs.listing, labeled=[(dataset.labeled_paths[row], "") for row in chosen], unlabeled=[])
+    listing = Listing(labeled=[(dataset.labeled_paths[row], "") for row in chosen], unlabeled=[], test=[])
     encode(encoder_runner(encoder, inputs.devices), store, listing, inputs.keys, full, None)
     chosen = np.array([row for row in chosen if dataset.labeled_keys[row] in store])
 

@@ -17,7 +17,7 @@ from bdkeras.pipeline.adapted_stage import AdaptedStage
 from bdkeras.pipeline.encoding import encode
 from bdkeras.pipeline.frozen import classify_through_cache, junk_features
 from bdkeras.pipeline.frozen_stage import trained
-from bdkeras.pipeline.steps import Inputs, Trained, classify_pool
+from bdkeras.pipeline.steps import Inputs, Trained, classify_training
 from bdscreen import console
 from bdscreen.model.file import Outputs
 
@@ -59,7 +59,9 @@ def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encode
         mode="finetuned",
         classifier=behind_encoder(encoder, heads),
         classify=partial(classify_through_cache, inputs, encoder, store, heads),
-        classify_pool=partial(classify_pool, heads, inputs, replace(images, store=store, unreadable=unreadable)),
+        classify_training=partial(
+            classify_training, heads, inputs, replace(images, store=store, unreadable=unreadable)
+        ),
         held_out=held_out and replace(held_out, source="frozen-cross-validation"),
     )
 

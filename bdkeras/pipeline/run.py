@@ -18,6 +18,8 @@ from bdkeras.data.dataset import Keys
 from bdkeras.data.listing import Listing
 from bdkeras.data.sources import list_images
 from bdkeras.devices.cluster import current_cluster, worker_count
+from bdkeras.methods import METHODS
+from bdkeras.methods.open_set.bdmatch import BDMatch
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, read_keys, request_of
 from bdkeras.runtime import keras_defaults
@@ -25,6 +27,7 @@ from bdkeras.settings.schema import Settings
 from bdscreen import console
 from bdscreen.errors import Error, UsageError
 from bdscreen.model.sessions import Device, require_known_device
+from bdscreen.model.thresholds import require_catchable
 
 if TYPE_CHECKING:
     from bdkeras.devices.base import Devices
@@ -95,13 +98,14 @@ def _fit_as_chief(
 
     datasets.check_labels(listing, keys)
     validation = _validation_images(settings, listing, keys)
+    trained_on, held_back = _with_examples_held_back(settings, listing, keys)
     devices = chosen_devices()
     weights = _find_weights(settings)
     with _working_on(devices):
         from bdkeras.pipeline.finish import finish
         from bdkeras.pipeline.steps import Inputs
 
-        inputs = Inputs(settings, run, listing, keys, validation, devices, began, record)
+        inputs = Inputs(settings, run, trained_on, keys, validation, devices, began, record, held_back)
         return finish(inputs, _train(inputs, weights), keep_model)
 
 
@@ -114,6 +118,7 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
         settings = _as_begun(settings, None)
         chief_has_finished = current_cluster().any_worker(False)
         if not chief_has_finished:
+            listing, _ = _with_examples_held_back(settings, listing, keys)
             with _working_on(devices):
                 from bdkeras.pipeline.steps import Inputs
 
@@ -179,8 +184,28 @@ def _identify(settings: Settings, listing: Listing) -> tuple[Listing, Keys]:
     listed = read_keys(settings.data.pool_keys)
     pool = [path for path in listing.unlabeled if keys[path] in listed]
     console.say(f"Using the {len(pool):,} of {len(listing.unlabeled):,} pool images that data.pool_keys lists.")
-    kept = {*pool, *(path for path, _ in listing.labeled)}
+    kept = {*pool, *(path for path, _ in listing.answered)}
     return replace(listing, unlabeled=pool), {path: key for path, key in keys.items() if path in kept}
+
+
+def _with_examples_held_back(settings: Settings, listing: Listing, keys: Keys) -> tuple[Listing, list[Path]]:
+    """Return the listing to train on, and the examples of "none of these" that are kept from it.
+
+    Cross-validation holds each out in turn. A run without it keeps half, to say what its threshold catches.
+    """
+    examples = [path for _, path in sorted({keys[path]: path for path in listing.novel}.items())]
+    if examples and settings.pretrained and not settings.frozen.adapted:
+        raise UsageError("Examples of novel images do not go with frozen.features=first-release.")
+    cross_validated = settings.pretrained and settings.novelty.folds
+    held_back = [] if cross_validated else examples[1::2]
+    if settings.novelty.catch_novel:
+        require_catchable(settings.novelty.catch_novel, len(examples if cross_validated else held_back))
+    if examples and not settings.pretrained and not issubclass(METHODS[settings.method], BDMatch):
+        console.warn(
+            f"from scratch, only bdmatch learns that novel examples are of no class; {settings.method} does not."
+        )
+    kept_out = {keys[path] for path in held_back}
+    return replace(listing, novel=[path for path in listing.novel if keys[path] not in kept_out]), held_back
 
 
 def _validation_images(settings: Settings, listing: Listing, keys: Keys) -> list[Path]:
@@ -208,6 +233,8 @@ def _require_possible(settings: Settings, run: RunFolder) -> None:
     for source in (*settings.data.labeled, *filter(None, [settings.data.folder])):
         if run.path.resolve().is_relative_to(source.resolve()) and not (source / "train").is_dir():
             raise UsageError(f"The run folder cannot be inside {source}, where it would be taken for a class.")
+    if any(source.resolve() == run.groups.resolve() for source in (*settings.data.labeled, *settings.data.novel)):
+        raise UsageError(f"This run would write over the labels in {run.groups}. Choose another --out.")
     if worker_count() > 1 and settings.time_limit:
         raise UsageError("Several workers cannot plan by the clock. Give --steps in place of a time limit.")
 

@@ -32,9 +32,9 @@ def train_from_scratch(inputs: Inputs) -> Trained:
     classifier = job.classifier()
     classify = partial(steps.classify_files, classifier, inputs)
     if settings.data.crop_from:  # The store then holds larger images than the classifier takes.
-        classify_pool = partial(classify, images.pool)
+        classify_training = classify
     else:
-        classify_pool = partial(steps.classify_pool, classifier, inputs, images)
+        classify_training = partial(steps.classify_training, classifier, inputs, images)
     return Trained(
         mode="scratch",
         record=record,
@@ -42,6 +42,6 @@ def train_from_scratch(inputs: Inputs) -> Trained:
         images=images,
         classifier=classifier,
         classify=classify,
-        classify_pool=classify_pool,
+        classify_training=classify_training,
         findings=findings,
     )

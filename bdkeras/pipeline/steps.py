@@ -16,6 +16,7 @@ from bdkeras.devices.base import Devices
 from bdkeras.methods.base import Method
 from bdkeras.networks.encoder_runner import encoder_runner
 from bdkeras.networks.inference import Results, Runner, classify_stored, runner
+from bdkeras.novelty.held_out import HeldOut
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, request_of
 from bdkeras.settings.schema import Settings
@@ -38,6 +39,7 @@ class Inputs:
         validation: The known images on which to calibrate the threshold, if `--val` gave any.
         began: When the command started, on the `monotonic` clock.
         record: That of the stopped run which is being resumed, or None for a new run.
+        held_back: The examples of "none of these" that are kept out of `listing`, to judge the threshold by.
     """
 
     settings: Settings
@@ -48,6 +50,7 @@ class Inputs:
     devices: Devices
     began: float
     record: Record | None
+    held_back: list[Path] = field(default_factory=list)
     _encoder_runners: dict[keras.Model, Runner] = field(default_factory=dict)
 
     def encoding(self, encoder: keras.Model) -> Runner:
@@ -74,29 +77,6 @@ class Images:
     unreadable: Mapping[Path, str]
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    """What cross-validation gives the threshold.
-
-    Attributes:
-        novelty: That of held-out labelled images.
-        pool_novelty: That of held-out pool images.
-        spread: As in `CrossValidation`.
-        source: Its name in the model file.
-        never_held_out: The classes of which it has no image.
-    """
-
-    novelty: np.ndarray
-    pool_novelty: np.ndarray
-    spread: float
-    source: str
-    never_held_out: list[str]
-
-    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "HeldOut":
-        """Return it for another model, given the function from this one's novelty to that one's."""
-        return replace(self, novelty=move(self.novelty), pool_novelty=move(self.pool_novelty))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Trained:
     """What a mode returns, for `finish` to calibrate, score, save and export.
@@ -104,7 +84,7 @@ class Trained:
     Attributes:
         classifier: From uint8 images to the exported outputs.
         classify: Runs the classifier on any files.
-        classify_pool: Runs it on the pool, from the store where that is quicker.
+        classify_training: Runs it on labelled and pool files, from the store where that is quicker.
         held_out: What the threshold is calibrated on when there is no `--val`.
     """
 
@@ -114,7 +94,7 @@ class Trained:
     images: Images
     classifier: keras.Model
     classify: Callable[[list[Path]], Results]
-    classify_pool: Callable[[], Results]
+    classify_training: Callable[[list[Path]], Results]
     findings: Findings = field(default_factory=Findings)
     held_out: HeldOut | None = None
     backbone_digest: str | None = None
@@ -133,9 +113,10 @@ def gather_images(listing: Listing, keys: Keys, store: Store, unreadable: Mappin
     """Lay out the stored images as a data set, and say how many there are."""
     dataset = assemble(listing, keys, store)
     console.warn_unreadable({str(path): reason for path, reason in unreadable.items()})
+    examples = f"{dataset.novel_count:,} that are none of those, " if dataset.novel_count else ""
     console.say(
-        f"{len(dataset.labeled.rows):,} labelled images in {len(dataset.class_names)} classes, "
-        f"and {len(dataset.unlabeled.rows):,} unlabelled."
+        f"{len(dataset.labeled.rows):,} labelled images in {len(dataset.class_names)} classes, {examples}"
+        f"and {dataset.pool_size:,} unlabelled."
     )
     return Images(store, dataset, listing.unlabeled, unreadable)
 
@@ -158,15 +139,18 @@ def begin_run(inputs: Inputs, images: Images, steps: int) -> Record:
     record = inputs.record
     if record is None:
         unreadable_keys = sorted({keys[path].hex() for path in images.unreadable})
+        whole = replace(inputs.listing, novel=inputs.listing.novel + inputs.held_back)
         record = Record(
             request=request_of(settings),
-            data_fingerprint=fingerprint(inputs.listing, keys, unreadable_keys),
+            data_fingerprint=fingerprint(whole, keys, unreadable_keys),
             unreadable_keys=unreadable_keys,
             steps=steps,
         )
         pool_is_cut = bool(settings.data.pool_keys) or len(images.pool) < len(inputs.listing.unlabeled)
         run.start(record, settings, pool_is_cut)
-    run.write_image_keys({*images.dataset.labeled_keys, *(keys[path] for path in images.pool)})
+    run.write_image_keys(
+        {*images.dataset.labeled_keys, *images.dataset.pool_keys, *(keys[path] for path in images.pool)}
+    )
     if images.unreadable:
         _write_skipped(run, images.unreadable)
     return record
@@ -197,9 +181,9 @@ def classify_files(classifier: keras.Model, inputs: Inputs, paths: list[Path]) -
     )
 
 
-def classify_pool(model: keras.Model, inputs: Inputs, images: Images) -> Results:
-    """Yield the model's outputs for what the store holds of each pool image."""
-    return classify_stored(runner(model, inputs.devices), images.pool, inputs.keys, images.store, images.unreadable)
+def classify_training(model: keras.Model, inputs: Inputs, images: Images, paths: list[Path]) -> Results:
+    """Yield the model's outputs for what the store holds of some training files."""
+    return classify_stored(runner(model, inputs.devices), paths, inputs.keys, images.store, images.unreadable)
 
 
 def with_progress(description: str, count: int, results: Results) -> Results:

@@ -5,7 +5,7 @@ import io
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bdscreen.report.page import data_address
+from bdscreen.report.pictures import data_address
 
 
 def new_chart(width: float, height: float) -> tuple[Figure, Axes]:

@@ -8,11 +8,13 @@ from matplotlib.ticker import PercentFormatter
 from sklearn.metrics import roc_curve
 
 from bdkeras.data.listing import NOVEL_CLASS
-from bdkeras.evaluation.metrics import Scored
+from bdkeras.evaluation.metrics import Scored, answered_right, reaching_a_person
 from bdkeras.reports.charts import chart_address, new_chart
-from bdkeras.reports.text import evaluation_lines, percent
+from bdkeras.reports.evaluation_text import evaluation_lines
+from bdkeras.reports.text import percent
 from bdkeras.runs.findings import Evaluation
-from bdscreen.report.page import thumbnail, write_page
+from bdscreen.report.page import write_page
+from bdscreen.report.pictures import thumbnail
 
 CLASSES_IN_THE_MATRIX = 30
 MISTAKES_OF_A_KIND = 27
@@ -42,7 +44,9 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation) -> N
     flagged = scored.novelty.astype(np.float64) > result["threshold"]
     answers = np.where(flagged, NOVEL_CLASS, closest)
     known = scored.truth != NOVEL_CLASS
-    misclassified = known & ~flagged & (closest != scored.truth)
+    refer = [scored.class_names.index(name) for name in result["referral"]["classes"]] if "referral" in result else []
+    sent = reaching_a_person(scored.scores, scored.novelty, result["threshold"], refer)
+    wrong = ~answered_right(scored.truth, closest, sent, refer)
     write_page(
         path,
         "bdkeras.reports",
@@ -52,9 +56,9 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation) -> N
         matrix=_confusion_matrix(scored.truth, answers, scored.class_names),
         roc=None if result["auroc"] is None else _roc_chart(scored, result),
         mistakes={
-            "Novel images that were missed": _mistakes(scored, answers, ~known & ~flagged, -scored.novelty),
-            "Known images that were flagged": _mistakes(scored, answers, known & flagged, scored.novelty),
-            "Wrong classes": _mistakes(scored, answers, misclassified, scored.scores.max(axis=1)),
+            "Novel images that were missed": _mistakes(scored, answers, wrong & ~known, -scored.novelty),
+            "Known images that were flagged": _mistakes(scored, answers, wrong & known & flagged, scored.novelty),
+            "Wrong classes": _mistakes(scored, answers, wrong & known & ~flagged, scored.scores.max(axis=1)),
         },
     )
 
@@ -98,7 +102,8 @@ def _confusion_matrix(truth: np.ndarray, answers: np.ndarray, class_names: list[
 def _roc_chart(scored: Scored, result: Evaluation) -> str:
     figure, axes = new_chart(4.2, 4)
     false_flags, recall, _ = roc_curve(scored.truth == NOVEL_CLASS, scored.novelty)
-    operating_point = np.array([result["false_flag_rate"], result["novel_recall"]], float)
+    flagged, novel = scored.novelty.astype(np.float64) > result["threshold"], scored.truth == NOVEL_CLASS
+    operating_point = flagged[~novel].mean(), flagged[novel].mean()
     axes.plot([0, 1], [0, 1], ":", color="0.7", label="chance")
     axes.plot(false_flags, recall, color="#2f6fb3", label=f"every threshold (AUROC {percent(result['auroc'])})")
     axes.plot(*operating_point, "o", color="#c2510c", label="threshold used")

@@ -21,12 +21,38 @@ class Metrics(TypedDict):
     threshold: float
 
 
+class TradeOff(TypedDict):
+    """The share of known test images that a threshold flags, if it catches a given share of the novel ones."""
+
+    novel_recall: float
+    false_flag_rate: float
+
+
+class ReferralFigures(TypedDict):
+    """With `--refer`: the shares of all the images, and of the referred classes' own, that reach a person."""
+
+    classes: list[str]
+    share: float
+    recall: float | None
+
+
 class Evaluation(Metrics):
-    """What `evaluate` returns. `unreadable` gives the reason for each file that was passed over."""
+    """What `evaluate` returns. `unreadable` gives the reason for each file that was passed over.
+
+    `ranges` has the 95% range of the figure of each name, and `class_ranges` that of each class's recall, be the class
+    known or novel. The runs of version 0.1.0 lack the optional keys.
+    """
 
     novel_classes: list[str]
     unreadable: dict[str, str]
     model: str
+    ranges: NotRequired[dict[str, list[float]]]
+    novel_class_recall: NotRequired[dict[str, float]]
+    class_ranges: NotRequired[dict[str, list[float]]]
+    class_images: NotRequired[dict[str, int]]
+    threshold_rule: NotRequired[str]
+    trade_off: NotRequired[list[TradeOff]]
+    referral: NotRequired[ReferralFigures]
 
 
 class SuspectLabel(TypedDict):
@@ -38,17 +64,38 @@ class SuspectLabel(TypedDict):
     confidence: float
 
 
+class WeakestClass(TypedDict):
+    """The class whose held-out labels were most often wrong, and the class that they were most often taken for."""
+
+    name: str
+    right: int
+    images: int
+    taken_for: str
+
+
 class CrossValidationFindings(TypedDict):
     """The accuracy on held-out labelled images, beside that of a logistic regression which ignores the pool.
 
-    `never_held_out` names the classes that have too few distinct images to spare one. Version 0.1.0 did not note it.
+    Only `images` that are a fair sample count, and with none the accuracies are None. Version 0.1.0 did not note the
+    optional keys.
+
+    Attributes:
+        accuracy_range: The 95% range.
+        chosen: The number of held-out images that did not count, as they were chosen for what they show.
+        never_held_out: The classes that have too few distinct given labels to spare one.
+        not_covered: Other classes for which the accuracy does not speak, as all their labels were chosen.
+        weakest_class: Judged by all the held-out images. None if all were right.
     """
 
     images: int
-    accuracy: float
-    probe_accuracy: float
+    accuracy: float | None
+    probe_accuracy: float | None
     suspect_labels: list[SuspectLabel]
+    accuracy_range: NotRequired[list[float]]
+    chosen: NotRequired[int]
     never_held_out: NotRequired[list[str]]
+    not_covered: NotRequired[list[str]]
+    weakest_class: NotRequired[WeakestClass | None]
 
 
 class LightFindings(TypedDict):

@@ -22,6 +22,7 @@ from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath, replacing, write_text
 from bdscreen.images.formats import is_clutter
+from bdscreen.model.examples import FILE_NAME as EXAMPLES_NAME
 from bdscreen.model.file import ONNX_NAME
 from bdscreen.model.metadata import Metadata
 
@@ -67,6 +68,11 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.skipped = self.path / "skipped.csv"
         self.pool_predictions = self.path / "pool_predictions.csv"
+        self.groups = self.path / "pool_groups.csv"
+        self.group_record = self.path / "pool_groups.npz"
+        self.labels_used = self.path / "labels_used.csv"
+        self.label_record = self.path / "labels_used.npz"
+        self.examples = self.path / EXAMPLES_NAME
         self.result = self.path / "result.json"
         self.image_keys = self.path / "image_keys.npy"
         self.scratch = self.path / ".scratch"
@@ -92,6 +98,14 @@ class RunFolder:
     def write_record(self, record: Record) -> None:
         """Replace run.json, atomically."""
         write_text(self.record_file, json.dumps(asdict(record), indent=1) + "\n")
+
+    def read_sources(self) -> dict[str, list[Path]]:
+        """Return the files and folders that the run's images came from, by setting; none if config.yaml is lost."""
+        try:
+            data = yaml.safe_load(self.config.read_bytes())["data"]
+            return {key: [Path(source) for source in data.get(key, [])] for key in PATH_KEYS}
+        except (OSError, yaml.YAMLError, KeyError, TypeError):
+            return {key: [] for key in PATH_KEYS}
 
     def read_image_keys(self) -> set[bytes] | None:
         """Return the content keys of the images that this run trains on, or None if they are not written yet."""
@@ -159,8 +173,10 @@ class RunFolder:
 
         With `pool_is_cut`, the run uses only a part of the pool that its settings name, and config.yaml says which.
         """
-        models = (self.onnx_model, self.keras_model, self.samples, self.result)
-        for file in (*models, self.report, self.metrics, self.skipped, self.pool_predictions, self.image_keys):
+        models = (self.onnx_model, self.keras_model, self.samples, self.result, self.examples)
+        # labels_used.csv stays until the end, as it may be this run's own --labeled.
+        records = (self.groups, self.group_record, self.label_record, self.image_keys)
+        for file in (*models, *records, self.report, self.metrics, self.skipped, self.pool_predictions):
             file.unlink(missing_ok=True)
         for precision in ("fp16", "int8"):
             (self.path / f"model-{precision}.onnx").unlink(missing_ok=True)
@@ -176,7 +192,7 @@ class RunFolder:
         recipe["data"].pop("pool_keys", None)
         if pool_is_cut:
             recipe["data"]["pool_keys"] = self.image_keys.name
-        for key in PATH_KEYS:
+        for key in recipe["data"].keys() & PATH_KEYS:
             recipe["data"][key] = [str(Path(path).absolute()) for path in recipe["data"][key]]
         if settings.data.folder:
             recipe["data"]["folder"] = str(settings.data.folder.absolute())
@@ -184,6 +200,12 @@ class RunFolder:
         if (tfds := recipe["data"]["tfds"]) and tfds["data_dir"] and "://" not in tfds["data_dir"]:
             tfds["data_dir"] = str(Path(tfds["data_dir"]).expanduser().absolute())
         write_text(self.config, yaml.safe_dump(recipe, sort_keys=False))
+
+
+def run_of(model_file: Path) -> RunFolder | None:
+    """Return the run whose own model.onnx this is, if any."""
+    run = RunFolder(model_file.parent)
+    return run if model_file == run.onnx_model and run.is_a_run() else None
 
 
 def read_keys(file: Path) -> set[bytes]:
@@ -208,8 +230,8 @@ def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str |
 
 
 def spelled_out(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a request with the `wrn` settings, which it leaves out while they are at their defaults."""
-    return dict(flattened({"wrn": WrnSettings().model_dump()})) | dict(request)
+    """Return a request with the settings that it leaves out while they are at their defaults."""
+    return dict(flattened({"wrn": WrnSettings().model_dump(), "novelty.catch_novel": None})) | dict(request)
 
 
 def request_of(settings: Settings) -> dict[str, Any]:

@@ -74,9 +74,11 @@ class DataSettings(Section):
     """Where the images come from, and how they are resized."""
 
     labeled: Paths = Field(default_factory=list)
-    """Class folders, or CSV files of path and label."""
+    """Class folders, or CSV files of path and label. A CSV corrects the sources before it."""
     unlabeled: Paths = Field(default_factory=list)
     """Folders of any images, which make the pool."""
+    novel: Paths = Field(default_factory=list)
+    """Examples of "none of these": folders, images, or CSV files of paths."""
     val: Paths = Field(default_factory=list)
     """Other images of the known classes, on which the threshold is calibrated."""
     test: Paths = Field(default_factory=list)
@@ -108,6 +110,8 @@ class DataSettings(Section):
             raise UsageError("Give only one of --labeled, --data and data.tfds.")
         if (self.folder or self.tfds) and not self.split:
             raise UsageError("A data set needs a split. Set at least data.split.labels_per_class.")
+        if self.novel and self.split:
+            raise UsageError("--novel goes with --labeled, and not with a data set that is split.")
         if self.labeled and self.split:
             raise UsageError("data.split is for a whole data set. Give that as --data, in place of --labeled.")
         return self

@@ -17,7 +17,7 @@ from bdscreen.files import StrPath
 Model = TypeVar("Model", bound=BaseModel)
 
 SCHEDULE_KEYS = ("steps", "time_limit")
-PATH_KEYS = ("labeled", "unlabeled", "val", "test", "other_test")
+PATH_KEYS = ("labeled", "unlabeled", "novel", "val", "test", "other_test")
 # `data.pool_keys` lists a part of the images that these name.
 POOL_SOURCE_KEYS = ("data.unlabeled", "data.labeled", "data.folder")
 

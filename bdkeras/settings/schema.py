@@ -86,6 +86,8 @@ class Settings(Section):
             self._check_keras_cv_policy()
         if self.data.val and self.novelty.threshold == "method":
             raise UsageError("--val is for calibrating, and novelty.threshold is 'method'. Set it to 'calibrated'.")
+        if self.novelty.catch_novel and (self.novelty.threshold == "method" or not self.data.labeled):
+            raise UsageError("--catch-novel needs --labeled and --novel images, and novelty.threshold 'calibrated'.")
         return self
 
     def _check_from_scratch(self) -> None:
@@ -167,6 +169,10 @@ class Settings(Section):
             del recipe["encoder"]
         if self.wrn == WrnSettings():
             del recipe["wrn"]
+        if not self.data.novel:
+            del recipe["data"]["novel"]
+        if not self.novelty.catch_novel:
+            del recipe["novelty"]["catch_novel"]
         if not self.pretrained:
             del recipe["frozen"]["features"], recipe["frozen"]["views"]
         return recipe

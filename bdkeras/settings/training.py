@@ -104,6 +104,8 @@ class NoveltySettings(Section):
     """Calibrate the threshold on known images, or use the method's own fixed rule."""
     keep_known: Annotated[float, Field(gt=0, lt=1)] = 0.95
     """The share of known images that the calibrated threshold aims to keep."""
+    catch_novel: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """In its place, the share of novel images that the threshold aims to catch, judged by `data.novel`."""
     folds: Annotated[int, Field(ge=2)] | None = 5
     """The number of folds in the cross-validation, or null to skip it."""
     distance_guard: bool = True

@@ -88,6 +88,7 @@ def timeline_of(settings: Settings, dataset: Dataset, steps: int, replicas: int)
         pool_capacity=len(dataset.all_rows),
         unlabeled_batch=train.unlabeled_batch,
         adapted=settings.pretrained and settings.frozen.adapted,
+        novel_examples=dataset.novel_count,
     )
     sizes = batch_sizes(settings, replicas)
     # The unlabelled batch doubles from each part of the run to the next.

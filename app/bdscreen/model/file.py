@@ -24,6 +24,8 @@ Results = list[tuple[Name, Outputs | Unreadable]]
 Run = Callable[[np.ndarray], Outputs]
 
 ONNX_NAME = "model.onnx"
+# The outputs that every model has.
+OUTPUTS = ("scores", "novelty", "embedding")
 PIXELS_PER_CPU_BATCH = 224 * 224
 LARGEST_CPU_BATCH = 16
 GPU_FACTOR = 8
@@ -86,10 +88,10 @@ class ModelFile:
             self._session = open_session(self.path)
         except Exception as error:  # onnxruntime's exceptions share no base class.
             raise _load_failure(self.path, error) from error
-        stored = self._session.get_modelmeta().custom_metadata_map
-        if ONNX_KEY not in stored:
+        self.properties: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+        if ONNX_KEY not in self.properties:
             raise Error(f"{self.path} is an ONNX file, but bdkeras did not export it.")
-        self.metadata = Metadata.from_json(stored[ONNX_KEY], self.path)
+        self.metadata = Metadata.from_json(self.properties[ONNX_KEY], self.path)
         self._move_to(device)
         self.provider: str = self._session.get_providers()[0]
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]

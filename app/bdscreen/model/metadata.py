@@ -14,13 +14,17 @@ ONNX_KEY = "bdkeras"
 
 
 class Calibration(TypedDict):
-    """Where the threshold came from. The optional keys are absent where it is the method's own."""
+    """Where the threshold came from. The keys about known images are absent if none was held out."""
 
     source: str
     rule: str
     keep_known: NotRequired[float]
     keep_known_range: NotRequired[list[float]]
     known_novelty: NotRequired[list[float]]
+    # Only with examples of "none of these".
+    catch_novel: NotRequired[float]
+    novel_novelty: NotRequired[list[float]]
+    novel_examples_chosen: NotRequired[bool]
 
 
 class Reduction(TypedDict):
@@ -46,6 +50,8 @@ class Provenance(TypedDict):
     labeled_counts: NotRequired[list[int]]
     unlabeled_count: NotRequired[int]
     device: NotRequired[str]
+    # Only with examples of "none of these".
+    novel_count: NotRequired[int]
     # Only with a pretrained backbone.
     backbone_digest: NotRequired[str]
     # Only below fp32.
@@ -69,6 +75,11 @@ class Metadata:
     def known_novelty(self) -> list[float]:
         """The sorted novelty of the known images that set the threshold. It is empty if none did."""
         return self.calibration.get("known_novelty", [])
+
+    @property
+    def novel_novelty(self) -> list[float]:
+        """The sorted novelty of examples of "none of these", each by a model that was not trained on it."""
+        return self.calibration.get("novel_novelty", [])
 
     def to_json(self) -> str:
         """Return the JSON text that a model file stores."""

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bdscreen.console import warn
 from bdscreen.errors import UsageError
-from bdscreen.model.metadata import Metadata
+from bdscreen.model.metadata import Calibration, Metadata
+
+CATCH_RATES = (0.5, 0.8, 0.9, 0.95)
+CHOSEN_EXAMPLES = (
+    "the examples of novel images were chosen for what they show, so they may be easier to catch than most."
+)
 
 
 def highest_supported_share(count: int) -> float:
@@ -33,22 +39,64 @@ def threshold_keeping(share: float, known_novelty: Sequence[float]) -> float:
     return float(np.quantile(known_novelty, share, method="weibull"))
 
 
-def expected_false_flags(metadata: Metadata, threshold: float) -> float | None:
-    """Return the share of known images that `threshold` should flag, or None for a model that is not calibrated.
+def require_catchable(share: float, count: int) -> None:
+    """Raise a UsageError unless `count` held-out examples of novel images can promise to catch this share."""
+    if not 0 < share < 1:
+        raise UsageError(f"--catch-novel must be between 0 and 1, such as 0.9, and not {share:g}.")
+    if share > highest_supported_share(count) + 1e-9:
+        needed = math.ceil(share / (1 - share) - 1e-6)
+        raise UsageError(
+            f"--catch-novel {share:g} needs {needed:,} held-out examples of novel images, and there are {count:,}. "
+            "Give them to `bdkeras fit` as --novel."
+        )
 
-    This is the inverse of `threshold_keeping`.
+
+def threshold_catching(share: float, novel_novelty: Sequence[float]) -> float:
+    """Return the threshold that flags `share` of new novel images on average, given the novelty of unseen ones."""
+    require_catchable(share, len(novel_novelty))
+    return float(np.quantile(novel_novelty, 1 - share, method="weibull"))
+
+
+def share_above(novelty: Sequence[float], threshold: float) -> float | None:
+    """Return the share of new images that `threshold` should flag, given the sorted novelty of unseen ones like them.
+
+    This is the inverse of `threshold_keeping` and of `threshold_catching`. It is None if there are no such images.
     """
-    if not (count := len(metadata.known_novelty)):
+    if not (count := len(novelty)):
         return None
-    shares_kept = np.arange(1, count + 1) / (count + 1)
-    return 1 - float(np.interp(threshold, metadata.known_novelty, shares_kept))
+    return 1 - float(np.interp(threshold, novelty, np.arange(1, count + 1) / (count + 1)))
 
 
-def choose_threshold(metadata: Metadata, threshold: float | None, keep_known: float | None) -> float:
-    """Return the threshold that `--threshold` or `--keep-known` asks for, or else the model's own."""
+def expected_false_flags(metadata: Metadata, threshold: float) -> float | None:
+    """Return the share of known images that `threshold` should flag, or None for a model that is not calibrated."""
+    return share_above(metadata.known_novelty, threshold)
+
+
+def trade_off(calibration: Calibration) -> list[str]:
+    """Return a small table of novel images caught against known ones flagged; no lines without novel examples."""
+    novel = calibration.get("novel_novelty", [])
+    rows = []
+    for share in CATCH_RATES:
+        if share <= highest_supported_share(len(novel)) + 1e-9:
+            flagged = share_above(calibration.get("known_novelty", []), threshold_catching(share, novel))
+            cost = "unknown" if flagged is None else f"{flagged:.0%}"
+            rows.append(f"{share:<13g}  {share:>12.0%}  {cost:>13}")
+    return ["--catch-novel  novel caught  known flagged", *rows] if rows else []
+
+
+def choose_threshold(
+    metadata: Metadata, threshold: float | None, keep_known: float | None, catch_novel: float | None = None
+) -> float:
+    """Return the threshold that `--threshold`, `--keep-known` or `--catch-novel` asks for, or else the model's own."""
+    options = {"--catch-novel": catch_novel, "--keep-known": keep_known, "--threshold": threshold}
+    given = [name for name, value in options.items() if value is not None]
+    if len(given) > 1:
+        raise UsageError(f"Give either {given[0]} or {given[1]}, not both.")
+    if catch_novel is not None:
+        threshold = threshold_catching(catch_novel, metadata.novel_novelty)
+        if metadata.calibration.get("novel_examples_chosen"):
+            warn(CHOSEN_EXAMPLES)
     if keep_known is not None:
-        if threshold is not None:
-            raise UsageError("Give either --keep-known or --threshold, not both.")
         if not metadata.known_novelty:
             raise UsageError("--keep-known needs a calibrated model. Run `bdkeras calibrate MODEL KNOWN_DIR` first.")
         return threshold_keeping(keep_known, metadata.known_novelty)

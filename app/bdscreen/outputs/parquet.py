@@ -9,7 +9,7 @@ from bdscreen.console import warn
 from bdscreen.errors import Error, first_line
 from bdscreen.files import native, portable, replacing
 from bdscreen.outputs.row_formats import COLUMNS
-from bdscreen.outputs.rows import Prediction, to_record
+from bdscreen.outputs.rows import Prediction, Referral, to_record
 from bdscreen.parallel import batched
 
 ROWS_IN_A_GROUP = 10_000
@@ -22,12 +22,14 @@ def require_pyarrow() -> None:
 
 
 def write(rows: Callable[[], Iterable[Prediction]], path: Path) -> None:
-    """Write a Parquet file. `rows` is called twice, because the type of the path column depends on them."""
+    """Write a Parquet file. `rows` is called more than once, because the columns and their types depend on them."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     types = dict.fromkeys(COLUMNS, pa.string())
     types |= {"is_novel": pa.bool_(), "novelty": pa.float64(), "confidence": pa.float64()}
+    if isinstance(next(iter(rows()), None), Referral):
+        types["referred"] = pa.bool_()
     names = (portable(row.path) for row in rows())
     binary_paths = any(_valid(name) != name for name in names)
     if binary_paths:
@@ -57,7 +59,8 @@ def read(path: Path) -> Iterator[list[Prediction]]:
     try:
         with path.open("rb") as file:
             for group in pq.ParquetFile(file).iter_batches(ROWS_IN_A_GROUP):
-                yield [Prediction(**row | {"path": restored(row["path"])}) for row in group.to_pylist()]
+                kind = Referral if "referred" in group.schema.names else Prediction
+                yield [kind(**row | {"path": restored(row["path"])}) for row in group.to_pylist()]
     except (pa.ArrowException, KeyError, TypeError) as error:
         raise Error(f"Cannot resume {path}: `predict` did not write it ({first_line(error)}).") from error
 

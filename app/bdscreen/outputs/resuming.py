@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bdscreen.errors import Error
 from bdscreen.inputs.path_set import FileSet
-from bdscreen.outputs.rows import Prediction
+from bdscreen.outputs.rows import Prediction, with_referral
 from bdscreen.outputs.summary import Screening, count_row
 
 # Rows hold the novelty to six decimals.
@@ -34,6 +34,8 @@ def _check(row: Prediction, model_id: str, result: Screening) -> None:
     margin = (row.novelty or 0) - result.threshold
     if row.is_novel is not None and row.is_novel != (margin > 0) and abs(margin) > ROUNDING:
         raise Error("Cannot resume: the rows were flagged at another threshold. Use that one, or another --out.")
+    if row != with_referral(row, result.refer):
+        raise Error("Cannot resume: the rows were written with --refer set otherwise. Use that, or another --out.")
     if not (row.is_novel or row.label is None or row.label in result.known):
         raise Error(f"Cannot resume: the rows have been edited, for the model has no class '{row.label}'.")
 

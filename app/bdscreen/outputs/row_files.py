@@ -63,7 +63,8 @@ class RowFile:
                     self._kept_bytes += len(record)
             except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
                 raise Error(
-                    f"Cannot resume {self._file.path}: `predict` did not write it, or it has been edited since."
+                    f"Cannot resume {self._file.path}: `predict` did not write it, or it has been edited since, or "
+                    "--refer was set otherwise."
                 ) from error
 
     def begin(self) -> None:
@@ -78,7 +79,7 @@ class RowFile:
 
 
 @contextmanager
-def open_rows(path: Path, resume: bool = False) -> Iterator[RowFile]:
+def open_rows(path: Path, resume: bool = False, refers: bool = False) -> Iterator[RowFile]:
     """Open and lock an output for rows. A Parquet file is written from its journal when the block succeeds."""
     journal = journal_of(path)
     is_parquet = journal != path
@@ -87,7 +88,7 @@ def open_rows(path: Path, resume: bool = False) -> Iterator[RowFile]:
         _restore_journal(path, journal)
     with AppendedFile(journal) as file:
         _lock(file)
-        rows = RowFile(file, Csv() if path.suffix.lower() == ".csv" else JsonLines())
+        rows = RowFile(file, Csv(refers) if path.suffix.lower() == ".csv" else JsonLines())
         size_before = journal.stat().st_size
         try:
             yield rows

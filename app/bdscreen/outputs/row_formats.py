@@ -9,9 +9,10 @@ from typing import Protocol
 
 from bdscreen.files import native
 from bdscreen.outputs.cells import as_text, from_text, path_as_text
-from bdscreen.outputs.rows import Prediction, from_record, to_record
+from bdscreen.outputs.rows import Prediction, Referral, from_record, to_record
 
 COLUMNS = [field.name for field in fields(Prediction)]
+TRUTH = {"true": True, "false": False}
 JSON_ROW_START = b'{"path": '
 
 
@@ -33,7 +34,8 @@ class RowFormat(Protocol):
 class Csv:
     """Rows as CSV, with a header. No cell is one that a spreadsheet would run as a formula."""
 
-    header = ",".join(COLUMNS) + "\r\n"
+    def __init__(self, refers: bool = False) -> None:
+        self.header = ",".join(COLUMNS + ["referred"] * refers) + "\r\n"
 
     def encode(self, rows: Iterable[Prediction]) -> str:
         """Return a CSV record for each row."""
@@ -49,6 +51,7 @@ class Csv:
                 row.confidence,
                 row.error and as_text(row.error),
                 as_text(row.model),
+                *([str(row.referred).lower()] if isinstance(row, Referral) else []),
             )
             for row in rows
         )
@@ -68,14 +71,23 @@ class Csv:
 
     def decode(self, record: str) -> Prediction:
         """Return the row that a CSV record holds."""
-        path, status, label, is_novel, novelty, closest, confidence, error, model = next(csv.reader([record]))
+        cells = next(csv.reader([record]))
+        row = self._prediction(*cells[: len(COLUMNS)])
+        if len(cells) == len(COLUMNS):
+            return row
+        [referred] = cells[len(COLUMNS) :]
+        return Referral(**vars(row), referred=TRUTH[referred])
+
+    @staticmethod
+    def _prediction(*cells: str) -> Prediction:
+        path, status, label, is_novel, novelty, closest, confidence, error, model = cells
         if status == "error":
             return Prediction(path=native(path), status="error", error=from_text(error), model=from_text(model))
         return Prediction(
             path=native(path),
             status="ok",
             label=from_text(label),
-            is_novel={"true": True, "false": False}[is_novel],
+            is_novel=TRUTH[is_novel],
             novelty=float(novelty),
             closest_class=from_text(closest),
             confidence=float(confidence),

@@ -44,16 +44,17 @@ class RowsToFile(RowOutput):
 class RowsToStream(RowOutput):
     """Writes the rows as CSV, and flushes each batch so that a pipe's reader gets it at once."""
 
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, refers: bool) -> None:
         self._stream = stream
+        self._format = Csv(refers)
 
     def start(self, earlier: Iterable[Prediction]) -> None:
         """Write the header."""
-        self._stream.write(Csv.header)
+        self._stream.write(self._format.header)
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Write the batch's rows."""
-        self._stream.write(Csv().encode(row for row, _ in batch))
+        self._stream.write(self._format.encode(row for row, _ in batch))
         self._stream.flush()
 
 
@@ -69,12 +70,14 @@ class RowsToList(RowOutput):
 
 
 @contextmanager
-def open_row_output(out: StrPath | TextIO | None, resume: bool, otherwise: list[Prediction]) -> Iterator[RowOutput]:
+def open_row_output(
+    out: StrPath | TextIO | None, resume: bool, otherwise: list[Prediction], refers: bool
+) -> Iterator[RowOutput]:
     """Open the file or stream that `out` names. Without one, the rows go to the list `otherwise`."""
     if out is None:
         yield RowsToList(otherwise)
     elif isinstance(out, str | os.PathLike):
-        with open_rows(Path(out), resume) as file:
+        with open_rows(Path(out), resume, refers) as file:
             yield RowsToFile(file, resume)
     else:
-        yield RowsToStream(out)
+        yield RowsToStream(out, refers)

@@ -1,7 +1,8 @@
 """A prediction row, and how a model's outputs become one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict, cast
 
 from bdscreen.files import StrPath, native, portable
 from bdscreen.images.reading import Unreadable
@@ -26,6 +27,13 @@ class Prediction:
     model: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Referral(Prediction):
+    """A row under `--refer`. It is `referred` to a person if it is novel, unreadable, or of a referred class."""
+
+    referred: bool
+
+
 class PredictionRecord(TypedDict):
     """A `Prediction` as a dict: one line of JSON Lines, or one row of Parquet."""
 
@@ -38,6 +46,7 @@ class PredictionRecord(TypedDict):
     confidence: float | None
     error: str | None
     model: str
+    referred: NotRequired[bool]
 
 
 def to_record(row: Prediction) -> PredictionRecord:
@@ -49,9 +58,16 @@ def to_record(row: Prediction) -> PredictionRecord:
 
 def from_record(record: PredictionRecord) -> Prediction:
     """Return the row that `to_record` made this dict from."""
-    localized = record.copy()
-    localized["path"] = native(record["path"])
-    return Prediction(**localized)
+    localized: dict[str, Any] = {**record, "path": native(record["path"])}
+    return (Referral if "referred" in record else Prediction)(**localized)
+
+
+def with_referral(row: Prediction, refer: Collection[str]) -> Prediction:
+    """Return the row as it is written when the classes in `refer`, if any, go to a person."""
+    plain = {name: value for name, value in vars(row).items() if name != "referred"}
+    if not refer:
+        return Prediction(**plain)
+    return Referral(**plain, referred=row.is_novel is not False or row.closest_class in refer)
 
 
 def to_row(path: StrPath, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:

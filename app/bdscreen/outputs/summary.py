@@ -29,6 +29,7 @@ class Screening:
     max_novel_rate: float | None = None
     provider: str = ""
     seconds: float = 0.0
+    refer: list[str] = field(default_factory=list)
     rows: list[Prediction] = field(default_factory=list, repr=False)
     _calibration_images: int = field(default=0, repr=False)
     _resumed_readable: int = field(default=0, repr=False)
@@ -38,6 +39,11 @@ class Screening:
     def novel_rate(self) -> float | None:
         """The flagged share of the readable images."""
         return self.novel / self._readable if self._readable else None
+
+    @property
+    def referred(self) -> int:
+        """The number of images for a person to see: novel, unreadable, or of a class in `refer`."""
+        return self.novel + self.errors + sum(self.known[name] for name in self.refer)
 
     @property
     def too_many_novel(self) -> bool:
@@ -53,7 +59,9 @@ class Screening:
         listed = [f"{name} {count:,}" for name, count in classes[:CLASSES_LISTED]]
         if len(classes) > CLASSES_LISTED:
             listed.append(f"and {len(classes) - CLASSES_LISTED:,} more classes")
-        return "\n".join([headline(self), f"Known: {', '.join(listed)}.", *drift(self), self._speed()])
+        return "\n".join(
+            [headline(self), f"Known: {', '.join(listed)}.", *referrals(self), *drift(self), self._speed()]
+        )
 
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
@@ -88,13 +96,14 @@ class Summary(ScreeningOutput):
             raise Error("No image could be read, so --max-novel-rate has nothing to go by.")
 
 
-def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float | None) -> Screening:
+def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float | None, refer: list[str]) -> Screening:
     """Return the result of a screening that has seen no image yet."""
     return Screening(
         threshold=threshold,
         known=dict.fromkeys(metadata.class_names, 0),
         expected_novel_rate=expected_false_flags(metadata, threshold),
         max_novel_rate=max_novel_rate,
+        refer=refer,
         _calibration_images=len(metadata.known_novelty),
     )
 
@@ -118,6 +127,16 @@ def headline(screening: Screening) -> str:
     known = sum(screening.known.values())
     images = counted(screening._readable + screening.errors, "image")
     return f"{images}: {known:,} known, {screening.novel:,} novel, {screening.errors:,} unreadable."
+
+
+def referrals(screening: Screening) -> list[str]:
+    """Return a line that counts the images for a person to see, if any class is referred."""
+    if not screening.refer:
+        return []
+    parts = [f"{screening.novel:,} novel", *(f"{screening.known[name]:,} {name}" for name in screening.refer)]
+    parts += [f"{screening.errors:,} unreadable"] * bool(screening.errors)
+    share = screening.referred / max(screening._readable + screening.errors, 1)
+    return [f"Referred to a person: {screening.referred:,} ({share:.1%}): {', '.join(parts)}."]
 
 
 def drift(screening: Screening) -> list[str]:

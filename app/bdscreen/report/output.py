@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bdscreen.model.file import ModelFile
+from bdscreen.model.file import OUTPUTS, ModelFile
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.rows import Prediction
 from bdscreen.outputs.summary import Screening
@@ -14,7 +14,7 @@ class Gallery(ScreeningOutput):
     """Keeps a sample of the rows as they pass, and writes the gallery page at the end."""
 
     def __init__(self, path: Path, model: ModelFile, result: Screening) -> None:
-        self.arrays_needed = model.output_names
+        self.arrays_needed = OUTPUTS
         self._path = path
         self._model = model
         self._result = result

@@ -142,7 +142,8 @@ class BDMatch(Method):
 
     @property
     def views(self) -> Mapping[str, View]:
-        return {"labeled": LABELED, "weak": WEAK, "strong": STRONG}
+        views = {"labeled": LABELED, "weak": WEAK, "strong": STRONG}
+        return views | {"novel": View("novel", "weak")} if self.plan.novel_examples else views
 
     def make_heads(self) -> Heads:
         """Create the twin heads, and the layers that give each class its own feature from any kind of backbone."""
@@ -217,6 +218,7 @@ class BDMatch(Method):
 
         `supervised` is on the labels. `consistency` teaches the strong view the weak view's confident answers, once
         the warm-up is over. `seed` teaches the weak view the targets from pool seeding, if that is on.
+        With examples of "none of these", a fourth loss, `novel`, has them as negatives for every class.
 
         Most answers of a head are "no", which biases it. The "balanced" group, which alone predicts, corrects that
         by a margin in its losses, and by an adjustment of the logits that its pseudo-labels come from. The "standard"
@@ -243,6 +245,10 @@ class BDMatch(Method):
             if settings.pool_seeding:
                 seeds = step.streams["unlabeled"]["seed"]
                 losses[f"{group}_seed"] = settings.seed_weight * binary_loss(weak + margin, seeds)
+            if self.plan.novel_examples:
+                # Together they weigh as much as one class's labels.
+                negatives = step.outputs["novel"][group]
+                losses[f"{group}_novel"] = binary_loss(negatives + margin, 0.0) / self.plan.num_classes
             prefix = "" if group == "balanced" else "standard_"
             diagnostics[f"{prefix}accepted"] = ops.mean(mask)
             diagnostics[f"{prefix}accepted_positive"] = ops.mean(ops.max(mask * targets, axis=-1))

@@ -1,0 +1,117 @@
+// The opened image: the model's verdict, and labelling by keyboard. It comes after labels.js.
+"use strict";
+const viewer = one("#detail"), labelBox = one("#detail-label");
+let position = 0, answerOfKey = new Map();
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function showExplanation({ explanation, nearest }) {
+  one("#explanation").hidden = !explanation;
+  one("#nearest-part").hidden = !nearest.length;
+  if (!explanation) return;
+  for (const part of ["verdict", "reason", "strangeness"]) one(`#${part}`).textContent = explanation[part];
+  one("#verdict").className = explanation.flagged ? "novel" : "known";
+  const cell = (...children) => element("td", {}, ...children);
+  const scoreRow = ([name, value]) => element("tr", {}, cell(name), cell(element("meter", { value })), cell(value.toFixed(2)));
+  one("#scores").replaceChildren(...explanation.scores.map(scoreRow));
+  const example = ([label, src]) =>
+    element("figure", { className: "card" }, element("img", { src, alt: "" }), element("figcaption", {}, label ?? NONE));
+  one("#nearest").replaceChildren(...nearest.map((index) => example(data.examples[index])));
+}
+
+function showAnswers(image) {
+  const names = classNames(), current = labels().get(image);
+  const guess = image.explanation && !image.explanation.flagged ? image.explanation.scores[0][0] : null;
+  // Where names start with digits, a digit must start a name, and not pick another class.
+  const numbered = names.some((name) => /^\d/.test(name)) ? [] : names.slice(0, 9);
+  answerOfKey = new Map([...numbered.map((name, index) => [String(index + 1), name]), ["-", NONE]]);
+  const keyOf = new Map([...answerOfKey].map(([key, name]) => [name, key]));
+  const button = (name, key, text = name) => {
+    const made = element("button", { onclick: () => answer(name) }, ...(key ? [element("kbd", {}, key)] : []), text);
+    made.ariaPressed = name === current;
+    return made;
+  };
+  const buttons = [...names, NONE].map((name) => button(name, keyOf.get(name)));
+  if (guess !== null) {
+    answerOfKey.set(" ", guess);
+    buttons.unshift(button(guess, "Space", `The model's guess: ${guess}`));
+  }
+  one("#answers").replaceChildren(...buttons);
+}
+
+function show(index) {
+  position = index;
+  const image = imageOf(cards[position]);
+  one("#large").src = one("img", cards[position]).src;
+  one("#position").textContent = `${position + 1} of ${cards.length}`;
+  one("#previous").disabled = position === 0;
+  one("#next").disabled = position === cards.length - 1;
+  one("#original").href = image.link;
+  one("#detail-path").textContent = image.path;
+  one("#note").textContent = image.note;
+  labelBox.value = labels().get(image) ?? "";
+  showExplanation(image);
+  showAnswers(image);
+  viewer.focus({ preventScroll: true });
+}
+
+function openImage(index) {
+  history.pushState("opened", ""); // So that Back closes the image, and does not leave the page.
+  viewer.showModal();
+  show(index);
+}
+
+const move = (steps) => cards[position + steps] && show(position + steps);
+
+function goOn() {
+  if (position + 1 < cards.length) return move(1);
+  viewer.close();
+  one("#download").focus({ preventScroll: true });
+}
+
+function answer(label) {
+  choose([imageOf(cards[position]).id], label);
+  goOn();
+}
+
+function clear() {
+  const image = imageOf(cards[position]);
+  choose([image.id, tickKey(image)], "");
+  show(position);
+}
+
+viewer.onkeydown = (event) => {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const onControl = target.matches("button, a");
+  let action;
+  if (target === labelBox) action = key === "Enter" && goOn;
+  else if (onControl && [" ", "Enter"].includes(key)) return;
+  // A key that is held down must not label a run of images unseen.
+  else if (answerOfKey.has(key)) action = () => event.repeat || answer(answerOfKey.get(key));
+  else action = { ArrowLeft: () => move(-1), ArrowRight: () => move(1), Enter: goOn, Delete: clear, Backspace: clear }[key];
+  if (action) {
+    event.preventDefault();
+    action();
+  } else if (target !== labelBox && /^\S$/u.test(key)) {
+    labelBox.focus();
+    labelBox.select();
+  }
+};
+viewer.onmousedown = ({ target }) => target === viewer && viewer.close(); // All but the backdrop is within #sheet.
+viewer.onclose = () => !viewer.open && history.state === "opened" && history.back();
+addEventListener("popstate", () => viewer.close());
+history.replaceState(null, ""); // A reload has closed the image.
+labelBox.oninput = () => choose([imageOf(cards[position]).id], labelBox.value);
+one("#previous").onclick = () => move(-1);
+one("#next").onclick = () => move(1);
+one("#close").onclick = () => viewer.close();
+cards.forEach((card, index) => (one(".open", card).onclick = () => openImage(index)));
+one("#start")?.addEventListener("click", () => {
+  const given = labels();
+  openImage(Math.max(0, cards.findIndex((card) => !given.has(imageOf(card)))));
+});

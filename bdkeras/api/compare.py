@@ -1,0 +1,100 @@
+"""`bdkeras compare`."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from bdkeras.data.dataset import Keys, content_keys
+from bdkeras.data.listing import Labeled
+from bdkeras.evaluation.cached_model import outputs_for
+from bdkeras.evaluation.comparison import Answered, Comparison, compared
+from bdkeras.evaluation.scoring import list_test_images
+from bdkeras.runs.folder import run_of
+from bdkeras.runs.labels_used import UsedLabel, labeled_files, read_labels_used
+from bdscreen import console
+from bdscreen.errors import Error
+from bdscreen.files import StrPath, require_output
+from bdscreen.images.reading import Unreadable
+from bdscreen.model.file import ModelFile
+
+# Each image's class, or None for novel. An image that has no answer is left out.
+Answers = dict[Path, str | None]
+
+
+def compare(a: StrPath, b: StrPath, test: StrPath | None = None, *, report: StrPath | None = None) -> Comparison:
+    """Tell whether model B is better than model A, and return what `compare --json` prints.
+
+    Args:
+        a, b: Run folders or ONNX files. Each is used at its own threshold.
+        test: Class folders or a label CSV. Without it, the two runs' fair labels are used, each as it was held out.
+        report: An .html file for the figures and the images that changed.
+    """
+    report = require_output(report, ".html")
+    test_images = None if test is None else list_test_images(Path(test))
+    models = ModelFile(a), ModelFile(b)
+    images, answers = _on_held_out_labels(models) if test_images is None else _on_test_images(models, test_images)
+    class_names = models[0].metadata.class_names, models[1].metadata.class_names
+    known = {*class_names[0], *class_names[1]}
+    answered = [
+        Answered(path, label if label in known else None, answers[0][path], answers[1][path])
+        for path, label in images
+        if path in answers[0] and path in answers[1]
+    ]
+    ids = models[0].metadata.model_id, models[1].metadata.model_id
+    result = compared(answered, ids, class_names, "held-out labels" if test is None else "test")
+    if report:
+        from bdkeras.reports.comparison_report import write_comparison_report
+
+        write_comparison_report(report, result, str(a), str(b))
+        console.say(f"Wrote {report}.")
+    return result
+
+
+def _on_test_images(models: tuple[ModelFile, ModelFile], images: Labeled) -> tuple[Labeled, list[Answers]]:
+    keys = content_keys(path for path, _ in images)
+    trained_on = {key for model in models for key in labeled_files(run_of(model.path)).values()}
+    fresh = {path: key for path, key in keys.items() if key not in trained_on}
+    if not fresh:
+        raise Error("Every test image is one whose label A or B was trained on. Give other images, or none.")
+    if left_out := len(keys) - len(fresh):
+        console.warn(f"left out {console.counted(left_out, 'test image')} whose label A or B was trained on.")
+    return images, [_answers(model, fresh) for model in models]
+
+
+def _on_held_out_labels(models: tuple[ModelFile, ModelFile]) -> tuple[Labeled, list[Answers]]:
+    """Return the fair labels of both runs. A run answers for one of its own with the fold that held it out."""
+    used: list[dict[bytes, UsedLabel]] = []
+    for model in models:
+        run = run_of(model.path)
+        used.append({entry.key: entry for entry in read_labels_used(run)} if run else {})
+        if not used[-1]:
+            console.warn(f"{model.path} has no record of its labels, so only a test set can tell.")
+    if not all(used):
+        return [], [{}, {}]
+    chosen = {key for labels in used for key, entry in labels.items() if entry.label.picked == "chosen"}
+    # Where the two disagree on a label, B's is taken for the correction.
+    fair = {key: entry.label for key, entry in (used[0] | used[1]).items() if key not in chosen}
+    keys = {label.path: key for key, label in fair.items()}
+    answers = [_held_out_answers(model, labels, keys) for model, labels in zip(models, used, strict=True)]
+    return [(label.path, label.name) for label in fair.values()], answers
+
+
+def _held_out_answers(model: ModelFile, used: Mapping[bytes, UsedLabel], keys: Keys) -> Answers:
+    answers = _answers(model, {path: key for path, key in keys.items() if key not in used})
+    for path, key in keys.items():
+        if key in used and not math.isnan(used[key].novelty):
+            flagged = used[key].novelty > model.metadata.threshold
+            answers[path] = None if flagged else used[key].closest_class
+    return answers
+
+
+def _answers(model: ModelFile, keys: Keys) -> Answers:
+    metadata, answers, unreadable = model.metadata, Answers(), {}
+    for path, outputs in zip(keys, outputs_for(model, keys, "Comparing") if keys else [], strict=True):
+        if isinstance(outputs, Unreadable):
+            unreadable[str(path)] = outputs.reason
+        else:
+            flagged = float(outputs["novelty"]) > metadata.threshold
+            answers[path] = None if flagged else metadata.class_names[outputs["scores"].argmax()]
+    console.warn_unreadable(unreadable)
+    return answers

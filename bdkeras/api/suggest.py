@@ -1,0 +1,141 @@
+"""`bdkeras suggest`."""
+
+from collections.abc import Iterable
+from itertools import count as counting
+from pathlib import Path
+from typing import TypedDict
+
+from bdkeras.data.dataset import Keys, content_keys
+from bdkeras.data.label_csv import has_answers, write_label_csv
+from bdkeras.data.labels import NONE_OF_THESE, in_draw_order
+from bdkeras.data.listing import list_labeled, list_pool
+from bdkeras.methods.resolving import resolve
+from bdkeras.novelty.picking import pick
+from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
+from bdkeras.reports.picks import COLUMNS, PickRow, pick_row, write_picks_page
+from bdkeras.reports.text import command
+from bdkeras.runs.folder import RunFolder, run_of
+from bdkeras.runs.labels_used import labeled_files
+from bdkeras.settings.training import FrozenSettings
+from bdscreen import console
+from bdscreen.errors import Error, UsageError
+from bdscreen.files import StrPath, require_output
+from bdscreen.inputs.scanning import as_paths, require_existing
+from bdscreen.model.file import ModelFile
+from bdscreen.model.sessions import Device, require_known_device
+
+# The sample that `fit` trains on, so that neither encodes an image that the other has no use for.
+POOL_LIMIT = FrozenSettings().pool_limit
+
+
+class Suggestion(TypedDict):
+    """The rows of `suggest`'s CSV, and the `fit` command to run once they are filled in."""
+
+    picks: list[PickRow]
+    next: str
+
+
+def suggest(
+    pool: StrPath | Iterable[StrPath],
+    *,
+    out: StrPath,
+    model: StrPath | None = None,
+    count: int = 30,
+    report: StrPath | None = None,
+    labeled: StrPath | Iterable[StrPath] = (),
+    profile: str | None = None,
+    backbone: str | None = None,
+    device: Device = "auto",
+) -> Suggestion:
+    """Pick the images to label next, and write them as a CSV that `fit` takes once it is filled in.
+
+    Args:
+        pool: Folders of unlabelled images.
+        out: The .csv file. One that has labels in it is never replaced.
+        model: A run folder or an ONNX file. Without it, the picks are a first set that covers the pool.
+        count: The number of images. A third are drawn at random, as only those can measure a model.
+        report: An .html file on which to label them by keyboard.
+        labeled: Class folders or label CSVs of images that are labelled already, beside those of a run folder.
+        profile, backbone: Without `model`, the pretrained backbone that `fit` will be given.
+        device: "cpu", "gpu", or "auto" for a GPU if there is one.
+    """
+    sources, label_sources = as_paths(pool), as_paths(labeled)
+    encoder_flags = {name: value for name, value in {"profile": profile, "backbone": backbone}.items() if value}
+    _check_options(sources, count, bool(model and encoder_flags), device)
+    require_existing([*sources, *label_sources])
+    file, report = _replaceable(out), require_output(report, ".html")
+    labels, _ = list_labeled(label_sources)
+    model_file = None if model is None else ModelFile(model, device)
+    run = run_of(model_file.path) if model_file else None
+
+    done = labeled_files(run) | content_keys(path for path, _ in labels)
+    if model_file and not done:
+        console.warn(f"{model} does not say which images are labelled already. Give their labels as --labeled.")
+    keys = done | _unlabeled_sample(sources, done)
+    if model_file:
+        seen = seen_by_model(model_file, keys)
+    elif (settings := resolve(None, encoder_flags)).pretrained:
+        seen = seen_by_backbone(settings, keys, device)
+    else:
+        raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
+
+    picks = pick(seen.places, seen.looks, seen.doubt, sum(path in done for path in seen.paths), count)
+    if not picks:
+        raise Error("There is nothing to suggest: every readable image is labelled, or repeats a labelled one.")
+    if len(picks) < count:
+        console.warn(f"the pool has only {console.counted(len(picks), 'distinct image')} left to label.")
+    outputs = [seen.outputs[each.index] if model_file else None for each in picks]
+    metadata = model_file.metadata if model_file else None
+    rows = [pick_row(seen.paths[each.index], each, own, metadata) for each, own in zip(picks, outputs, strict=True)]
+    write_label_csv(file, COLUMNS, rows)
+    next_command = _next_fit(sources, [*label_sources, file], run, encoder_flags)
+    if report:
+        classes = sorted({name for _, name in labels} - {NONE_OF_THESE})
+        write_picks_page(report, rows, outputs, model_file, classes, file, next_command)
+    return {"picks": rows, "next": next_command}
+
+
+def _check_options(sources: list[Path], count: int, model_and_backbone: bool, device: Device) -> None:
+    require_known_device(device)
+    if not sources:
+        raise UsageError("Give a folder of unlabelled images to pick from.")
+    if count < 1:
+        raise UsageError(f"--count must be 1 or more, and not {count}.")
+    if model_and_backbone:
+        raise UsageError("--model has its own backbone. Leave out --profile and --backbone.")
+
+
+def _replaceable(out: StrPath) -> Path:
+    """Return the CSV's path, unless writing there would lose labels or a file of another kind."""
+    file = require_output(out, ".csv")
+    assert file
+    if file.exists() and file.stat().st_size:
+        try:
+            reason = "has labels in it" if has_answers(file) else None
+        except Error:
+            reason = "is not an unused list of picks"
+        if reason:
+            raise UsageError(f"{file} {reason}, and would be lost. Choose another --out.")
+    return file
+
+
+def _unlabeled_sample(sources: list[Path], done: Keys) -> Keys:
+    """Return the first of the pool's unlabelled images in its draw order, with one file for each."""
+    files = {key: path for path, key in reversed(content_keys(list_pool(sources, "suggest")).items())}
+    order = in_draw_order(files.keys() - set(done.values()))
+    if len(order) > POOL_LIMIT:
+        console.say(f"Picking from a random {POOL_LIMIT:,} of the {len(order):,} unlabelled images.")
+    return {files[key]: key for key in order[:POOL_LIMIT] if files[key] not in done}
+
+
+def _next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags: dict[str, str]) -> str:
+    """Return the command that trains on all the labels so far, with the last run's settings and in a new folder."""
+    recipe, stem = [], Path("run")
+    if run:
+        recipe = [run.config] if run.config.exists() else []
+        labels = ([run.labels_used] if run.labels_used.exists() else run.read_sources()["labeled"]) + labels
+        stem = run.path.parent / (run.path.name.rstrip("0123456789").rstrip("-") or "run")
+    folders = (Path(f"{stem}-{number}") for number in counting(2 if run else 1))
+    options = [*(("labeled", path) for path in labels), *(("unlabeled", path) for path in pool), *flags.items()]
+    options.append(("out", next(folder for folder in folders if not folder.exists())))
+    return command("fit", *recipe, *(str(word) for name, value in options for word in (f"--{name}", value)))

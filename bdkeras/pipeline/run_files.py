@@ -1,0 +1,103 @@
+"""What a finished run keeps of its images: the pool's rows and groups, the labels, and pictures of the labelled."""
+
+import math
+from collections import defaultdict
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from bdkeras.data.labels import NONE_OF_THESE, Label
+from bdkeras.networks.inference import Results
+from bdkeras.novelty.findings import pool_findings
+from bdkeras.pipeline.steps import Inputs, Trained, with_progress
+from bdkeras.runs.findings import PoolFindings
+from bdkeras.runs.groups import write_groups
+from bdkeras.runs.labels_used import UsedLabel, write_labels_used
+from bdscreen import console
+from bdscreen.files import path_hash, write_text
+from bdscreen.images.reading import Unreadable
+from bdscreen.model.examples import Examples
+from bdscreen.model.metadata import Metadata
+from bdscreen.outputs.row_files import open_rows
+from bdscreen.outputs.rows import to_row
+from bdscreen.outputs.summary import Screening, count_row
+from bdscreen.parallel import map_ahead
+from bdscreen.report.pictures import EXAMPLE_SIDE, thumbnail
+from bdscreen.report.sample import FLAGGED, TopK
+
+MOST_EXAMPLES = 1000
+
+
+def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> PoolFindings | None:
+    """Write all those files, and return what the pool's rows add up to; or None if it has no readable image."""
+    used = _labels_used(inputs, trained)
+    write_labels_used(inputs.run, used)
+    held_back = set(inputs.held_back)
+    examples = _of_each_class([entry.label for entry in used if entry.label.path not in held_back])
+    # One call for both, because each would trace the model anew.
+    results = trained.classify_training([label.path for label in examples] + trained.images.pool)
+    _write_examples(inputs.run.examples, examples, islice(results, len(examples)), metadata.model_id)
+    results = with_progress("Screening", len(trained.images.pool), results)
+    return _screen_pool(inputs, results, metadata, answered={entry.key for entry in used})
+
+
+def _labels_used(inputs: Inputs, trained: Trained) -> list[UsedLabel]:
+    dataset, listing, keys = trained.images.dataset, inputs.listing, inputs.keys
+    answers: dict[bytes, tuple[str, float]] = {}
+    if held_out := trained.held_out:
+        for image_keys, *columns in (
+            (dataset.labeled_keys, held_out.labeled, held_out.closest, held_out.novelty),
+            (dataset.pool_keys, held_out.examples, held_out.example_closest, held_out.example_novelty),
+        ):
+            for index, closest, novelty in zip(*columns, strict=True):
+                answers[image_keys[index]] = dataset.class_names[closest], float(novelty)
+    checked = {keys[path] for path in listing.checked}
+    used = {}
+    for path, name in [*listing.answered, *((path, NONE_OF_THESE) for path in inputs.held_back)]:
+        if (key := keys[path]) not in used and path not in trained.images.unreadable:
+            label = Label(path, name, dataset.picked.get(key, "given"), key in checked)
+            used[key] = UsedLabel(label, key, *answers.get(key, ("", math.nan)))
+    return list(used.values())
+
+
+def _of_each_class(labels: list[Label]) -> list[Label]:
+    """Return up to MOST_EXAMPLES labels, taken from the classes in turn."""
+    by_class = defaultdict(list)
+    for label in labels:
+        by_class[label.name].append(label)
+    return list(islice(filter(None, chain.from_iterable(zip_longest(*by_class.values()))), MOST_EXAMPLES))
+
+
+def _write_examples(file: Path, labels: list[Label], results: Results, model_id: str) -> None:
+    pictures = map_ahead(lambda label: thumbnail(label.path, EXAMPLE_SIDE), labels)
+    shown = [
+        (None if label.name == NONE_OF_THESE else label.name, picture, outputs["embedding"])
+        for label, picture, (_, outputs) in zip(labels, pictures, results, strict=True)
+        if picture and not isinstance(outputs, Unreadable)
+    ]
+    if shown:
+        names, addresses, embeddings = zip(*shown, strict=True)
+        write_text(file, Examples(model_id, list(names), list(addresses), np.stack(embeddings)).to_json())
+
+
+def _screen_pool(inputs: Inputs, results: Results, metadata: Metadata, answered: set[bytes]) -> PoolFindings | None:
+    """Write a row for each pool image, and group a sample of the flagged ones that are not `answered` already."""
+    screening = Screening(threshold=metadata.threshold, known=dict.fromkeys(metadata.class_names, 0))
+    flagged = TopK(FLAGGED)
+    with open_rows(inputs.run.pool_predictions) as rows:
+        rows.begin()
+        for path, outputs in results:
+            row = to_row(path.absolute(), outputs, metadata, metadata.threshold)
+            rows.write([row])
+            count_row(screening, row)
+            if row.is_novel and not isinstance(outputs, Unreadable) and inputs.keys[path] not in answered:
+                flagged.offer(path_hash(inputs.keys[path].hex()), row, outputs)
+    sample = [(image.row.path, image.outputs) for image in flagged.in_order() if image.outputs]
+    write_groups(inputs.run, sample, metadata.class_names)
+    if not screening.novel and not any(screening.known.values()):
+        return None
+    findings = pool_findings(screening)
+    for warning in findings["warnings"]:
+        console.warn(warning)
+    return findings

@@ -1,0 +1,45 @@
+"""Setting a trained model's threshold from whatever images were kept from its training."""
+
+import numpy as np
+
+from bdkeras.evaluation.scoring import novelty_of
+from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
+from bdkeras.pipeline.steps import Inputs, Trained
+from bdscreen import console
+from bdscreen.images.reading import Unreadable
+from bdscreen.model.metadata import Metadata
+
+
+def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Metadata:
+    """Set the threshold from the `--val` images, or else from cross-validation. With neither, leave the method's.
+
+    With `--catch-novel`, the examples of "none of these" set it instead.
+    """
+    settings = inputs.settings.novelty
+    if settings.threshold == "calibrated" and inputs.validation:
+        novelty = novelty_of(trained.classify(inputs.validation), len(inputs.validation))
+        metadata = calibrated(metadata, novelty, supported_share(settings.keep_known, len(novelty)), "validation")
+    elif settings.threshold == "calibrated" and trained.held_out:
+        metadata = calibrated_on_held_out(metadata, trained.held_out, settings.keep_known)
+
+    novelty, fair = _unseen_examples(inputs, trained)
+    if len(novelty):
+        return with_novel_examples(metadata, novelty, fair, settings.catch_novel)
+    if settings.catch_novel:
+        console.warn("no novel example could be held out, so --catch-novel has no effect.")
+    return metadata
+
+
+def _unseen_examples(inputs: Inputs, trained: Trained) -> tuple[np.ndarray, np.ndarray]:
+    """Return the novelty of the examples of "none of these" that were held out, and which of them are a fair sample."""
+    novelty, picked = [], []
+    if inputs.held_back:
+        for path, outputs in trained.classify(inputs.held_back):
+            if not isinstance(outputs, Unreadable):
+                novelty.append(float(outputs["novelty"]))
+                picked.append(inputs.listing.picked.get(path))
+    elif held_out := trained.held_out:
+        dataset = trained.images.dataset
+        novelty = held_out.example_novelty.tolist()
+        picked = [dataset.picked[dataset.pool_keys[index]] for index in held_out.examples]
+    return np.array(novelty), np.array([how != "chosen" for how in picked], bool)

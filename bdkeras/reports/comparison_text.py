@@ -1,0 +1,86 @@
+"""The result of `compare`, in plain words."""
+
+from bdkeras.evaluation.comparison import SMALLEST_DIFFERENCE, ChangedImage, Comparison, ModelFigures
+from bdkeras.reports.text import GAP, NAMES_LISTED, Lines, between, listed, percent, under
+from bdscreen.console import NAMED_AT_MOST, counted
+
+NOVEL = "(novel)"
+
+
+def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Lines:
+    """Return the verdict, the figures behind it, and the change in each class."""
+    if (difference := result["difference"]) is None:
+        advice = "give a test set, or add labels from `bdkeras suggest`, which draws some at random"
+        return [("Verdict", f"cannot tell, as there is no fair image on which to compare them; {advice}")]
+    low, high = result["interval"]
+    judges = counted(result["images"], "test image")
+    if result["source"] != "test":
+        judges = f"{counted(result['images'], 'fair label')}, each answered by a model that was not trained on it"
+    lines = [
+        ("Verdict", _verdict(result, difference, {"a": name_of_a, "b": name_of_b})),
+        ("B less A", f"{_points(difference)} points (95% range: {_points(low)} to {_points(high)})"),
+        ("Paired test", f"chance alone gives so large a difference {_how_often(result['p_value'])}"),
+        ("Judged on", judges),
+        ("Accuracy", "right answers, averaged over the classes and 'novel'; a known image that is flagged is wrong"),
+        *_model_lines("A", name_of_a, result["a"]),
+        *_model_lines("B", name_of_b, result["b"]),
+    ]
+    changes = sorted(result["classes"], key=lambda change: -abs(change["difference"]))
+    rows = [
+        f"{change['a']:>4.0%}  {change['b']:>4.0%}  {100 * change['difference']:>+6.0f}  {change['images']:>6,}  "
+        f"{named(change['name'])}"
+        for change in changes[:NAMES_LISTED]
+    ]
+    rows += [f"and {len(changes) - NAMES_LISTED:,} that changed less, in --json"] * (len(changes) > NAMES_LISTED)
+    right = [image["right"] for image in result["changed"]]
+    tally = (
+        f"{right.count('b'):,} now right, {right.count('a'):,} now wrong, {right.count(None):,} wrong in another way"
+    )
+    return [*lines, GAP, *under("By class", ["   A     B  change  images", *rows]), GAP, ("Images that changed", tally)]
+
+
+def changed_lines(result: Comparison) -> Lines:
+    """Return a line for each of the first few images that changed, with those that B gets wrong first."""
+    changed = sorted(result["changed"], key=lambda image: image["right"] != "a")
+    rows = [f"{image['path']}: {change_in_words(image)}" for image in changed[:NAMED_AT_MOST]]
+    rest = [f"and {len(changed) - NAMED_AT_MOST:,} more, in --json and --report"] * (len(changed) > NAMED_AT_MOST)
+    return under("", rows + rest)
+
+
+def change_in_words(image: ChangedImage) -> str:
+    """Return what an image is, and what each model took it for."""
+    return f"is {named(image['truth'])}; A said {named(image['a'])}, B {named(image['b'])}"
+
+
+def named(name: str | None) -> str:
+    """Return a class's name, or the word for novel."""
+    return NOVEL if name is None else name
+
+
+def _verdict(result: Comparison, difference: float, names: dict[str, str]) -> str:
+    if better := result["better"]:
+        return f"{better.upper()} ({names[better]}) is better"
+    low, high = result["interval"]
+    if low > 0 or high < 0:
+        lead = f"{'B' if difference > 0 else 'A'} is ahead by under {100 * SMALLEST_DIFFERENCE:.0f} points"
+        return f"neither is clearly better: {lead}, which another seed alone can do"
+    if max(-low, high) <= SMALLEST_DIFFERENCE:
+        return "neither is better: they are about as good"
+    return "cannot tell: on so few images, a difference of this size could be chance"
+
+
+def _model_lines(letter: str, name: str, figures: ModelFigures) -> Lines:
+    values = [f"{percent(figures['accuracy'])} (95% range: {between(figures['range'])}), {name}"]
+    if own := figures["own_classes"]:
+        values.append(f"it alone has {listed(own)}, whose images count as wrong for the other")
+    return under(f"Accuracy of {letter}", values)
+
+
+def _points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+def _how_often(p_value: float) -> str:
+    if p_value < 0.001:
+        return "less than once in 1,000 (p < 0.001)"
+    return f"{p_value:.1%} of the time (p = {p_value:.3f})"

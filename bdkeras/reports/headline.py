@@ -1,0 +1,137 @@
+"""What a user most needs to know of a run: how good it is, what it misses, and what to do next."""
+
+from pathlib import Path
+
+from bdkeras.evaluation.ranges import share_range
+from bdkeras.reports.text import Lines, between, command, listed
+from bdkeras.runs.description import Description
+from bdkeras.runs.findings import Findings
+from bdkeras.runs.folder import RunFolder
+from bdscreen.console import counted
+from bdscreen.model.thresholds import share_above
+
+FEWEST_TO_ESTIMATE = 10
+# Until the accuracy is surely this high, more labels are the first advice.
+GOOD_ENOUGH = 0.9
+NO_TEST = "give labelled images that it was not trained on to `bdkeras evaluate`"
+
+
+def headline_lines(description: Description) -> Lines:
+    """Return the accuracy, the novel images missed, the known ones flagged and the weakest class of a finished run."""
+    if "findings" not in description:
+        return []
+    findings = description["findings"]
+    return [
+        ("Estimated accuracy", _accuracy(findings)),
+        ("Novel images missed", _novel_missed(description)),
+        ("Known images flagged", _known_flagged(description)),
+        ("Weakest class", _weakest_class(findings)),
+    ]
+
+
+def next_steps(run: RunFolder, description: Description) -> Lines:
+    """Return the commands to run next, each after its purpose, the most pressing first."""
+    if description["status"] == "not exported":
+        return [("Next, to export it", command("export", run.path))] if "findings" in description else []
+    if "findings" not in description:
+        return []
+    steps = [("to screen images", command("predict", run.path, "FOLDER", "--out", "rows.csv", "--report", "rows.html"))]
+    if pool := [shortened(source) for source in run.read_sources()["unlabeled"]]:
+        picks = f"{run.path.resolve().name}-picks"
+        pool = pool if len(pool) <= 3 else [Path("POOL")]
+        more = command("suggest", *pool, "--model", run.path, "--out", f"{picks}.csv", "--report", f"{picks}.html")
+        steps.insert(int(_least_accuracy(description["findings"]) >= GOOD_ENOUGH), ("to label more", more))
+    if description["calibration"]["source"] == "method":
+        steps.insert(0, ("to set a threshold", command("calibrate", run.path, "KNOWN_IMAGES")))
+    return [(f"{'Or' if index else 'Next,'} {purpose}", line) for index, (purpose, line) in enumerate(steps)]
+
+
+def shortened(path: Path) -> Path:
+    """Return a path as it would be typed here: from the working directory, if it lies within that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _least_accuracy(findings: Findings) -> float:
+    if (test := findings.get("test")) and "inlier_accuracy" in test.get("ranges", {}):
+        return test["ranges"]["inlier_accuracy"][0]
+    validation = findings.get("cross_validation")
+    if not validation or validation.get("never_held_out"):
+        return 0.0
+    return share_range(validation["accuracy"] or 0.0, validation["images"])[0]
+
+
+def _measured(share: float, count: int) -> str:
+    return f"{share:.0%} (95% range: {between(share_range(share, count))})"
+
+
+def _accuracy(findings: Findings) -> str:
+    if (test := findings.get("test")) and (share := test["inlier_accuracy"]) is not None:
+        count = test["known_images"]
+        return f"{_measured(share, count)} of known images get the right class, on {counted(count, 'test image')}"
+    if not (validation := findings.get("cross_validation")):
+        return f"cannot be told, as no label was held out; {NO_TEST}"
+    if unseen := validation.get("never_held_out"):
+        return f"cannot be told, as these classes have only one distinct labelled image: {listed(unseen)}"
+    accuracy, count = validation["accuracy"], validation["images"]
+    if accuracy is None:
+        return "cannot be told, as the labels were chosen for what they show; `bdkeras suggest` draws some at random"
+    labels = f"{counted(count, 'label')}, held out in turn"
+    if validation.get("chosen"):
+        labels += "; the chosen labels are no fair sample"
+    if uncovered := validation.get("not_covered"):
+        labels += f", so it does not speak for {listed(uncovered)}"
+    if count < FEWEST_TO_ESTIMATE:
+        return f"anywhere from {between(share_range(accuracy, count))} (95% range), judged by only {labels}"
+    return f"{_measured(accuracy, count)} of known images get the right class, judged by {labels}"
+
+
+def _novel_missed(description: Description) -> str:
+    findings, calibration = description["findings"], description["calibration"]
+    test = findings.get("test")
+    # `calibrate` may have moved the threshold since.
+    if test and test["novel_recall"] is not None and test["threshold"] == description["threshold"]:
+        count = test["novel_images"]
+        return f"{_measured(1 - test['novel_recall'], count)}, of {counted(count, 'novel test image')}"
+    examples = calibration.get("novel_novelty", [])
+    if (caught := share_above(examples, description["threshold"])) is not None:
+        judges = f"{counted(len(examples), 'novel example')}, held out"
+        if calibration.get("novel_examples_chosen"):
+            return f"{1 - caught:.0%} of your {judges}. They were chosen for what they show, so expect more of others"
+        return f"about {_measured(1 - caught, len(examples))}, judged by {judges}"
+    if "novel_caught" in findings and calibration["source"] != "calibrate":
+        low, high = findings["novel_caught_range"]
+        missed = f"{1 - findings['novel_caught']:.0%} (90% range: {between([1 - high, 1 - low])})"
+        return f"about {missed} of the kinds that are among the unlabelled images"
+    return "cannot be told, and may be most; examples of novel images, given as --novel, would tell"
+
+
+def _known_flagged(description: Description) -> str:
+    test, calibration = description["findings"].get("test"), description["calibration"]
+    if test and test["false_flag_rate"] is not None and test["threshold"] == description["threshold"]:
+        return f"{_measured(test['false_flag_rate'], test['known_images'])} by mistake, on the test images"
+    if "keep_known" not in calibration:
+        return "cannot be told, as the threshold was not set on known images"
+    low, high = calibration["keep_known_range"]
+    aim = f"{1 - calibration['keep_known']:.0%}"
+    if low == 0:
+        return f"perhaps {aim} by mistake; the labels cannot vouch for that"
+    if high == 1:
+        return f"perhaps {aim} or fewer by mistake (90% range: up to {1 - low:.0%})"
+    return f"about {aim} by mistake (90% range: {between([1 - high, 1 - low])})"
+
+
+def _weakest_class(findings: Findings) -> str:
+    test, validation = findings.get("test"), findings.get("cross_validation")
+    if test and (recalls := {name: share for name, share in test["class_recall"].items() if share is not None}):
+        name = min(recalls, key=recalls.__getitem__)
+        if recalls[name] == 1:
+            return "none: every known test image is right"
+        bounds = f" (95% range: {between(test['class_ranges'][name])})" if "class_ranges" in test else ""
+        return f"{name}: {recalls[name]:.0%}{bounds} of its test images are right and not flagged"
+    if not validation or "weakest_class" not in validation:
+        return "cannot be told without test images"
+    if (weakest := validation["weakest_class"]) is None:
+        return "none stands out: every held-out label was right"
+    wrong = f"{weakest['images'] - weakest['right']:,} of its {counted(weakest['images'], 'held-out label')}"
+    chosen = ", chosen ones included" if validation.get("chosen") else ""
+    return f"{weakest['name']}, most often taken for {weakest['taken_for']} (wrong on {wrong}{chosen})"

@@ -1,0 +1,196 @@
+"""What `fit` and `info` say of a model and its run, in plain words."""
+
+from pathlib import Path
+
+from bdkeras.evaluation.ranges import share_range
+from bdkeras.reports.evaluation_text import evaluation_lines
+from bdkeras.reports.headline import FEWEST_TO_ESTIMATE, headline_lines, next_steps, shortened
+from bdkeras.reports.text import GAP, Lines, between, listed, percent, under
+from bdkeras.runs.description import Description
+from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
+from bdkeras.runs.folder import RunFolder
+from bdscreen.files import StrPath
+from bdscreen.model.metadata import Provenance, Reduction
+from bdscreen.model.thresholds import CHOSEN_EXAMPLES, trade_off
+
+SUSPECTS_SHOWN = 10
+# Shares of the pool: one that is surely above none, and a gap between two that needs explaining.
+ANY_NOVEL, CLEARLY_MORE = 0.005, 0.05
+TRAINING = {"scratch": "from scratch", "frozen": "frozen", "finetuned": "fine-tuned", "keras": "trained in Keras"}
+RESIZING = {
+    "stretch": "each image is stretched to fit",
+    "center_crop": "each image is cropped to its central square",
+    "inner_crop": "each image is cropped to ⅞ of its central square",
+}
+
+
+def closing_lines(description: Description, model: StrPath) -> Lines:
+    """Return all that a command says of a model: what matters most, the next commands, and then the details."""
+    if description["status"] == "assisted":
+        return [("Status", "this worker's part is done; the chief writes the run folder")]
+    if description["status"] == "unfinished":
+        progress = f"step {description['step']:,} of {description['steps']:,}"
+        return [("Status", f"unfinished, saved at {progress}; the same `bdkeras fit` resumes it")]
+    run = RunFolder(model)
+    if lead := headline_lines(description):
+        lead += [*next_steps(run, description), ("The page", str(run.report)), GAP]
+    return lead + model_lines(description)
+
+
+def model_lines(description: Description) -> Lines:
+    """Return the details of a trained model, and of what its run found."""
+    provenance = description["provenance"]
+    size = description["image_size"]
+    # Models of version 0.1.0 cite the paper in their rule.
+    rule = description["calibration"]["rule"].replace(" (Eq. 15)", "")
+    return [
+        ("Model", f"{description['model_id']} (format {description['format_version']}, {description['status']})"),
+        *_class_lines(description["class_names"], provenance.get("labeled_counts")),
+        *_count_lines("Examples of none of these", provenance.get("novel_count")),
+        *_count_lines("Unlabelled images", provenance.get("unlabeled_count")),
+        ("Input", f"{size}×{size} RGB; {RESIZING[description['resize']]}"),
+        ("Training", _training(provenance)),
+        ("Threshold", f"{description['threshold']:.4g}: {rule}"),
+        *under("Other thresholds", _trade_off(description)),
+        ("Made", _origin(provenance)),
+        *_precision_lines(provenance.get("reduced")),
+        *_finding_lines(description.get("findings", Findings())),
+    ]
+
+
+def _trade_off(description: Description) -> list[str]:
+    table = trade_off(description["calibration"])
+    return table + [CHOSEN_EXAMPLES] * bool(table and description["calibration"].get("novel_examples_chosen"))
+
+
+def _count_lines(name: str, count: int | None, remark: str = "") -> Lines:
+    return [] if count is None else [(name, f"{count:,}{remark}")]
+
+
+def _class_lines(names: list[str], counts: list[int] | None) -> Lines:
+    if counts is None:
+        return [("Classes", listed(names))]
+    return [
+        (
+            "Classes (labelled images)",
+            listed([f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)]),
+        )
+    ]
+
+
+def _training(provenance: Provenance) -> str:
+    backbone: str | None = provenance.get("backbone")
+    steps: int | None = provenance.get("steps")
+    seed: int | None = provenance.get("seed")
+    text = provenance["method"]
+    if backbone:
+        text += f" with {backbone}"
+    text += f" ({TRAINING[provenance['training']]})"
+    if steps is not None:
+        text += f", {steps:,} steps"
+    if seed is not None:
+        text += f", seed {seed}"
+    return text
+
+
+def _origin(provenance: Provenance) -> str:
+    text = f"{provenance['created']} by bdkeras {provenance['bdkeras']}"
+    device: str | None = provenance.get("device")
+    return f"{text} on {device}" if device else text
+
+
+def _precision_lines(reduction: Reduction | None) -> Lines:
+    if reduction is None:
+        return []
+    agreement = f"agreed with fp32 on {percent(reduction['agreement'])} of {reduction['images']:,} images"
+    return [("Precision", f"{reduction['precision']}; {agreement}")]
+
+
+def _finding_lines(findings: Findings) -> Lines:
+    lines = _count_lines("Unreadable files", findings.get("unreadable_images") or None, ", listed in skipped.csv")
+    lines += _feature_lines(findings)
+    if validation := findings.get("cross_validation"):
+        lines += _cross_validation_lines(validation)
+    lines += _count_lines("Left out", findings.get("pool_left_out") or None, " unlabelled images, by the time limit")
+    lines += _count_lines("Near-duplicates", findings.get("pool_duplicates"), " unlabelled images, which count once")
+    if (share := findings.get("novel_share")) is not None:
+        lines.append(("Novel among the unlabelled", _novel_share(share, findings.get("novel_share_range"))))
+    if pool := findings.get("pool"):
+        lines += _pool_lines(pool, share if findings.get("novel_share_range", [1])[0] >= ANY_NOVEL else None)
+    if test := findings.get("test"):
+        lines += [GAP, *evaluation_lines(test)]
+    if cross_dataset := findings.get("cross_dataset"):
+        accuracy = percent(cross_dataset["overall_accuracy"])
+        if "ranges" in cross_dataset:
+            accuracy += f" ({between(cross_dataset['ranges']['overall_accuracy'])})"
+        lines.append(("With other data sets", f"{accuracy} overall accuracy"))
+    if best := findings.get("best_on_test"):
+        lines.append(("Best on test", _best_on_test(best)))
+    return lines
+
+
+def _feature_lines(findings: Findings) -> Lines:
+    lines = []
+    if len(shares := findings.get("block_shares", [])) > 1:
+        names = ["early (colour, texture)", "middle (parts)", "last (whole objects)"][-len(shares) :]
+        mix = ", ".join(f"{share:.0%} {name}" for share, name in zip(shares, names, strict=False))
+        lines.append(("Layers chosen", mix))
+    if light := findings.get("light"):
+        verdict = "it loses much here" if light["loses_much"] else "no large loss shows"
+        figures = f"{light['accuracy']:.0%}, and {light['standard_accuracy']:.0%} at full size"
+        lines.append(("Light profile", f"{verdict}: a quick classifier of the labelled images gets {figures}"))
+    if findings.get("kept_frozen"):
+        lines.append(("Fine-tuning", "did not improve on the frozen model, which was kept"))
+    return lines
+
+
+def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
+    lines, count = [], validation["images"]
+    accuracy, probe = validation["accuracy"], validation["probe_accuracy"]
+    if (
+        accuracy is not None
+        and probe is not None
+        and count >= FEWEST_TO_ESTIMATE
+        and not validation.get("never_held_out")
+    ):
+        own, simple = (f"{share:.0%} ({between(share_range(share, count))})" for share in (accuracy, probe))
+        baseline = f"{simple} by a simple classifier that ignores the unlabelled images"
+        lines.append(("Held-out labels right", f"{own} of {count:,}, against {baseline}"))
+    suspects = validation["suspect_labels"]
+    doubts = [
+        f"{shortened(Path(suspect['path']))} is labelled {suspect['label']}, but looks like "
+        f"{suspect['closest_class']} ({suspect['confidence']:.2f})"
+        for suspect in suspects[:SUSPECTS_SHOWN]
+    ]
+    if len(suspects) > SUSPECTS_SHOWN:
+        doubts.append(f"and {len(suspects) - SUSPECTS_SHOWN:,} more, in `bdkeras info --json`")
+    if doubts:
+        doubts.append("correct or confirm each in the run's report.html")
+    return lines + under("Check this label", doubts)
+
+
+def _novel_share(share: float, bounds: list[float] | None) -> str:
+    """Describe the pool's novel share. Runs on the first release's features have no range for it."""
+    if bounds is None and share:
+        return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
+    if bounds is None:
+        return "cannot be told: no novel category stands out, given this many labels"
+    if bounds == [0, 1]:
+        return "cannot be told from so few fair, distinct labels"
+    if bounds[0] < ANY_NOVEL:
+        return f"perhaps none, and at most about {max(bounds[1], 0.01):.0%}"
+    return f"about {share:.0%} (90% range: {bounds[0]:.0%} to {bounds[1]:.0%})"
+
+
+def _pool_lines(pool: PoolFindings, novel_share: float | None) -> Lines:
+    flagged = percent(pool["flagged_share"])
+    if novel_share and novel_share > pool["flagged_share"] + CLEARLY_MORE:
+        flagged += ", which is fewer than seem novel, because the threshold lets those that resemble a class pass"
+    known = listed([f"{name} ({count:,})" for name, count in pool["known"].items()])
+    lines = under("Unlabelled images flagged", [flagged, f"the rest are {known} (rows in pool_predictions.csv)"])
+    return [*lines, *(("Warning", warning) for warning in pool["warnings"])]
+
+
+def _best_on_test(best: dict[str, float]) -> str:
+    figures = f"{percent(best['inlier_accuracy'])} of known images right, {percent(best['overall_accuracy'])} overall"
+    return f"{figures} at step {best['step']:,} (picked on test images; not this model)"

@@ -1,0 +1,76 @@
+"""The labels that a run was trained on: as a label CSV for people, and as arrays for `suggest` and `compare`."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bdkeras.data.dataset import Keys, content_keys
+from bdkeras.data.label_csv import COLUMNS, write_label_csv
+from bdkeras.data.labels import NONE_OF_THESE, Label
+from bdkeras.data.listing import list_labeled
+from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.kept_work import keep, kept
+from bdscreen.errors import Error
+
+
+class UsedLabel(NamedTuple):
+    """A label, its image's content key, and the answer of a fold that held it out: "" and NaN if none did."""
+
+    label: Label
+    key: bytes
+    closest_class: str
+    novelty: float
+
+
+def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
+    """Write both files."""
+    labels = [entry.label for entry in used]
+    rows = [
+        {
+            "path": label.path,
+            "label": "" if label.name == NONE_OF_THESE else label.name,
+            "none_of_these": "yes" if label.name == NONE_OF_THESE else "",
+            "how_picked": label.picked,
+            "label_checked": "yes" if label.checked else "",
+        }
+        for label in sorted(labels, key=lambda label: (label.name, label.path))
+    ]
+    write_label_csv(run.labels_used, COLUMNS, rows)
+    columns = {
+        "path": [str(label.path.absolute()) for label in labels],
+        "name": [label.name for label in labels],
+        "picked": [label.picked for label in labels],
+        "checked": [label.checked for label in labels],
+        "key": [entry.key.hex() for entry in used],
+        "closest_class": [entry.closest_class for entry in used],
+        "novelty": [entry.novelty for entry in used],
+    }
+    keep(run.label_record, {name: np.array(values) for name, values in columns.items()})
+
+
+def read_labels_used(run: RunFolder) -> list[UsedLabel]:
+    """Return a run's labels, or none if it has no readable record of them, as in version 0.1.0."""
+    if not (arrays := kept(run.label_record)):
+        return []
+    columns = (
+        arrays[name].tolist() for name in ("path", "name", "picked", "checked", "key", "closest_class", "novelty")
+    )
+    return [
+        UsedLabel(Label(Path(path), name, picked, checked), bytes.fromhex(key), closest_class, novelty)
+        for path, name, picked, checked, key, closest_class, novelty in zip(*columns, strict=True)
+    ]
+
+
+def labeled_files(run: RunFolder | None) -> Keys:
+    """Return a run's labelled files with their keys. Without a record, its sources are read if they are still there."""
+    if run is None:
+        return {}
+    if used := read_labels_used(run):
+        return {entry.label.path: entry.key for entry in used}
+    with suppress(Error):
+        labeled, _ = list_labeled(source for source in run.read_sources()["labeled"] if source.exists())
+        return content_keys(path for path, _ in labeled)
+    return {}
