@@ -158,7 +158,7 @@ def suggest(**arguments: Any) -> None:
 @click.option("--test", metavar="PATH", help="Labelled images on which to score the model. They decide nothing.")
 @data_option
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
-@click.option("--method", metavar="M", help="bdmatch (the default) or a rival; docs/choosing.md says which.")
+@click.option("--method", metavar="M", help="bdmatch (the default) or a rival; docs/research/choosing.md says which.")
 @click.option(
     "--profile",
     type=click.Choice(PROFILES),

@@ -1,4 +1,4 @@
-# Long-tailed classes on frozen DINOv2 features. The tables are in docs/comparisons.md.
+# Long-tailed classes on frozen DINOv2 features. The tables are in docs/research/comparisons.md.
 #   bdkeras benchmark benchmarks/long_tail.yaml --data CIFAR10 --out OUT
 data:
   split: {labels_per_class: 100, pool_per_class: 400, imbalance: 20}

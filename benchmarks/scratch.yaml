@@ -1,4 +1,4 @@
-# Does the pool help a small network from scratch? The table is in docs/comparisons.md.
+# Does the pool help a small network from scratch? The table is in docs/research/comparisons.md.
 #   bdkeras benchmark benchmarks/scratch.yaml --data EUROSAT --out OUT
 extends: cpu
 steps: 3000

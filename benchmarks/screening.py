@@ -1,4 +1,4 @@
-"""The default `fit` on real screening tasks, scored through its exported file. docs/results.md has the layout.
+"""The default `fit` on real screening tasks, scored through its exported file. docs/research/results.md has the layout.
 
 python benchmarks/screening.py TASKS OUT [--pool POOL]... [--set KEY=VALUE]...
 

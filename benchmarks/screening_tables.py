@@ -1,4 +1,4 @@
-"""The tables of docs/results.md, from the cases that screening.py has run."""
+"""The tables of docs/research/results.md, from the cases that screening.py has run."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable

@@ -1,6 +1,6 @@
 # A small network from scratch, for a CPU and images that stay recognisable at 32 px.
 #   bdkeras fit cpu --labeled L --unlabeled U --out run
-# Its scores are in docs/results.md.
+# Its scores are in docs/research/results.md.
 backbone: wrn-10-1
 time_limit: 10m
 data:

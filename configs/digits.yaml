@@ -1,5 +1,5 @@
 # The recipe of `bdkeras demo`: 8×8 handwritten digits, enlarged.
-# Its time and scores are in docs/results.md.
+# Its time and scores are in docs/research/results.md.
 backbone: wrn-10-1
 steps: 1000
 data:

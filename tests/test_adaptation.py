@@ -16,6 +16,7 @@ from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.seeding import seed_pool
 from bdkeras.novelty.share import NovelShare
 from bdkeras.novelty.space import summaries_of
+from bdkeras.reports.headline import headline_lines
 from bdkeras.reports.model_text import _finding_lines
 from bdkeras.settings.training import FrozenSettings
 from bdscreen.model.metadata import Metadata
@@ -149,7 +150,10 @@ def test_the_ranges_of_the_novel_share_and_of_what_is_caught_hold(share, gap):
 
 @pytest.mark.parametrize(
     ("labels", "novel", "share", "caught"),
-    [(200, 0.4, "(90% range: ", "of those are flagged"), (200, 0, "perhaps none, and at most", "cannot be told")],
+    [
+        (200, 0.4, "(90% range: ", "of the kinds that are among"),
+        (200, 0, "perhaps none, and at most", "cannot be told"),
+    ],
 )
 def test_the_share_is_stated_as_a_range_and_never_as_zero(labels, novel, share, caught):
     generator = np.random.default_rng(1)
@@ -157,8 +161,37 @@ def test_the_share_is_stated_as_a_range_and_never_as_zero(labels, novel, share, 
     findings = novel_image_findings(generator.normal(size=labels), pool, threshold=2)
     findings["cross_validation"] = {"images": 9, "accuracy": 1, "probe_accuracy": 1, "suspect_labels": []}
     lines = dict(_finding_lines(findings))
-    assert share in lines["Novel among the unlabelled"] and caught in lines["Novel images caught"]
-    assert lines["Estimated accuracy"] == "cannot be told from 9 labelled images"
+    lines |= headline_lines({"findings": findings, "threshold": 2, "calibration": {"source": "cross-validation"}})
+    assert share in lines["Novel among the unlabelled"] and caught in lines["Novel images missed"]
+    assert lines["Estimated accuracy"].startswith("anywhere from 70% to 100% (95% range), judged by only 9 labels")
+
+
+def test_labels_that_were_chosen_as_typical_do_not_make_the_pool_look_novel():
+    labels, pool = np.tile(np.arange(4), 12), np.tile(np.arange(4), 100)
+    fair = np.arange(48) < 16
+    typical = summaries(labels[16:], noise=1.5)
+    images = np.concatenate([summaries(labels[:16], noise=5, seed=2), typical, summaries(pool, noise=5, seed=3)])
+    places = unit_length(images.reshape(len(images), -1))
+    misled, honest = (1 - seed_pool(places, labels, 4, mask).targets[48:].sum(axis=1).mean() for mask in (None, fair))
+    assert honest < 0.15 and misled > honest + 0.1
+
+
+def test_novel_examples_seed_their_kind_as_novel():
+    """So few novel images make no excess, and lie so close to class 0 that only the examples can set them apart."""
+    labels, pool = np.repeat(np.arange(3), 4), np.tile(np.arange(3), 100)
+    novel = 0.75 * summaries(np.zeros(36, int), seed=2) + 0.5 * summaries(np.full(36, 9), noise=3, seed=3)
+    images = np.concatenate([summaries(labels, noise=3), novel, summaries(pool, noise=3, seed=4)])
+    places = unit_length(images.reshape(len(images), -1))
+    without, given = (seed_pool(places, labels, 3, None, count).targets.sum(axis=1) for count in (0, 6))
+    assert not given[12:18].any() and given[18:48].mean() < 0.3 < 0.5 < without[18:48].mean()
+    assert given[48:][pool > 0].mean() > 0.7
+
+
+def test_each_novel_example_is_held_out_once_and_every_fold_keeps_some():
+    made = folds.with_pool_held_out([folds.Fold(np.arange(1), np.arange(1, 3), np.arange(4, 50))] * 5, 50, 7)
+    assert sorted(index for fold in made for index in fold.held_out_pool if index < 7) == list(range(7))
+    assert all({*fold.pool, *fold.held_out_pool} >= set(range(7)) and fold.pool[0] < 7 for fold in made)
+    assert not any(np.intersect1d(fold.pool, fold.held_out_pool).size for fold in made)
 
 
 def test_frames_of_a_video_count_once_and_a_uniform_class_stays_whole():

@@ -37,7 +37,7 @@ OWN_SETTINGS = {
 
 @pytest.fixture
 def documented_example():
-    page = (Path(__file__).parents[1] / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "research" / "adding-a-method.md").read_text(encoding="utf-8")
     exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], {})
     yield
     del METHODS["follower"]

@@ -1,4 +1,4 @@
-"""The public Keras model, used as docs/keras.md shows. The test process has two logical devices."""
+"""The public Keras model, used as docs/keras/model.md shows. The test process has two logical devices."""
 
 import re
 from contextlib import chdir
@@ -19,7 +19,7 @@ from bdkeras.backbones import find_backbone
 from bdkeras.models import BDMatch, paired
 from test_trainer import job_on
 
-PAGE = (Path(__file__).parents[1] / "docs" / "keras.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs" / "keras" / "model.md").read_text(encoding="utf-8")
 IMAGES_EXAMPLE, TEXT_EXAMPLE, TABLE_EXAMPLE = re.findall("```python\n(.*?)```", PAGE, re.DOTALL)
 
 

@@ -102,6 +102,16 @@ def test_the_seed_loss_is_re_margined_like_the_supervised_one():
     assert float(losses["balanced_seed"]) == pytest.approx(expected, rel=1e-5)
 
 
+def test_novel_examples_are_negatives_for_every_class():
+    method = bdmatch.BDMatch(bdmatch.BDMatchSettings(), Plan(COUNTS, 262144, 0.05, novel_examples=B))
+    losses = objective(
+        method, outputs=tf.nest.map_structure(tf.constant, OUTPUTS | {"novel": OUTPUTS["labeled"]})
+    ).losses
+    expected = bce(OUTPUTS["labeled"]["balanced"] + 0.5 * LOG_GAMMA, False).sum() / B / K
+    assert float(losses["balanced_novel"]) == pytest.approx(expected, rel=1e-5)
+    assert method.views["novel"].stream == "novel" and "novel" not in method_with().views
+
+
 def test_worked_values():
     assert 0.5 * bdmatch.labeled_log_odds(np.full(6, 25)) == pytest.approx(-0.80472, abs=1e-5)
     weak = tf.constant([[3.6, -5.0]])

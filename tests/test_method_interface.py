@@ -125,7 +125,7 @@ def own_registry():
 @pytest.fixture
 def plugin(tmp_path, own_registry):
     """A file with the examples of the docs."""
-    page = (Path(__file__).parents[1] / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "research" / "adding-a-method.md").read_text(encoding="utf-8")
     file = tmp_path / "follower.py"
     file.write_text("\n".join(re.findall("```python\n(.*?)```", page, re.DOTALL)), encoding="utf-8")
     return str(file)

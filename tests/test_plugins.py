@@ -6,7 +6,7 @@ from pathlib import Path
 import bdkeras
 from helpers import TINY_FLAGS, finish, invoke, start
 
-PAGE = (Path(__file__).parents[1] / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs" / "research" / "adding-a-method.md").read_text(encoding="utf-8")
 BACKBONE = """
 import keras
 from bdkeras.backbones import Backbone, register_backbone

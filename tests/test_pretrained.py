@@ -33,6 +33,7 @@ from bdkeras.runs.folder import RunFolder
 from bdkeras.settings.data import DataSettings
 from bdkeras.settings.profiles import PROFILES
 from bdkeras.training.job import Job
+from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile
 from helpers import COLORS, finish, invoke, start, write_image
 from test_reduced import assert_close_to_fp32
@@ -108,6 +109,49 @@ def test_it_tells_how_it_went(frozen_run, images):
     assert [(row["path"], row["status"]) for row in stored] == [(row.path, row.status) for row in rows]
     novelty = [float(row["novelty"]) for row in stored if row["novelty"]]
     assert novelty == pytest.approx([row.novelty for row in rows if row.status == "ok"], abs=0.05)
+
+
+def test_a_confirmed_label_is_not_doubted_again_and_chosen_labels_do_not_count(arguments, images, tmp_path):
+    rows = [f"{path},10,chosen," for path in sorted((images / "unlabeled" / "2").iterdir())[:6]]
+    rows.append(f"{images / 'labeled' / '1' / 'wrong.png'},1,chosen,yes")
+    (later := tmp_path / "later.csv").write_text("\n".join(["path,label,how_picked,label_checked", *rows]))
+    arguments = arguments | {"labeled": [arguments["labeled"], later]}
+    found = unexported(arguments, images, tmp_path / "run")["cross_validation"]
+    assert (found["images"], found["chosen"]) == (37, 6) and found["accuracy"] > 0.9
+    assert found["suspect_labels"] and all("unlabeled" in row["path"] for row in found["suspect_labels"])
+    assert (found["weakest_class"]["name"], found["weakest_class"]["taken_for"]) == ("10", "2")
+
+
+def test_the_pool_s_groups_are_on_the_page_and_in_a_label_file(frozen_run):
+    with (frozen_run / "pool_groups.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    grouped = [Path(row["path"]).parent.name for row in rows if row["group"] == "1"]
+    assert len(rows) == round(160 * bdkeras.info(frozen_run)["findings"]["pool"]["flagged_share"])
+    assert grouped.count("other") > 0.9 * len(grouped) and {row["label"] for row in rows} == {""}
+    page = (frozen_run / "report.html").read_text(encoding="utf-8")
+    assert all(f'alt="{Path(row["path"]).name}"' in page for row in rows)
+
+
+def test_evaluate_fills_the_cache_and_then_decodes_nothing(frozen_run, images, tmp_path, monkeypatch):
+    monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "cache"))
+    test = shutil.copytree(images / "test", tmp_path / "test")
+    whole = bdkeras.evaluate(shutil.copy(frozen_run / "model.onnx", tmp_path), test)
+    assert not bdkeras.cache()["bytes"]
+    (test / "1" / "broken.png").write_text("no")
+    first = bdkeras.evaluate(frozen_run, test)
+    assert list(first["unreadable"]) == [str(test / "1" / "broken.png")] and first | {"unreadable": {}} == whole
+    (test / "1" / "broken.png").unlink()
+    for reader in ("bdkeras.data.dataset.read_image", "bdscreen.model.file.read_image"):
+        monkeypatch.setattr(reader, Mock(side_effect=AssertionError))
+    assert bdkeras.evaluate(frozen_run, test) == whole
+
+
+def test_a_model_file_holds_labelled_images_only_if_asked(frozen_run, tmp_path):
+    assert b"data:image" not in (frozen_run / "model.onnx").read_bytes()
+    assert examples_of(ModelFile(shutil.copy(frozen_run / "model.onnx", tmp_path))) is None
+    exported = bdkeras.export(frozen_run, out=tmp_path / "with.onnx", with_examples=True)
+    assert examples_of(ModelFile(exported)).to_json() == examples_of(ModelFile(frozen_run)).to_json()
+    assert sorted(set(examples_of(ModelFile(exported)).labels)) == ["1", "10", "2"]
 
 
 def test_the_run_needs_neither_the_weights_nor_the_cache(frozen_run, backbone, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""Public test files with known readings. They are no part of the repository; see docs/development.md."""
+"""Public test files with known readings. They are no part of the repository; see docs/developing/development.md."""
 
 import csv
 import os

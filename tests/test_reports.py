@@ -1,6 +1,7 @@
 """The pages, in headless Chromium."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import bdkeras
+from bdkeras.data.label_csv import read_label_csv
 from bdkeras.data.listing import list_folders
+from bdkeras.reports.run_report import write_run_report
+from bdkeras.runs.folder import RunFolder
 from bdkeras.settings.data import DataSettings
 from bdscreen.report import sample
 from bdscreen.report.grouping import group_by_similarity
@@ -32,14 +36,14 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    problems, page = [], browser.new_page()
+    problems, page = [], browser.new_context().new_page()
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
     yield lambda file: page.goto(Path(file).absolute().as_uri()) and page
     assert page.evaluate("[...document.querySelectorAll('img[src]')].every((image) => image.naturalWidth)")
     assert not problems
-    page.close()
+    page.context.close()
 
 
 @pytest.fixture
@@ -69,31 +73,151 @@ def test_the_slider_counts_as_predict_would(show, gallery):
     assert len(seen) >= 3
 
 
-def test_names_stay_text_and_attention_shows(show, gallery):
-    page = show(gallery)
-    assert page.get_by_text(MARKUP, exact=True).is_visible() and page.get_by_text("<i>.png").is_visible()
-    page.locator(".card .open").first.click()
-    expect(page.locator("#veil")).to_be_visible()
-    assert "<b>" in page.locator("#detail-path").inner_text() and "broken" not in page.title()
-
-
-def test_labels_from_the_page_go_into_fit(show, gallery, task, tmp_path, monkeypatch):
-    page = show(gallery)
-    expect(page.locator("#download")).to_be_disabled()
-    olive, navy = page.locator(".group").all()
-    olive.locator(".group-name").fill('=olive, "ripe"')
-    olive.locator(".tick").last.uncheck()
-    navy.locator(".own-label").first.fill("10")
-    page.reload()
+def downloaded(page, tmp_path):
     with page.expect_download() as download:
         page.locator("#download").click()
     download.value.save_as(saved := tmp_path / "elsewhere" / "labels.csv")
+    return saved
+
+
+def test_an_opened_image_is_explained_and_names_stay_text(show, gallery):
+    page = show(gallery)
+    assert page.get_by_text(MARKUP, exact=True).is_visible() and page.get_by_text("<i>.png").is_visible()
+    page.locator(".card .open").first.click()
+    expect(page.locator("#verdict")).to_have_text("Flagged as novel")
+    reason = r"It fits none of the classes well.* Its novelty, 1\.\d\d, is above the threshold of 0\.00"
+    expect(page.locator("#reason")).to_have_text(re.compile(reason))
+    expect(page.locator("#strangeness")).to_contain_text("stranger than all 99 known images")
+    assert page.locator("#scores tr").count() == 3 and MARKUP in page.locator("#scores").inner_text()
+    assert page.locator("#detail img").count() == 1  # No heat map, and a model file has no labelled images.
+    assert "<b>" in page.locator("#detail-path").inner_text() and "broken" not in page.title()
+    page.keyboard.press("Escape")
+    page.locator(".card .open").last.click()
+    expect(page.locator("#verdict")).to_have_text("Known: red")
+    expect(page.locator("#strangeness")).to_contain_text(re.compile(r"stranger than \d\d of the 99"))
+
+
+def test_labels_from_the_page_go_into_fit_and_a_name_alone_teaches_nothing(show, gallery, task, tmp_path, monkeypatch):
+    page = show(gallery)
+    olive, navy = page.locator(".group").all()
+    olive.locator(".group-name").fill('=olive, "ripe"')
+    expect(page.locator("#download")).to_be_disabled()
+    olive.locator(".tick").first.click()
+    olive.locator(".tick").nth(6).click(modifiers=["Shift"])
+    navy.locator(".own-label").first.fill("10")
+    navy.locator(".own-label").nth(1).fill("RED ")
+    navy.locator(".own-label").nth(2).fill("(None of these)")
+    page.reload()
+    saved = downloaded(page, tmp_path)
     monkeypatch.chdir(task)
-    added = list_folders(DataSettings(labeled=[task / "labeled", saved])).labeled[13:]
-    assert sorted((path.parent.name, label) for path, label in added) == [("navy", "10")] + 7 * [
-        ("olive", '=olive, "ripe"')
-    ]
-    assert all(path.exists() for path, _ in added)
+    listing = list_folders(DataSettings(labeled=[task / "labeled", saved]))
+    added = sorted((path.parent.name, label) for path, label in listing.labeled[13:])
+    assert added == [("navy", "10"), ("navy", "red")] + 7 * [("olive", '=olive, "ripe"')]
+    assert [path.parent.name for path in listing.novel] == ["navy"]
+    assert list(listing.picked.values()) == 10 * ["chosen"] and all(path.exists() for path in listing.picked)
+
+
+def test_two_tabs_keep_each_other_s_labels(show, gallery):
+    older = show(gallery)
+    newer = older.context.new_page()
+    newer.goto(older.url)
+    newer.locator(".own-label").nth(0).fill("first")
+    older.locator(".own-label").nth(1).fill("second")
+    for page in (older, newer):
+        expect(page.locator("#label-count")).to_contain_text(re.compile("2 labelled(?=.*first 1)(?=.*second 1)"))
+    newer.close()
+
+
+@pytest.mark.parametrize("way", ["back", "backdrop", "escape"])
+def test_an_opened_image_closes_and_the_place_is_kept(show, gallery, way):
+    page = show(gallery)
+    page.locator(".card .open").nth(20).click()
+    place = page.evaluate("scrollY")
+    page.mouse.move(5, 5)
+    page.mouse.wheel(0, 800)
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#position")).to_contain_text("22 of")
+    {"back": page.go_back, "backdrop": lambda: page.mouse.click(5, 5), "escape": lambda: page.keyboard.press("Escape")}[
+        way
+    ]()
+    expect(page.locator("#detail")).to_be_hidden()
+    assert page.evaluate("scrollY") == place > 0 and page.url.endswith(gallery)
+
+
+def test_the_keyboard_reaches_the_download_first_and_nothing_hides_the_focus(show, gallery):
+    page = show(gallery)
+    page.locator(".own-label").last.fill("red")
+    page.reload()
+    page.keyboard.press("Tab")
+    expect(page.locator("#download")).to_be_focused()
+    covered = """() => {
+        const { x, y, width } = document.activeElement.getBoundingClientRect();
+        return !document.activeElement.contains(document.elementFromPoint(x + width / 2, y + 3));
+    }"""
+    for key in ["Tab"] * 90 + ["Shift+Tab"] * 80:
+        page.keyboard.press(key)
+        assert not page.evaluate(covered)
+
+
+def test_long_class_names_are_shown_whole(show, gallery):
+    write_color_model("model.onnx", [f"Tomato___Septoria_leaf_spot_{letter}" for letter in "abc"])
+    bdkeras.predict("model.onnx", "in", report="page.html")
+    bdkeras.evaluate("model.onnx", "in", report="evaluation.html")
+    whole = "(captions) => captions.length && captions.every((caption) => caption.scrollWidth <= caption.clientWidth)"
+    assert all(show(file).locator(".card figcaption").evaluate_all(whole) for file in (gallery, "evaluation.html"))
+
+
+def test_picks_are_labelled_by_keyboard_and_a_guess_counts_only_if_it_is_taken(show, gallery, tmp_path):
+    colors = [(250, 0, 0), (250, 250, 0), (0, 250, 0), (0, 250, 240), (0, 0, 250), (240, 0, 250)]
+    for index, color in enumerate(colors):
+        Path("pool").mkdir(exist_ok=True)
+        Image.new("RGB", (900, 600), color).save(f"pool/{index}.png")
+    picks = bdkeras.suggest("pool", model="model.onnx", out="picks.csv", count=6, report="picks.html")["picks"]
+    page = show("picks.html")
+    expect(page.locator("#download")).to_be_disabled()
+    page.keyboard.press("Enter")
+    expect(page.locator("#answers")).to_contain_text(f"The model's guess: {picks[0]['guess']}")
+    assert page.evaluate("large.naturalWidth") == 512
+    assert page.locator("#original").get_attribute("href") == Path(picks[0]["path"]).as_uri()
+    page.keyboard.type("\nnew kind\n4- ")
+    page.keyboard.press("1")
+    expect(page.locator("#download")).to_be_focused()
+    labels = [(str(label.path), label.name, label.picked) for label in read_label_csv(downloaded(page, tmp_path))]
+    names = ["new kind", "new kind", "(none of these)", picks[4]["guess"], "red"]
+    assert labels == [(pick["path"], name, pick["how_picked"]) for pick, name in zip(picks[1:], names, strict=True)]
+
+
+def test_a_class_named_by_digits_is_typed_and_not_taken_for_a_key(show, run, task, tmp_path):
+    bdkeras.predict(run, task / "test", report=tmp_path / "page.html")
+    page = show(tmp_path / "page.html")
+    page.locator(".card .open").last.click()
+    assert page.locator("#nearest figcaption").all_inner_texts()[0] == page.locator("#verdict").inner_text()[7:]
+    page.keyboard.type("10\n")
+    expect(page.locator("#label-count")).to_contain_text("1 labelled: 10 1.")
+
+
+def test_a_label_is_confirmed_or_corrected_on_the_run_s_page(show, run, task, tmp_path):
+    folder = RunFolder(shutil.copytree(run, tmp_path / "run"))
+    description, files = bdkeras.info(folder.path), [task / "labeled" / "1" / f"{index}.png" for index in range(3)]
+    suspects = [{"path": str(file), "label": "1", "closest_class": "2", "confidence": 0.9} for file in files]
+    figures = {"images": 13, "accuracy": 1, "probe_accuracy": 1, "suspect_labels": suspects}
+    description["findings"]["cross_validation"] = figures
+    write_run_report(folder, description, folder.read_record().metadata)
+    page = show(folder.report)
+    assert page.locator("th").all_inner_texts()[:2] == ["Estimated accuracy", "Novel images missed"]
+    page.locator(".confirm").first.click()
+    page.locator(".own-label").nth(1).fill("2")
+    listing = list_folders(DataSettings(labeled=[task / "labeled", downloaded(page, tmp_path)]))
+    assert [dict(listing.labeled)[file] for file in files] == ["1", "2", "1"]
+    assert listing.checked == set(files[:2]) and not listing.picked
+
+
+def test_the_comparison_s_page_shows_the_images_that_changed(show, gallery):
+    write_color_model("lax.onnx", ["red", MARKUP, "=blue"], threshold=2.0)
+    bdkeras.compare("model.onnx", "lax.onnx", "in", report="changes.html")
+    page = show("changes.html")
+    assert page.locator("h2").all_inner_texts() == ["Now wrong"] and page.locator(".card img").count() == 8
+    assert "A (model.onnx) is better" in page.locator(".lead").inner_text()
 
 
 def test_a_resumed_job_gives_the_same_page(gallery):
@@ -133,4 +257,5 @@ def test_the_evaluation_and_run_reports(show, run, task, tmp_path):
     assert rows[:3] == [["5", "1", "", ""], ["", "4", "", ""], ["", "", "5", ""]]
     assert page.locator(".card").count() == 5 + 1 and page.get_by_alt_text("mislabelled.png").is_visible()
     assert page.get_by_alt_text("ROC curve").is_visible()
-    assert show(run / "report.html").get_by_alt_text("Losses by training step").is_visible()
+    show(run / "report.html").get_by_text("How the training went").click()
+    assert page.get_by_alt_text("Training error by training step").is_visible()

@@ -127,7 +127,7 @@ def fields_of(section, prefix):
 
 
 def test_every_setting_is_documented():
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs" / "using" / "settings.md").read_text(encoding="utf-8")
     names = setting_names()
     leaves = [name for name in names if "." in name and not any(other.startswith(f"{name}.") for other in names)]
     assert [name for name in leaves if f"`{name}`" not in page] == []

@@ -71,7 +71,7 @@ def _downloaded(repository: str) -> Path:
         raise Error(
             f"Could not download {repository}: there is no network, or no such model with {WEIGHTS} "
             f"({type(error).__name__}). Copy the weights to a folder and pass --backbone FOLDER (see "
-            "docs/backbones.md), or train from scratch with `bdkeras fit cpu`."
+            "docs/using/backbones.md), or train from scratch with `bdkeras fit cpu`."
         ) from error
 
 

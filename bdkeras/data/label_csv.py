@@ -27,8 +27,8 @@ Row = tuple[int, dict[str, str]]
 def read_label_csv(file: Path, needs_labels: bool = True) -> list[Label]:
     """Return the labels in a CSV. Relative paths start from its own folder.
 
-    Without `needs_labels`, a list of paths will do, and an image with no label gets the name "". A file with the
-    column `none_of_these` is never such a list.
+    Without `needs_labels`, it is read as a list of examples of "none of these": a row needs no label, and gets the
+    name "" if it has none. If it has the column `none_of_these`, only the rows that are marked there count.
     """
     text = file.read_bytes().decode("utf-8-sig", "surrogateescape")
     wrong_encoding = Error(f"{file} is not a UTF-8 text file. Save it as 'CSV UTF-8'.")
@@ -43,7 +43,7 @@ def read_label_csv(file: Path, needs_labels: bool = True) -> list[Label]:
         if not path.strip():
             if name:
                 raise Error(f"Line {line} of {file} has the label '{name}' but no path.")
-        elif name or not (needs_labels or "none_of_these" in cells):
+        elif bool(name) if needs_labels else (name == NONE_OF_THESE or "none_of_these" not in cells):
             image = _located(file.parent, path)
             # Bytes that are not UTF-8 are right only as the name of a file that is really called so.
             if NOT_UTF_8.search(name) or (NOT_UTF_8.search(path) and not _exists(image)):
@@ -75,8 +75,8 @@ def write_label_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[s
     for row in rows:
         cells = {name: as_text(value) if isinstance(value, str) else value for name, value in row.items()}
         writer.writerow(cells | {"path": path_as_text(str(Path(str(row["path"])).absolute()))})
-    # Excel needs the byte order mark to take the file for UTF-8.
-    write_text(file, f"\ufeff{text.getvalue()}")
+    # Excel needs a byte order mark to read UTF-8. Scripts trip over one, so a file that is ASCII goes without.
+    write_text(file, text.getvalue() if text.getvalue().isascii() else f"\ufeff{text.getvalue()}")
 
 
 def _name(file: Path, line: int, cells: Mapping[str, str]) -> str:

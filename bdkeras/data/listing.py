@@ -129,12 +129,13 @@ def novel_examples(sources: Iterable[Path], classes: set[str]) -> list[Label]:
         if source.is_dir() or is_image_file(source):
             found = [Label(path, NONE_OF_THESE) for path in find_images([source])]
         else:
-            rows = read_label_csv(source, needs_labels=False)
-            found = [row for row in rows if row.name == NONE_OF_THESE] or rows
+            found = read_label_csv(source, needs_labels=False)
             if known := next((row for row in found if class_name(row.name) in classes), None):
                 raise Error(f"--novel {source} lists {known.path} as '{known.name}', which is one of the classes.")
         if not found:
-            raise Error(f"Found no examples of novel images in {source}.")
+            raise Error(
+                f"Found no examples of novel images in {source}. A CSV with none_of_these gives its marked rows."
+            )
         examples += [row._replace(name=NONE_OF_THESE) for row in found]
     return examples
 

@@ -17,7 +17,7 @@ LAST_CUDNN_FOR_OLD_CARDS = "9.10.2.21"
 OLD_CARDS_DROPPED_IN, OLDEST_CARD_SINCE = (9, 11), (7, 5)
 # The RTX 50 series: tensorflow/tensorflow#111958.
 XLA_ABORTS_FROM = (12, 0)
-SEE_THE_DOCS = "docs/gpus.md says what a GPU needs."
+SEE_THE_DOCS = "docs/using/gpus.md says what a GPU needs."
 
 
 def choose_devices(settings: TrainSettings, device: Device = "auto") -> Devices:

@@ -58,7 +58,7 @@ def register_method(name: str, method: type[Method]) -> None:
     Args:
         name: Lower-case letters, digits, `_` and `-`. Only a class of the same name can take it over, as when
             a file or a notebook's cell is run again.
-        method: A subclass of `Method`, such as one of `Supervised`. See docs/adding-a-method.md.
+        method: A subclass of `Method`, such as one of `Supervised`. See docs/research/adding-a-method.md.
     """
     if not (isinstance(name, str) and re.fullmatch("[a-z][a-z0-9_-]*", name)):
         raise UsageError(f"{name!r} cannot name a method. Start with a lower-case letter, then use a-z, 0-9, _ and -.")

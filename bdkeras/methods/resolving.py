@@ -176,7 +176,7 @@ def _hint(key: str, names: list[str]) -> str:
     last_part = key.rpartition(".")[2]
     same_ending = [name for name in names if name.endswith(f".{last_part}")]
     if not same_ending:
-        return suggestion(key, names, "docs/settings.md lists them all.")
+        return suggestion(key, names, "docs/using/settings.md lists them all.")
     first = f"did you mean '{same_ending[0]}'?"
     return suggestion(key, same_ending, first) if "." in key else first
 

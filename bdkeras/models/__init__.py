@@ -1,6 +1,6 @@
 """The methods as Keras models, to train with your own backbone, data pipeline, optimiser, callbacks and strategy.
 
-Import this package before `keras.saving.load_model` reads one of them. docs/keras.md is the manual.
+Import this package before `keras.saving.load_model` reads one of them. docs/keras/model.md is the manual.
 """
 
 from bdkeras.models.by_method import (

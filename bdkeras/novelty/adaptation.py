@@ -1,4 +1,4 @@
-"""Fitting the features to a task: the mix of blocks, then the whitening and the seeds. See docs/novelty.md."""
+"""Fitting the features to a task: the mix of blocks, then the whitening and the seeds. See docs/using/novelty.md."""
 
 from dataclasses import astuple, dataclass
 from typing import Self

@@ -16,6 +16,8 @@ from bdscreen.outputs.summary import Screening
 
 SUSPECT_OWN_SCORE = 0.1
 SUSPECT_OTHER_SCORE = 0.7
+# A smaller class loses so much with a held-out label that the accuracy is only a lower bound.
+FEWEST_TO_SPARE_ONE = 3
 NEARLY_ALL = 0.9
 SMALLEST_POOL_TO_JUDGE = 20
 # Beyond this many classes, a logistic regression would take longer than the fit that it is compared with.
@@ -47,13 +49,14 @@ def cross_validation_findings(
     fair = picked[held_out] != "chosen"
     count = int(fair.sum())
     accuracy = float(np.mean((closest == truth)[fair])) if count else None
+    low, high = share_range(accuracy or 0.0, count)
     probe_right = _probe_answers(folds, vectors, labels) == truth
     # Random draws miss a class only by chance, which the range allows for. Given labels are another matter.
     uncovered = np.setdiff1d(labels, labels[picked != "chosen"]) if (picked == "given").any() else labels[:0]
     return {
         "images": count,
         "accuracy": accuracy,
-        "accuracy_range": share_range(accuracy or 0.0, count),
+        "accuracy_range": [low, 1.0 if np.median(dataset.class_counts) < FEWEST_TO_SPARE_ONE else high],
         "probe_accuracy": float(np.mean(probe_right[fair])) if count else None,
         "chosen": len(held_out) - count,
         "suspect_labels": [

@@ -1,4 +1,4 @@
-"""Which pool images to label next: some drawn at random, and the rest by uncertainty herding (Bae and others, 2025).
+"""Which pool images to label next: some drawn at random, and the rest by uncertainty herding.
 
 An image is *covered* as far as it resembles a labelled one. Each pick is the image that adds the most cover, where
 an image counts by how unsure the model is of it. So a pick is typical of many doubtful images, and never a stray.

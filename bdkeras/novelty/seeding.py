@@ -1,4 +1,4 @@
-"""Pool seeding: soft pseudo-labels for the pool, from its structure and before training. See docs/novelty.md.
+"""Pool seeding: soft pseudo-labels for the pool, from its structure and before training. See docs/using/novelty.md.
 
 Self-training cannot tell a head that an outlier is a negative unless the head already thinks so. Here the evidence
 is that the pool has many images where the labelled ones are absent.

@@ -80,8 +80,9 @@ def _accuracy(findings: Findings) -> str:
         labels += "; the chosen labels are no fair sample"
     if uncovered := validation.get("not_covered"):
         labels += f", so it does not speak for {listed(uncovered)}"
-    if count < FEWEST_TO_ESTIMATE:
-        return f"anywhere from {between(share_range(accuracy, count))} (95% range), judged by only {labels}"
+    bounds = validation.get("accuracy_range") or share_range(accuracy, count)
+    if count < FEWEST_TO_ESTIMATE or (bounds[1] == 1 and accuracy < 1):
+        return f"anywhere from {between(bounds)} (95% range), judged by only {labels}"
     return f"{_measured(accuracy, count)} of known images get the right class, judged by {labels}"
 
 

@@ -1,6 +1,7 @@
 """Write the fixtures of a release: tiny runs, what they answer, and the release's public surface.
 
-Run it with that release's code first on the path, as docs/development.md says. It imports the release's own modules,
+Run it with that release's code first on the path, as docs/developing/development.md says.
+It imports the release's own modules,
 so it is a record of how `0.1.0/` was made and runs with no other version.
 
 python tests/released/make_fixtures.py OUT
@@ -130,7 +131,7 @@ def main(out):
     for name, content in files.items():
         lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
         Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    page = (Path(bdkeras.__file__).parents[1] / "docs" / "adding-a-method.md").read_text(encoding="utf-8")
+    page = next((Path(bdkeras.__file__).parents[1] / "docs").rglob("adding-a-method.md")).read_text(encoding="utf-8")
     Path("example_method.txt").write_text(re.search("```python\n(.*?)```", page, re.DOTALL)[1])
 
 

@@ -1,4 +1,4 @@
-"""From any decoded image to opaque 8-bit sRGB. docs/data.md states the rules."""
+"""From any decoded image to opaque 8-bit sRGB. docs/using/data.md states the rules."""
 
 import io
 from collections.abc import Callable

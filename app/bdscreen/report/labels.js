@@ -48,7 +48,14 @@ function labels() {
   return result;
 }
 
-const classNames = () => [...new Set([...data.classes, ...labels().values()])].filter((name) => name !== NONE);
+// Returns the classes in use. A new one comes last, so that the others keep their keys.
+let classOrder = [];
+function classNames() {
+  const inUse = new Set([...data.classes, ...labels().values()]);
+  classOrder = [...new Set([...classOrder, ...inUse])].filter((name) => inUse.has(name) && name !== NONE);
+  return classOrder;
+}
+
 const showText = (input, text) => input.value !== text && (input.value = text);
 
 function showLabels() {

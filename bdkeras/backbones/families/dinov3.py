@@ -1,6 +1,6 @@
 """DINOv3's vision transformers (Siméoni et al., 2025).
 
-The weights are gated, and under Meta's own DINOv3 License. An exported model holds them: see docs/backbones.md.
+The weights are gated, and under Meta's own DINOv3 License. An exported model holds them: see docs/using/backbones.md.
 """
 
 from collections.abc import Mapping

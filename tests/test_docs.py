@@ -1,0 +1,28 @@
+"""The manual's links lead somewhere."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "app" / "README.md", ROOT / "export" / "README.md", *ROOT.glob("docs/**/*.md")]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_within_the_project_has_its_file_and_its_heading():
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#:\s]*)#?([^):\s]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken
+
+
+def test_every_page_that_a_message_names_exists():
+    sources = [*ROOT.glob("bdkeras/**/*.py"), *ROOT.glob("app/**/*.py"), *ROOT.glob("configs/*.yaml")]
+    named = {name for file in sources for name in re.findall(r"docs/[\w/-]+\.md", file.read_text(encoding="utf-8"))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
