@@ -3,15 +3,20 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from scipy.stats import binomtest
 
 import bdkeras
+from bdkeras.data.batches import Stream
+from bdkeras.data.dataset import Dataset
 from bdkeras.exporting.reduced import recalibrated
 from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, with_novel_examples
+from bdkeras.novelty.findings import with_share_of_draws
 from bdkeras.novelty.held_out import HeldOut
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_catching
@@ -54,6 +59,20 @@ def test_with_few_fair_labels_none_of_them_is_flagged_and_only_they_vouch_for_it
     assert model.threshold == 9 and model.calibration["keep_known_range"] == pytest.approx([0.1**0.25, 1])
     unvouched = calibrated_on_held_out(UNSET, held_out([], np.arange(39.0)), 0.95)
     assert unvouched.threshold == 37 and "no range can be given" in unvouched.calibration["rule"]
+
+
+def test_random_draws_give_the_novel_share_and_chosen_labels_have_no_say():
+    labels, keys = np.array([0] * 8 + [1] * 8 + [2, 3]), [bytes([number]) for number in range(28)]
+    # Of the 10 draws, 2 are none of these, and 1 is the only one of its class.
+    picked = dict.fromkeys(keys, "chosen") | {keys[index]: "random" for index in (0, 1, 2, 3, 8, 9, 10, 16, 18, 19)}
+    streams = Stream(np.arange(18), {"label": labels}), Stream(np.arange(18, 28))
+    dataset = Dataset(np.zeros(0), list("abcd"), *streams, [], keys[:18], keys[18:], 10, picked)
+    findings = with_share_of_draws({"novel_share": 0.9}, dataset)
+    assert findings["novel_share"] == 0.3
+    assert findings["novel_share_range"] == pytest.approx(binomtest(3, 10).proportion_ci(0.9, "wilson"), abs=1e-5)
+    assert with_share_of_draws({"novel_share": 0.9}, replace(dataset, picked=picked | {keys[5]: "given"})) == {
+        "novel_share": 0.9
+    }
 
 
 def test_15_examples_catch_the_share_that_was_asked_for_on_average():

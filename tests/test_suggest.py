@@ -44,11 +44,12 @@ def test_the_shortcut_picks_what_plain_herding_does(monkeypatch):
     assert [pick.index for pick in picking.pick(places, places, doubt, 5, 12) if not pick.at_random] == expected
 
 
-def test_with_a_model_a_small_flagged_group_comes_before_large_ones_that_it_is_sure_of():
+def test_with_a_model_a_small_flagged_group_comes_before_those_that_are_known_or_ruled_out():
     kinds, places = clustered()
     scores = np.where(kinds[:, None] == np.arange(4), 0.95, 0.02)
     scores[kinds == 4, 0] = 0.9
-    [pick] = picking.pick(places, places, picking.doubts(scores, flagged=kinds == 4), 0, 1)
+    scores[kinds == 3] = 0.02
+    [pick] = picking.pick(places, places, picking.doubts(scores, flagged=kinds >= 3, beside_examples=kinds == 3), 0, 1)
     assert kinds[pick.index] == 4
 
 

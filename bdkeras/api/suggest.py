@@ -15,7 +15,7 @@ from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
 from bdkeras.reports.picks import COLUMNS, PickRow, pick_row, write_picks_page
 from bdkeras.reports.text import command
 from bdkeras.runs.folder import RunFolder, run_of
-from bdkeras.runs.labels_used import labeled_files
+from bdkeras.runs.labels_used import labeled_files, read_labels_used
 from bdkeras.settings.training import FrozenSettings
 from bdscreen import console
 from bdscreen.errors import Error, UsageError
@@ -73,7 +73,8 @@ def suggest(
         console.warn(f"{model} does not say which images are labelled already. Give their labels as --labeled.")
     keys = done | _unlabeled_sample(sources, done)
     if model_file:
-        seen = seen_by_model(model_file, keys)
+        of_run = {entry.label.path: entry.label.name for entry in read_labels_used(run)} if run else {}
+        seen = seen_by_model(model_file, keys, of_run | dict(labels))
     elif (settings := resolve(None, encoder_flags)).pretrained:
         seen = seen_by_backbone(settings, keys, device)
     else:

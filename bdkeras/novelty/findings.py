@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from bdkeras.data.dataset import Dataset
-from bdkeras.evaluation.ranges import share_range
+from bdkeras.evaluation.ranges import Z_90, share_range
 from bdkeras.novelty.classes import sums_by
 from bdkeras.novelty.folds import Fold, never_held_out
 from bdkeras.novelty.neighbors import unit_length
-from bdkeras.novelty.share import Estimate, NovelShare
+from bdkeras.novelty.share import FEWEST_KNOWN, Estimate, NovelShare
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings, WeakestClass
 from bdscreen.outputs.summary import Screening
 
@@ -130,6 +130,25 @@ def novel_image_findings(known: np.ndarray, pool: np.ndarray, threshold: float) 
         caught = curves.caught_by(threshold)
         findings |= {"novel_caught": caught.median, "novel_caught_range": [caught.low, caught.high]}
     return findings
+
+
+def with_share_of_draws(findings: Findings, dataset: Dataset) -> Findings:
+    """Return the findings with the novel share that random draws from the pool show, if no label was simply given.
+
+    A draw counts as novel if it is "none of these", or if its class would be unknown without it.
+    """
+    picked, labels = dataset.labels_picked, dataset.labeled.columns["label"]
+    examples = [dataset.picked[key] for key in dataset.pool_keys[: dataset.novel_count]].count("random")
+    draws = examples + int(np.sum(picked == "random"))
+    if (picked == "given").any() or draws < FEWEST_KNOWN:
+        return findings
+    share = (examples + int(np.sum(dataset.class_counts[labels[picked == "random"]] == 1))) / draws
+    low, high = share_range(share, draws, Z_90)
+    result = findings | share_findings(Estimate(low, share, high))
+    if low < SMALLEST_NOVEL_SHARE:
+        result.pop("novel_caught", None)
+        result.pop("novel_caught_range", None)
+    return result
 
 
 def pool_findings(screening: Screening) -> PoolFindings:

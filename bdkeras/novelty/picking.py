@@ -20,6 +20,7 @@ SHARPNESS = 2.0
 REACH = 0.55
 # Keeps images that the model is sure of from counting for nothing.
 LEAST_DOUBT = 0.001
+EXPLAINED_FLAG = 0.02
 GAINS_AT_ONCE = 256
 
 
@@ -43,10 +44,14 @@ def places_by_a_model(embeddings: np.ndarray) -> np.ndarray:
     return unit_length(smoothed(places, places))
 
 
-def doubts(scores: np.ndarray, flagged: np.ndarray) -> np.ndarray:
-    """Return how unsure a model is of each image, from 0 to 1: 1 if it is flagged, or if two classes tie."""
+def doubts(scores: np.ndarray, flagged: np.ndarray, beside_examples: np.ndarray) -> np.ndarray:
+    """Return how unsure a model is of each image, from 0 to 1: 1 if two classes tie, or if it is flagged.
+
+    A flag is in little doubt if the nearest labelled image is an example of "none of these".
+    """
     second, best = np.sort(scores, axis=1)[:, -2:].T
-    return np.where(flagged, 1, np.maximum((1 - (best - second)) ** 4, LEAST_DOUBT))
+    between_classes = np.maximum((1 - (best - second)) ** 4, LEAST_DOUBT)
+    return np.where(flagged, np.where(beside_examples, EXPLAINED_FLAG, 1), between_classes)
 
 
 def pick(places: np.ndarray, looks: np.ndarray, doubt: np.ndarray, labeled_count: int, count: int) -> list[Pick]:

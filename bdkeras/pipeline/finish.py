@@ -13,7 +13,7 @@ from bdkeras.data.listing import Listing
 from bdkeras.evaluation.scoring import figures, gathered
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
-from bdkeras.novelty.findings import novel_image_findings
+from bdkeras.novelty.findings import novel_image_findings, with_share_of_draws
 from bdkeras.pipeline.run_files import write_image_files
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.pipeline.threshold import with_threshold
@@ -41,6 +41,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     if (held_out := trained.held_out) and not held_out.never_held_out:
         known = held_out.novelty[held_out.calibrating & held_out.fair]
         findings |= novel_image_findings(known, held_out.pool_novelty, metadata.threshold)
+    findings = with_share_of_draws(findings, trained.images.dataset)
     if not keep_model:
         return findings
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from bdkeras.data.dataset import Keys
+from bdkeras.data.labels import NONE_OF_THESE
 from bdkeras.data.listing import Listing
 from bdkeras.evaluation.cached_model import outputs_for
 from bdkeras.novelty.neighbors import ROWS_AT_ONCE, unit_length
@@ -34,17 +35,19 @@ class Seen:
     outputs: list[Outputs]
 
 
-def seen_by_model(model: ModelFile, keys: Keys) -> Seen:
-    """Run a model on the images, from the feature cache where it can."""
+def seen_by_model(model: ModelFile, keys: Keys, labels: dict[Path, str]) -> Seen:
+    """Run a model on the images, from the feature cache where it can. Some of them have `labels`."""
     results = dict(zip(keys, outputs_for(model, keys, "Classifying"), strict=True))
     paths = _readable(keys, {path: result.reason for path, result in results.items() if isinstance(result, Unreadable)})
     outputs = [result for result in results.values() if not isinstance(result, Unreadable)]
     stacked = {name: np.stack([image[name] for image in outputs]).astype(np.float32) for name in outputs[0]}
     embeddings = stacked["embedding"]
-    doubt = doubts(stacked["scores"], stacked["novelty"] > model.metadata.threshold)
-    return Seen(
-        paths, places_by_a_model(embeddings), unit_length(stacked.get("whole_image", embeddings)), doubt, outputs
-    )
+    places = places_by_a_model(embeddings)
+    labeled = [row for row, path in enumerate(paths) if path in labels]
+    is_example = np.array([labels[paths[row]] == NONE_OF_THESE for row in labeled], bool)
+    beside_examples = is_example[(places @ places[labeled].T).argmax(axis=1)] if is_example.any() else np.False_
+    doubt = doubts(stacked["scores"], stacked["novelty"] > model.metadata.threshold, np.asarray(beside_examples))
+    return Seen(paths, places, unit_length(stacked.get("whole_image", embeddings)), doubt, outputs)
 
 
 def seen_by_backbone(settings: Settings, keys: Keys, device: Device) -> Seen:

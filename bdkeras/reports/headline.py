@@ -95,9 +95,9 @@ def _novel_missed(description: Description) -> str:
         return f"{_measured(1 - test['novel_recall'], count)}, of {counted(count, 'novel test image')}"
     examples = calibration.get("novel_novelty", [])
     if (caught := share_above(examples, description["threshold"])) is not None:
-        judges = f"{counted(len(examples), 'novel example')}, held out"
+        judges = counted(len(examples), "held-out novel example")
         if calibration.get("novel_examples_chosen"):
-            return f"{1 - caught:.0%} of your {judges}. They were chosen for what they show, so expect more of others"
+            return f"perhaps {1 - caught:.0%} or more, judged by {judges} that were chosen, and so no fair sample"
         return f"about {_measured(1 - caught, len(examples))}, judged by {judges}"
     if "novel_caught" in findings and calibration["source"] != "calibrate":
         low, high = findings["novel_caught_range"]
