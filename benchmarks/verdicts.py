@@ -24,7 +24,7 @@ def main(task: Path, out: Path) -> None:
     known = {folder.name for folder in (task / "labeled").iterdir()}
     novel = [task / row["path"] for row in read_rows(task / "pool-truth.csv") if row["label"] not in known]
     plain = fit("plain")
-    models = {"no examples": (plain, [])}
+    models: dict[str, tuple[Path, list[str]]] = {"no examples": (plain, [])}
     for draw in range(DRAWS):
         examples = np.random.default_rng(draw).permutation(len(novel))[:EXAMPLES]
         write_rows(file := out / f"novel-{draw}.csv", [{"path": str(novel[index])} for index in examples])
@@ -37,7 +37,7 @@ def main(task: Path, out: Path) -> None:
 
     seeds = [fit(f"seed-{seed}", "--seed", seed) for seed in (1, 2)]
     others = [fit("light", "--profile", "light"), fit("no-seeds", "--set", "bdmatch.pool_seeding=false")]
-    print("\n| A | B | B less A | 95% range | p | Better |\n" + "|---" * 6 + "|")
+    print("\n| A | B | B minus A | 95% range | p | Better |\n" + "|---" * 6 + "|")
     for a, b in [*((other, plain) for other in others), *((plain, seed) for seed in seeds), (seeds[0], seeds[1])]:
         result = json.loads(run("compare", a, b, task / "test", "--json"))
         difference, low, high = (f"{100 * share:+.1f}" for share in (result["difference"], *result["interval"]))

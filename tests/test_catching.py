@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,12 +17,13 @@ from bdkeras.data.batches import Stream
 from bdkeras.data.dataset import Dataset
 from bdkeras.exporting.reduced import recalibrated
 from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, with_novel_examples
-from bdkeras.novelty.findings import with_share_of_draws
+from bdkeras.novelty.findings import suspect_examples, with_share_of_draws
 from bdkeras.novelty.held_out import HeldOut
 from bdscreen.model.metadata import Metadata
-from bdscreen.model.thresholds import threshold_catching
+from bdscreen.model.thresholds import choose_threshold, threshold_catching
+from bdscreen.outputs.summary import empty_screening
 from color_model import write_color_model
-from helpers import TINY, invoke, write_image
+from helpers import TINY, contents, invoke, write_image
 
 UNSET = Metadata("m", ["a", "b"], 8, "stretch", 0.0, {"source": "method", "rule": ""}, {})
 CALIBRATION = {
@@ -59,6 +61,24 @@ def test_with_few_fair_labels_none_of_them_is_flagged_and_only_they_vouch_for_it
     assert model.threshold == 9 and model.calibration["keep_known_range"] == pytest.approx([0.1**0.25, 1])
     unvouched = calibrated_on_held_out(UNSET, held_out([], np.arange(39.0)), 0.95)
     assert unvouched.threshold == 37 and "no range can be given" in unvouched.calibration["rule"]
+
+
+def test_a_screening_knows_how_few_of_the_known_images_were_fair(capsys):
+    fair, mixed = (calibrated_on_held_out(UNSET, held_out(*np.split(np.arange(99.0), [n])), 0.95) for n in (99, 4))
+    for model, verdict in ((fair, "more than false alarms explain"), (mixed, "alone could explain")):
+        screening = empty_screening(model, model.threshold, None, [])
+        screening.novel, screening.known["a"] = 200, 800
+        assert verdict in str(screening)
+        choose_threshold(model, None, 0.9)
+        assert ("only a guess" in capsys.readouterr().err) == (model is mixed)
+    assert "fair_images" not in calibrated(mixed, np.arange(39.0), 0.95, "calibrate").calibration
+
+
+def test_an_example_that_fits_a_class_better_than_most_labels_is_questioned():
+    held = replace(held_out(np.arange(9.0), []), example_novelty=np.array([3.0, 5, 3, 3]))
+    scores = np.array([[0.1, 0.9], [0.1, 0.9], [0.1, 0.6], [0.1, 0.9]])
+    [suspect] = suspect_examples(held, scores, [Path("slip"), Path("strange"), Path("unsure"), None], ["a", "b"])
+    assert (Path(suspect["path"]).name, suspect["label"], suspect["closest_class"]) == ("slip", "(none of these)", "b")
 
 
 def test_random_draws_give_the_novel_share_and_chosen_labels_have_no_say():
@@ -152,10 +172,22 @@ def test_from_scratch_half_the_examples_are_negatives_and_half_set_the_threshold
         write_image(tmp_path / "novel" / f"{seed}.png", (220, 40, 150), seed)
     arguments = {"labeled": task / "labeled", "novel": tmp_path / "novel", "out": tmp_path / "run", "steps": 80}
     arguments["settings"] = TINY | {"backbone": "tiny", "augment.operations": 0, "train.learning_rate": 0.3}
+    arguments["test"] = task / "labeled"
     with pytest.raises(bdkeras.UsageError, match="needs 9 held-out examples of novel images, and there are 4"):
         bdkeras.fit(catch_novel=0.9, **arguments)
     result = bdkeras.fit(catch_novel=0.8, **arguments)
     assert result["provenance"]["novel_count"] == 4 and result["threshold"] == result["calibration"]["novel_novelty"][0]
     assert max(row.confidence for row in bdkeras.predict(tmp_path / "run", tmp_path / "novel").rows) < 0.5
     assert bdkeras.fit(catch_novel=0.8, **arguments) == result
-    assert "aims to catch 80.0%" in invoke("info", tmp_path / "run").stdout
+    described = invoke("info", tmp_path / "run").stdout
+    assert "aims to catch 80.0%" in described and "trained on the labels of 13" in " ".join(described.split())
+
+
+@pytest.mark.parametrize("name", ["pool_groups.csv", "labels_used.csv"])
+def test_overwriting_a_run_never_loses_labels_that_were_typed_into_its_files(name, run, fit_arguments, task, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    (folder / name).write_text(f"path,label\n{task / 'labeled' / '1' / '0.png'},2\n")
+    before = contents(folder)
+    with pytest.raises(bdkeras.UsageError, match=f"write over the labels in .*{name}"):
+        bdkeras.fit(out=folder, overwrite=True, **fit_arguments)
+    assert contents(folder) == before

@@ -60,6 +60,12 @@ def test_a_contradiction_that_no_order_settles_is_refused(table, novel):
         check_labels(found, identify(found))
 
 
+def test_only_a_checked_label_overrules_an_example_of_novel_images(capsys):
+    found = listing("junk/6.png,a,,chosen,yes\n", novel=["junk", "pool/3.png"])
+    assert answers(found) == {"0": "a", "1": "a", "2": "b", "3": "(none of these)", "6": "a"} and not found.picked
+    assert "'(none of these)' is now 'a'" in capsys.readouterr().err
+
+
 def test_a_class_called_novel_is_an_ordinary_class():
     found = listing("pool/3.png,novel,,,\n", novel=["junk"])
     assert found.class_names == ["a", "b", "novel"] and found.novel == [Path("junk/6.png")]
@@ -124,6 +130,9 @@ def test_random_draws_are_recognised_without_their_column_and_ordinary_labels_ar
     drawn, chosen = [pool[index] for index in (0, 1, 2, 4, 5, 6)], pool[100::70]
     picked = with_draws_recognized(dict.fromkeys([*chosen, *drawn, b"elsewhere"], "given"), pool)
     assert picked == dict.fromkeys(drawn, "random") | dict.fromkeys(chosen, "chosen") | {b"elsewhere": "given"}
+    first_round = dict.fromkeys(pool[:40], "random")
+    later = with_draws_recognized(first_round | dict.fromkeys([*pool[40:46], *chosen], "given"), pool)
+    assert later == dict.fromkeys(pool[:46], "random") | dict.fromkeys(chosen, "chosen")
     for count in (10, 60, 450, 900) * 25:
         given = {pool[index]: "given" for index in generator.permutation(900)[:count]}
         assert with_draws_recognized(given, pool) == given

@@ -106,7 +106,7 @@ def test_labels_from_the_page_go_into_fit_and_a_name_alone_teaches_nothing(show,
     olive.locator(".tick").nth(6).click(modifiers=["Shift"])
     navy.locator(".own-label").first.fill("10")
     navy.locator(".own-label").nth(1).fill("RED ")
-    navy.locator(".own-label").nth(2).fill("(None of these)")
+    navy.locator(".own-label").nth(2).fill("None of these")
     page.reload()
     saved = downloaded(page, tmp_path)
     monkeypatch.chdir(task)
@@ -179,6 +179,9 @@ def test_picks_are_labelled_by_keyboard_and_a_guess_counts_only_if_it_is_taken(s
     expect(page.locator("#answers")).to_contain_text(f"The model's guess: {picks[0]['guess']}")
     assert page.evaluate("large.naturalWidth") == 512
     assert page.locator("#original").get_attribute("href") == Path(picks[0]["path"]).as_uri()
+    page.keyboard.type("8slip")
+    expect(page.locator("#detail-label")).to_have_value("slip")
+    page.keyboard.press("Escape")
     page.keyboard.type("\nnew kind\n4- ")
     page.keyboard.press("1")
     expect(page.locator("#download")).to_be_focused()
@@ -205,6 +208,7 @@ def test_a_label_is_confirmed_or_corrected_on_the_run_s_page(show, run, task, tm
     write_run_report(folder, description, folder.read_record().metadata)
     page = show(folder.report)
     assert page.locator("th").all_inner_texts()[:2] == ["Estimated accuracy", "Novel images missed"]
+    assert "labels_used.csv --labeled labels.csv --out" in page.locator("pre").last.inner_text()
     page.locator(".confirm").first.click()
     page.locator(".own-label").nth(1).fill("2")
     listing = list_folders(DataSettings(labeled=[task / "labeled", downloaded(page, tmp_path)]))

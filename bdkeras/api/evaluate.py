@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bdkeras.data.dataset import content_keys
 from bdkeras.evaluation.cached_model import outputs_for
-from bdkeras.evaluation.scoring import figures, gathered, list_test_images
+from bdkeras.evaluation.scoring import figures, gathered, list_test_images, with_overlap
 from bdkeras.runs.findings import Evaluation
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files
@@ -47,10 +47,9 @@ def evaluate(
     referred = referred_classes(refer, metadata.class_names)
 
     keys = content_keys(path for path, _ in images)
-    if trained_on := len(set(labeled_files(run_of(model_file.path)).values()) & set(keys.values())):
-        console.warn(f"the model was trained on the labels of {trained_on:,} of these images, which flatters it.")
     scored = gathered(metadata.class_names, images, outputs_for(model_file, keys, "Evaluating"))
     result = figures(scored, metadata, threshold, rule, referred)
+    result = with_overlap(result, keys.values(), labeled_files(run_of(model_file.path)).values())
     if report:
         from bdkeras.reports.evaluation_report import write_evaluation_report
 

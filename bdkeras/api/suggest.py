@@ -1,7 +1,6 @@
 """`bdkeras suggest`."""
 
 from collections.abc import Iterable
-from itertools import count as counting
 from pathlib import Path
 from typing import TypedDict
 
@@ -12,9 +11,9 @@ from bdkeras.data.listing import list_labeled, list_pool
 from bdkeras.methods.resolving import resolve
 from bdkeras.novelty.picking import pick
 from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
+from bdkeras.reports.next_commands import next_fit
 from bdkeras.reports.picks import COLUMNS, PickRow, pick_row, write_picks_page
-from bdkeras.reports.text import command
-from bdkeras.runs.folder import RunFolder, run_of
+from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files, read_labels_used
 from bdkeras.settings.training import FrozenSettings
 from bdscreen import console
@@ -89,7 +88,7 @@ def suggest(
     metadata = model_file.metadata if model_file else None
     rows = [pick_row(seen.paths[each.index], each, own, metadata) for each, own in zip(picks, outputs, strict=True)]
     write_label_csv(file, COLUMNS, rows)
-    next_command = _next_fit(sources, [*label_sources, file], run, encoder_flags)
+    next_command = next_fit(sources, [*label_sources, file], run, encoder_flags)
     if report:
         classes = sorted({name for _, name in labels} - {NONE_OF_THESE})
         write_picks_page(report, rows, outputs, model_file, classes, file, next_command)
@@ -127,16 +126,3 @@ def _unlabeled_sample(sources: list[Path], done: Keys) -> Keys:
     if len(order) > POOL_LIMIT:
         console.say(f"Picking from a random {POOL_LIMIT:,} of the {len(order):,} unlabelled images.")
     return {files[key]: key for key in order[:POOL_LIMIT] if files[key] not in done}
-
-
-def _next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags: dict[str, str]) -> str:
-    """Return the command that trains on all the labels so far, with the last run's settings and in a new folder."""
-    recipe, stem = [], Path("run")
-    if run:
-        recipe = [run.config] if run.config.exists() else []
-        labels = ([run.labels_used] if run.labels_used.exists() else run.read_sources()["labeled"]) + labels
-        stem = run.path.parent / (run.path.name.rstrip("0123456789").rstrip("-") or "run")
-    folders = (Path(f"{stem}-{number}") for number in counting(2 if run else 1))
-    options = [*(("labeled", path) for path in labels), *(("unlabeled", path) for path in pool), *flags.items()]
-    options.append(("out", next(folder for folder in folders if not folder.exists())))
-    return command("fit", *recipe, *(str(word) for name, value in options for word in (f"--{name}", value)))

@@ -28,8 +28,8 @@ class Label(NamedTuple):
     checked: bool = False
 
 
-def with_corrections(earlier: Sequence[Label], later: Sequence[Label], file: Path) -> list[Label]:
-    """Return both sets of labels, where those of a later `file` replace any that the same images had.
+def with_corrections(earlier: Sequence[Label], later: Sequence[Label], source: str) -> list[Label]:
+    """Return both sets of labels, where those of a later `source` replace any that the same images had.
 
     An image keeps the way in which it was first picked, as a second look does not change that.
     """
@@ -46,7 +46,7 @@ def with_corrections(earlier: Sequence[Label], later: Sequence[Label], file: Pat
                 changes.append(f"  {label.path}: '{old.name}' is now '{label.name}'")
         result.append(label)
     if changes:
-        say("\n".join([f"{file} corrects {counted(len(changes), 'earlier label')}:", *changes[:NAMED_AT_MOST]]))
+        say("\n".join([f"{source} corrects {counted(len(changes), 'earlier label')}:", *changes[:NAMED_AT_MOST]]))
     replaced = {keys[label.path] for label in later}
     return [label for label in earlier if keys[label.path] not in replaced] + result
 
@@ -64,7 +64,8 @@ def with_draws_recognized(picked: Mapping[bytes, Picked], pool: Collection[bytes
     """
     from scipy.stats import binom
 
-    order = in_draw_order(pool)
+    # A round's draws begin where the earlier rounds' ended.
+    order = [key for key in in_draw_order(pool) if picked.get(key, "given") == "given"]
     places = np.flatnonzero([picked.get(key) == "given" for key in order])
     if not len(places):
         return dict(picked)

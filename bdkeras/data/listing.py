@@ -63,7 +63,10 @@ def list_folders(data: DataSettings) -> Listing:
     if len(classes) < 2:
         found = f"the only one is '{labeled[0][1]}'" if labeled else "every image is marked as none of these"
         raise Error(f"At least two classes are needed, and {found}.")
-    labels += novel_examples(data.novel, classes)
+    # --novel comes neither before --labeled nor after it, so only a second look can overrule it.
+    checked = [label for label in labels if label.checked]
+    labels = [label for label in labels if not label.checked]
+    labels += with_corrections(novel_examples(data.novel, classes), checked, "--labeled")
     return Listing(
         labeled,
         list_pool(data.unlabeled, "--unlabeled"),
@@ -107,7 +110,8 @@ def read_labels(sources: Iterable[Path], corrections: bool = False) -> tuple[lis
         if not found:
             raise Error(f"Found no labelled images in {source}.")
         found = [label._replace(name=class_name(label.name)) for label in found]
-        labels = with_corrections(labels, found, source) if corrections and not source.is_dir() else labels + found
+        overrules = corrections and not source.is_dir()
+        labels = with_corrections(labels, found, str(source)) if overrules else labels + found
     return labels, empty_folders
 
 

@@ -141,3 +141,12 @@ def novelty_of(results: Iterable[tuple[Path, Outputs | Unreadable]], count: int)
     if not novelty:
         raise Error("None of the calibration images could be read.")
     return np.stack(novelty)
+
+
+def with_overlap(result: Evaluation, tested: Iterable[bytes], labeled: Iterable[bytes]) -> Evaluation:
+    """Return the figures with a count of the test images that are labelled ones too, given the content keys of both."""
+    trained_on = set(labeled)
+    if not (count := sum(key in trained_on for key in tested)):
+        return result
+    console.warn(f"the model was trained on the labels of {count:,} of the test images, which flatters it.")
+    return result | {"trained_on": count}

@@ -43,6 +43,7 @@ def calibrated(
         low, high = 0.0, 1.0
     calibration = metadata.calibration.copy()  # What it says of novel examples still holds.
     calibration.pop("catch_novel", None)
+    calibration.pop("fair_images", None)
     calibration |= {
         "source": source,
         "rule": f"aims to keep {keep_known:.1%} of known images ({certainty}), from {SOURCES[source].format(images)}",
@@ -69,7 +70,7 @@ def calibrated_on_held_out(metadata: Metadata, held_out: HeldOut, keep_known: fl
     low = 0.1 ** (1 / count) if count and not unseen else 0.0  # The highest of n is Beta(n, 1).
     certainty = f"90% range: {low:.1%} to 100%" if low else "no range can be given"
     calibration = metadata.calibration.copy()
-    calibration["keep_known_range"] = [low, 1.0]
+    calibration |= {"keep_known_range": [low, 1.0], "fair_images": count}
     origin = SOURCES[source].format(console.counted(len(novelty), "distinct image"))
     calibration["rule"] = (
         f"aims to keep {keep_known:.1%} of known images or more ({certainty}), from {origin}, "
@@ -105,7 +106,7 @@ def with_novel_examples(metadata: Metadata, novelty: np.ndarray, fair: np.ndarra
         calibration["source"] = "novel-examples"
     else:
         calibration["keep_known"] = 1 - flagged
-        # Where the labels were no fair sample, their range ends at 1, and they vouch for no other threshold either.
+        # A range that ends at 1 is from labels that lack a class or are no fair sample, and so vouch for nothing.
         vouched = calibration["keep_known_range"][1] < 1
         calibration["keep_known_range"] = _kept_range(1 - flagged, len(metadata.known_novelty)) if vouched else [0, 1]
     return replace(metadata, threshold=threshold, calibration=calibration)

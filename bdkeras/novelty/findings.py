@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from bdkeras.data.dataset import Dataset
+from bdkeras.data.labels import NONE_OF_THESE
 from bdkeras.evaluation.ranges import Z_90, share_range
 from bdkeras.novelty.classes import sums_by
 from bdkeras.novelty.folds import Fold, never_held_out
+from bdkeras.novelty.held_out import HeldOut
 from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.share import FEWEST_KNOWN, Estimate, NovelShare
-from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings, WeakestClass
+from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings, SuspectLabel, WeakestClass
 from bdscreen.outputs.summary import Screening
 
 SUSPECT_OWN_SCORE = 0.1
@@ -72,6 +75,26 @@ def cross_validation_findings(
         "not_covered": [names[label] for label in uncovered],
         "weakest_class": _weakest_class(truth[whole], closest[whole], names),
     }
+
+
+def suspect_examples(
+    held_out: HeldOut, scores: np.ndarray, files: Sequence[Path | None], names: list[str]
+) -> list[SuspectLabel]:
+    """Return the examples of "none of these" that, held out, fit a class and are less strange than most labels.
+
+    One such mistake drags the threshold of `--catch-novel` far down. `files` has None for one that was confirmed.
+    """
+    typical = np.median(held_out.novelty)
+    return [
+        {
+            "path": str(file.absolute()),
+            "label": NONE_OF_THESE,
+            "closest_class": names[own.argmax()],
+            "confidence": float(own.max()),
+        }
+        for file, own, novelty in zip(files, scores, held_out.example_novelty, strict=True)
+        if file and own.max() > SUSPECT_OTHER_SCORE and novelty < typical
+    ]
 
 
 def _weakest_class(truth: np.ndarray, closest: np.ndarray, names: list[str]) -> WeakestClass | None:

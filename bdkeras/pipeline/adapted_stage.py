@@ -141,7 +141,7 @@ class AdaptedStage(FrozenStage):
             "scores": outputs["scores"][:count],
             "novelty": novelty[:count],
             "calibrating": np.isin(np.arange(count), folds.calibration_sample(fold, self._labels, self._groups)),
-            "pool_closest": outputs["scores"][count : count + len(held_out_pool)].argmax(axis=1),
+            "pool_scores": outputs["scores"][count : count + len(held_out_pool)],
             "pool_novelty": held_out_pool,
             "spread": np.array(spread_of(own_pool)),
         }

@@ -8,9 +8,8 @@ import keras
 import numpy as np
 
 from bdkeras.backbones import name_without_path
-from bdkeras.data.dataset import content_fingerprint
-from bdkeras.data.listing import Listing
-from bdkeras.evaluation.scoring import figures, gathered
+from bdkeras.data.dataset import content_fingerprint, content_keys
+from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
 from bdkeras.novelty.findings import novel_image_findings, with_share_of_draws
@@ -37,7 +36,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     """
     run, record = inputs.run, trained.record
     metadata = with_threshold(inputs, trained, _describe_model(inputs, trained))
-    findings: Findings = {**trained.findings, **_score(inputs.listing, trained, metadata)}
+    findings: Findings = {**trained.findings, **_score(inputs, trained, metadata)}
     if (held_out := trained.held_out) and not held_out.never_held_out:
         known = held_out.novelty[held_out.calibrating & held_out.fair]
         findings |= novel_image_findings(known, held_out.pool_novelty, metadata.threshold)
@@ -103,16 +102,18 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
     )
 
 
-def _score(listing: Listing, trained: Trained, metadata: Metadata) -> Findings:
+def _score(inputs: Inputs, trained: Trained, metadata: Metadata) -> Findings:
     """Return the figures on the test images, and on those together with other data sets' images, if there are any."""
-    findings = Findings()
+    findings, listing = Findings(), inputs.listing
     if not listing.test:
         return findings
     images = listing.test + listing.other_test
     results = trained.classify([path for path, _ in images])
     outputs = [outputs for _, outputs in with_progress("Scoring the test images", len(images), results)]
     own = gathered(metadata.class_names, listing.test, outputs[: len(listing.test)])
-    findings["test"] = figures(own, metadata, metadata.threshold)
+    tested = content_keys(path for path, _ in listing.test).values()
+    labeled = (inputs.keys[path] for path, _ in listing.answered)
+    findings["test"] = with_overlap(figures(own, metadata, metadata.threshold), tested, labeled)
     if listing.other_test:
         everything = gathered(metadata.class_names, images, outputs)
         findings["cross_dataset"] = figures(everything, metadata, metadata.threshold)

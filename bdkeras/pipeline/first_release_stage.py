@@ -110,7 +110,7 @@ class FirstReleaseStage(FrozenStage):
             "scores": outputs["scores"],
             "novelty": novelty,
             "calibrating": np.isin(np.arange(len(novelty)), one_of_each_group),
-            "pool_closest": np.zeros(0, int),
+            "pool_scores": outputs["scores"][:0],
             "pool_novelty": np.zeros(0),
             "spread": np.zeros(()),
         }

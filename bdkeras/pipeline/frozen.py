@@ -22,7 +22,7 @@ from bdkeras.networks.building import behind_encoder
 from bdkeras.networks.inference import Results, classify_stored, run_rows, runner
 from bdkeras.novelty.adaptation import Adaptation
 from bdkeras.novelty.calibration import spread_of
-from bdkeras.novelty.findings import cross_validation_findings
+from bdkeras.novelty.findings import cross_validation_findings, suspect_examples
 from bdkeras.novelty.folds import distinct_pool
 from bdkeras.novelty.held_out import HeldOut
 from bdkeras.novelty.neighbors import whole_image_features
@@ -241,12 +241,17 @@ def _cross_validate(
         calibrating=result.calibrating,
         fair=picked[labeled] != "chosen",
         examples=pool[is_example],
-        example_closest=result.pool_closest[is_example],
+        example_closest=result.pool_scores[is_example].argmax(axis=1),
         example_novelty=result.pool_novelty[is_example],
         pool_novelty=result.pool_novelty[~is_example],
         spread=result.spread,
         source="cross-validation",
         never_held_out=unseen,
+    )
+    files = {inputs.keys[path]: path for path in inputs.listing.novel if inputs.keys[path] not in checked}
+    examples = [files.get(dataset.pool_keys[index]) for index in held_out.examples]
+    findings["suspect_labels"] += suspect_examples(
+        held_out, result.pool_scores[is_example], examples, dataset.class_names
     )
     return held_out, {"cross_validation": findings}
 

@@ -35,7 +35,7 @@ class CrossValidation:
         scores: A row for each held-out labelled image, fold after fold.
         novelty: Likewise.
         calibrating: Marks those among them which may set the threshold.
-        pool_closest: The closest class of each held-out pool image, fold after fold, if there were any.
+        pool_scores: A row for each held-out pool image, fold after fold, if there were any.
         pool_novelty: Their novelty.
         spread: The `spread_of` a model on whose scale all that novelty is, or 0 if that is unknown.
     """
@@ -44,7 +44,7 @@ class CrossValidation:
     scores: np.ndarray
     novelty: np.ndarray
     calibrating: np.ndarray
-    pool_closest: np.ndarray
+    pool_scores: np.ndarray
     pool_novelty: np.ndarray
     spread: float
 
@@ -127,10 +127,10 @@ def _on_one_scale(folds: list[Fold], results: list[Arrays]) -> CrossValidation:
         np.concatenate([result[name] * stretch for result, stretch in zip(results, stretches, strict=True)])
         for name in ("novelty", "pool_novelty")
     )
-    scores, calibrating, pool_closest = (
-        np.concatenate([result[name] for result in results]) for name in ("scores", "calibrating", "pool_closest")
+    scores, calibrating, pool_scores = (
+        np.concatenate([result[name] for result in results]) for name in ("scores", "calibrating", "pool_scores")
     )
-    return CrossValidation(folds, scores, novelty, calibrating, pool_closest, pool_novelty, spread)
+    return CrossValidation(folds, scores, novelty, calibrating, pool_scores, pool_novelty, spread)
 
 
 def wants_seeds(settings: Settings) -> bool:

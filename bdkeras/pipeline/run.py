@@ -15,6 +15,7 @@ from bdkeras.backbones.family import Pretrained
 from bdkeras.data import dataset as datasets
 from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.dataset import Keys
+from bdkeras.data.label_csv import has_answers
 from bdkeras.data.listing import Listing
 from bdkeras.data.sources import list_images
 from bdkeras.devices.cluster import current_cluster, worker_count
@@ -22,6 +23,7 @@ from bdkeras.methods import METHODS
 from bdkeras.methods.open_set.bdmatch import BDMatch
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, read_keys, request_of
+from bdkeras.runs.labels_used import was_edited
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
 from bdscreen import console
@@ -96,6 +98,7 @@ def _fit_as_chief(
         _complete(run, record)
         return record.findings
 
+    _require_no_label_lost(settings, run)
     datasets.check_labels(listing, keys)
     validation = _validation_images(settings, listing, keys)
     trained_on, held_back = _with_examples_held_back(settings, listing, keys)
@@ -200,10 +203,8 @@ def _with_examples_held_back(settings: Settings, listing: Listing, keys: Keys) -
     held_back = [] if cross_validated else examples[1::2]
     if settings.novelty.catch_novel:
         require_catchable(settings.novelty.catch_novel, len(examples if cross_validated else held_back))
-    if examples and not settings.pretrained and not issubclass(METHODS[settings.method], BDMatch):
-        console.warn(
-            f"from scratch, only bdmatch learns that novel examples are of no class; {settings.method} does not."
-        )
+    if examples and not issubclass(METHODS[settings.method], BDMatch):
+        console.warn(f"only bdmatch trains on novel examples as negatives for every class; {settings.method} does not.")
     kept_out = {keys[path] for path in held_back}
     return replace(listing, novel=[path for path in listing.novel if keys[path] not in kept_out]), held_back
 
@@ -233,10 +234,17 @@ def _require_possible(settings: Settings, run: RunFolder) -> None:
     for source in (*settings.data.labeled, *filter(None, [settings.data.folder])):
         if run.path.resolve().is_relative_to(source.resolve()) and not (source / "train").is_dir():
             raise UsageError(f"The run folder cannot be inside {source}, where it would be taken for a class.")
-    if any(source.resolve() == run.groups.resolve() for source in (*settings.data.labeled, *settings.data.novel)):
-        raise UsageError(f"This run would write over the labels in {run.groups}. Choose another --out.")
     if worker_count() > 1 and settings.time_limit:
         raise UsageError("Several workers cannot plan by the clock. Give --steps in place of a time limit.")
+
+
+def _require_no_label_lost(settings: Settings, run: RunFolder) -> None:
+    """Refuse to train in a folder whose label files have been filled in, as the run would write over them."""
+    sources = {source.resolve() for source in settings.data.labeled}
+    typed = [run.groups] * (run.groups.exists() and has_answers(run.groups))
+    typed += [run.labels_used] * (run.labels_used.resolve() not in sources and was_edited(run))
+    if typed:
+        raise UsageError(f"This run would write over the labels in {typed[0]}. Move that, or choose another --out.")
 
 
 def _require_benchmark_images(settings: Settings, listing: Listing) -> None:

@@ -45,7 +45,8 @@ def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> P
 def _labels_used(inputs: Inputs, trained: Trained) -> list[UsedLabel]:
     dataset, listing, keys = trained.images.dataset, inputs.listing, inputs.keys
     answers: dict[bytes, tuple[str, float]] = {}
-    if held_out := trained.held_out:
+    # The folds are of the frozen stage, and cannot answer for a fine-tuned model.
+    if (held_out := trained.held_out) and trained.mode == "frozen":
         for image_keys, *columns in (
             (dataset.labeled_keys, held_out.labeled, held_out.closest, held_out.novelty),
             (dataset.pool_keys, held_out.examples, held_out.example_closest, held_out.example_novelty),

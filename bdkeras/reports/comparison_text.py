@@ -18,7 +18,7 @@ def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Line
         judges = f"{counted(result['images'], 'fair label')}, each answered by a model that was not trained on it"
     lines = [
         ("Verdict", _verdict(result, difference, {"a": name_of_a, "b": name_of_b})),
-        ("B less A", f"{_points(difference)} points (95% range: {_points(low)} to {_points(high)})"),
+        ("B minus A", f"{_points(difference)} points (95% range: {_points(low)} to {_points(high)})"),
         ("Paired test", f"chance alone gives so large a difference {_how_often(result['p_value'])}"),
         ("Judged on", judges),
         ("Accuracy", "right answers, averaged over the classes and 'novel'; a known image that is flagged is wrong"),
@@ -66,7 +66,7 @@ def _verdict(result: Comparison, difference: float, names: dict[str, str]) -> st
         return f"neither is clearly better: {lead}, which another seed alone can do"
     if max(-low, high) <= SMALLEST_DIFFERENCE:
         return "neither is better: they are about as good"
-    return "cannot tell: on so few images, a difference of this size could be chance"
+    return f"cannot tell: on {counted(result['images'], 'image')}, a difference of this size could be chance"
 
 
 def _model_lines(letter: str, name: str, figures: ModelFigures) -> Lines:

@@ -1,18 +1,13 @@
-"""What a user most needs to know of a run: how good it is, what it misses, and what to do next."""
-
-from pathlib import Path
+"""What a user most needs to know of a run: how good it is, and what it misses."""
 
 from bdkeras.evaluation.ranges import share_range
-from bdkeras.reports.text import Lines, between, command, listed
+from bdkeras.reports.text import Lines, between, listed
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import RunFolder
 from bdscreen.console import counted
 from bdscreen.model.thresholds import share_above
 
 FEWEST_TO_ESTIMATE = 10
-# Until the accuracy is surely this high, more labels are the first advice.
-GOOD_ENOUGH = 0.9
 NO_TEST = "give labelled images that it was not trained on to `bdkeras evaluate`"
 
 
@@ -22,52 +17,24 @@ def headline_lines(description: Description) -> Lines:
         return []
     findings = description["findings"]
     return [
-        ("Estimated accuracy", _accuracy(findings)),
+        ("Estimated accuracy", _accuracy(findings, description["provenance"]["training"] == "finetuned")),
         ("Novel images missed", _novel_missed(description)),
         ("Known images flagged", _known_flagged(description)),
         ("Weakest class", _weakest_class(findings)),
     ]
 
 
-def next_steps(run: RunFolder, description: Description) -> Lines:
-    """Return the commands to run next, each after its purpose, the most pressing first."""
-    if description["status"] == "not exported":
-        return [("Next, to export it", command("export", run.path))] if "findings" in description else []
-    if "findings" not in description:
-        return []
-    steps = [("to screen images", command("predict", run.path, "FOLDER", "--out", "rows.csv", "--report", "rows.html"))]
-    if pool := [shortened(source) for source in run.read_sources()["unlabeled"]]:
-        picks = f"{run.path.resolve().name}-picks"
-        pool = pool if len(pool) <= 3 else [Path("POOL")]
-        more = command("suggest", *pool, "--model", run.path, "--out", f"{picks}.csv", "--report", f"{picks}.html")
-        steps.insert(int(_least_accuracy(description["findings"]) >= GOOD_ENOUGH), ("to label more", more))
-    if description["calibration"]["source"] == "method":
-        steps.insert(0, ("to set a threshold", command("calibrate", run.path, "KNOWN_IMAGES")))
-    return [(f"{'Or' if index else 'Next,'} {purpose}", line) for index, (purpose, line) in enumerate(steps)]
-
-
-def shortened(path: Path) -> Path:
-    """Return a path as it would be typed here: from the working directory, if it lies within that."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def _least_accuracy(findings: Findings) -> float:
-    if (test := findings.get("test")) and "inlier_accuracy" in test.get("ranges", {}):
-        return test["ranges"]["inlier_accuracy"][0]
-    validation = findings.get("cross_validation")
-    if not validation or validation.get("never_held_out"):
-        return 0.0
-    return share_range(validation["accuracy"] or 0.0, validation["images"])[0]
-
-
 def _measured(share: float, count: int) -> str:
     return f"{share:.0%} (95% range: {between(share_range(share, count))})"
 
 
-def _accuracy(findings: Findings) -> str:
+def _accuracy(findings: Findings, finetuned: bool) -> str:
     if (test := findings.get("test")) and (share := test["inlier_accuracy"]) is not None:
         count = test["known_images"]
-        return f"{_measured(share, count)} of known images get the right class, on {counted(count, 'test image')}"
+        judges = counted(count, "test image")
+        if trained_on := test.get("trained_on"):
+            judges += f"; that is too high, as it was trained on the labels of {trained_on:,}"
+        return f"{_measured(share, count)} of known images get the right class, on {judges}"
     if not (validation := findings.get("cross_validation")):
         return f"cannot be told, as no label was held out; {NO_TEST}"
     if unseen := validation.get("never_held_out"):
@@ -75,9 +42,11 @@ def _accuracy(findings: Findings) -> str:
     accuracy, count = validation["accuracy"], validation["images"]
     if accuracy is None:
         return "cannot be told, as the labels were chosen for what they show; `bdkeras suggest` draws some at random"
-    labels = f"{counted(count, 'label')}, held out in turn"
-    if validation.get("chosen"):
-        labels += "; the chosen labels are no fair sample"
+    chosen = validation.get("chosen")
+    labels = f"{counted(count, 'fairly drawn label' if chosen else 'label')}, held out in turn"
+    labels += " before fine-tuning" * finetuned
+    if chosen:
+        labels += f"; the {chosen:,} chosen for what they show are not counted"
     if uncovered := validation.get("not_covered"):
         labels += f", so it does not speak for {listed(uncovered)}"
     bounds = validation.get("accuracy_range") or share_range(accuracy, count)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from bdkeras.evaluation.ranges import share_range
 from bdkeras.reports.evaluation_text import evaluation_lines
-from bdkeras.reports.headline import FEWEST_TO_ESTIMATE, headline_lines, next_steps, shortened
+from bdkeras.reports.headline import FEWEST_TO_ESTIMATE, headline_lines
+from bdkeras.reports.next_commands import next_steps, shortened
 from bdkeras.reports.text import GAP, Lines, between, listed, percent, under
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
@@ -185,7 +186,7 @@ def _novel_share(share: float, bounds: list[float] | None) -> str:
 def _pool_lines(pool: PoolFindings, novel_share: float | None) -> Lines:
     flagged = percent(pool["flagged_share"])
     if novel_share and novel_share > pool["flagged_share"] + CLEARLY_MORE:
-        flagged += ", which is fewer than seem novel, because the threshold lets those that resemble a class pass"
+        flagged += ", which is fewer than are thought to be novel, because those that resemble a class pass"
     known = listed([f"{name} ({count:,})" for name, count in pool["known"].items()])
     lines = under("Unlabelled images flagged", [flagged, f"the rest are {known} (rows in pool_predictions.csv)"])
     return [*lines, *(("Warning", warning) for warning in pool["warnings"])]

@@ -36,7 +36,7 @@ def pick_row(path: Path, pick: Pick, outputs: Outputs | None, metadata: Metadata
             guess = metadata.class_names[best]
             if outputs["scores"][second] >= CLOSE_SECOND * outputs["scores"][best]:
                 doubt = f"may be {guess} or {metadata.class_names[second]}; "
-    reason = f"{doubt}typical of {pick.stands_for:,} images" if pick.stands_for > 1 else f"{doubt}unlike the labelled"
+    reason = f"{doubt}typical of {pick.stands_for:,} images" if pick.stands_for > 1 else f"{doubt}unlike the others"
     return {
         "path": str(path.absolute()),
         "how_picked": "random" if pick.at_random else "chosen",

@@ -1,19 +1,21 @@
 """report.html: one self-contained page about a run."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from matplotlib.ticker import PercentFormatter
 
 from bdkeras.reports.charts import chart_address, new_chart
-from bdkeras.reports.headline import headline_lines, next_steps
+from bdkeras.reports.headline import headline_lines
 from bdkeras.reports.model_text import model_lines
+from bdkeras.reports.next_commands import next_fit, next_steps
 from bdkeras.runs.description import Description
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.groups import NO_GROUP, read_groups
 from bdkeras.runs.metrics_log import read_metrics
 from bdscreen.model.examples import examples_in
 from bdscreen.model.metadata import Metadata
-from bdscreen.report.deck import Deck, Judge, Shown
+from bdscreen.report.deck import LABELS_FILE, Deck, Judge, Shown
 from bdscreen.report.page import write_page
 
 SUSPECTS_SHOWN = 100
@@ -57,6 +59,7 @@ def write_run_report(run: RunFolder, description: Description, metadata: Metadat
         name=run.path.resolve().name,
         headline=headline_lines(description),
         next_steps=next_steps(run, description),
+        next_fit=next_fit([], [Path(LABELS_FILE)], run, {}),
         suspects=deck.cards(suspects),
         ungrouped=groups.pop(NO_GROUP, []),
         groups={number: cards for number, cards in groups.items() if cards},

@@ -40,7 +40,8 @@ class Evaluation(Metrics):
     """What `evaluate` returns. `unreadable` gives the reason for each file that was passed over.
 
     `ranges` has the 95% range of the figure of each name, and `class_ranges` that of each class's recall, be the class
-    known or novel. The runs of version 0.1.0 lack the optional keys.
+    known or novel. `trained_on` counts the images whose labels the model was trained on, if there are any. The runs of
+    version 0.1.0 lack the optional keys.
     """
 
     novel_classes: list[str]
@@ -53,10 +54,11 @@ class Evaluation(Metrics):
     threshold_rule: NotRequired[str]
     trade_off: NotRequired[list[TradeOff]]
     referral: NotRequired[ReferralFigures]
+    trained_on: NotRequired[int]
 
 
 class SuspectLabel(TypedDict):
-    """A labelled image that a model trained without it confidently puts in another class."""
+    """A labelled image, or an example of "none of these", that a model trained without it puts in another class."""
 
     path: str
     label: str

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bdkeras.data.dataset import Keys, content_keys
-from bdkeras.data.label_csv import COLUMNS, write_label_csv
+from bdkeras.data.label_csv import COLUMNS, read_label_csv, write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, Label
 from bdkeras.data.listing import list_labeled
 from bdkeras.runs.folder import RunFolder
@@ -62,6 +62,16 @@ def read_labels_used(run: RunFolder) -> list[UsedLabel]:
         UsedLabel(Label(Path(path), name, picked, checked), bytes.fromhex(key), closest_class, novelty)
         for path, name, picked, checked, key, closest_class, novelty in zip(*columns, strict=True)
     ]
+
+
+def was_edited(run: RunFolder) -> bool:
+    """Tell whether a run's labels_used.csv has a label that `fit` did not write there."""
+    if not (used := read_labels_used(run)) or not run.labels_used.exists():
+        return False
+    written = {(entry.label.path, entry.label.name) for entry in used}
+    with suppress(Error):  # Such as when the images have moved.
+        return any((label.path, label.name) not in written for label in read_label_csv(run.labels_used))
+    return False
 
 
 def labeled_files(run: RunFolder | None) -> Keys:

@@ -21,6 +21,8 @@ class Calibration(TypedDict):
     keep_known: NotRequired[float]
     keep_known_range: NotRequired[list[float]]
     known_novelty: NotRequired[list[float]]
+    # Only if some of those were chosen for what they show: the number that were not.
+    fair_images: NotRequired[int]
     # Only with examples of "none of these".
     catch_novel: NotRequired[float]
     novel_novelty: NotRequired[list[float]]

@@ -13,6 +13,7 @@ CATCH_RATES = (0.5, 0.8, 0.9, 0.95)
 CHOSEN_EXAMPLES = (
     "the examples of novel images were chosen for what they show, so they may be easier to catch than most."
 )
+CHOSEN_KNOWN = "some of the known images were chosen for what they show, so the share that is flagged is only a guess."
 
 
 def highest_supported_share(count: int) -> float:
@@ -81,7 +82,8 @@ def trade_off(calibration: Calibration) -> list[str]:
             flagged = share_above(calibration.get("known_novelty", []), threshold_catching(share, novel))
             cost = "unknown" if flagged is None else f"{flagged:.0%}"
             rows.append(f"{share:<13g}  {share:>12.0%}  {cost:>13}")
-    return ["--catch-novel  novel caught  known flagged", *rows] if rows else []
+    caveats = [CHOSEN_KNOWN] * ("fair_images" in calibration)
+    return ["--catch-novel  novel caught  known flagged", *rows, *caveats] if rows else []
 
 
 def choose_threshold(
@@ -99,6 +101,8 @@ def choose_threshold(
     if keep_known is not None:
         if not metadata.known_novelty:
             raise UsageError("--keep-known needs a calibrated model. Run `bdkeras calibrate MODEL KNOWN_DIR` first.")
+        if "fair_images" in metadata.calibration:
+            warn(CHOSEN_KNOWN)
         return threshold_keeping(keep_known, metadata.known_novelty)
     if threshold is not None and not math.isfinite(threshold):
         raise UsageError(f"The threshold must be a finite number, not {threshold}.")

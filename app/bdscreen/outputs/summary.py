@@ -104,7 +104,7 @@ def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float 
         expected_novel_rate=expected_false_flags(metadata, threshold),
         max_novel_rate=max_novel_rate,
         refer=refer,
-        _calibration_images=len(metadata.known_novelty),
+        _calibration_images=max(1, metadata.calibration.get("fair_images", len(metadata.known_novelty))),
     )
 
 

@@ -15,6 +15,7 @@ from bdscreen.report.explanation import Explanation, explain
 from bdscreen.report.pictures import OPENED_SIDE, thumbnail
 
 NEAREST_SHOWN = 4
+LABELS_FILE = "labels.csv"
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Deck:
                 self._cards[image.path] = Card(len(self._cards), name, picture, image, self._explained(image))
         return [self._cards[image.path] for image in images if image.path in self._cards]
 
-    def data(self, file: str = "labels.csv", classes: Sequence[str] = ()) -> PageData:
+    def data(self, file: str = LABELS_FILE, classes: Sequence[str] = ()) -> PageData:
         """Return the script's data. The labels are downloaded as `file`, and `classes` add to the model's own."""
         judge = self._judge
         images = [self._image_data(card) for card in self._cards.values()]

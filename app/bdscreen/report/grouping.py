@@ -8,6 +8,8 @@ MOST_GROUPS = 12
 SMALLEST_GROUP = 3
 # Two groups can be given one name, but a mixed group has to be sorted by hand. So near ties go to the finer split.
 NEAR_THE_BEST = 0.8
+# An image counts as its own first neighbour. Among few images there are fewer, as they would reach into other groups.
+NEIGHBORS, IMAGES_A_NEIGHBOR = 6, 15
 
 
 def group_by_similarity(embeddings: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
@@ -15,8 +17,10 @@ def group_by_similarity(embeddings: np.ndarray) -> tuple[list[np.ndarray], np.nd
 
     The largest group comes first, and within a group the most typical image.
     """
-    vectors = embeddings.astype(np.float64)
-    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
+    vectors = _unit_length(embeddings.astype(np.float64) - embeddings.mean(axis=0))
+    # Neighbours mostly share their object and differ in the rest, so their mean keeps the object.
+    nearest = np.argsort(-vectors @ vectors.T, axis=1)[:, : min(NEIGHBORS, 1 + len(vectors) // IMAGES_A_NEIGHBOR)]
+    vectors = _unit_length(vectors[nearest].mean(axis=1))
     squared_distances = (2 - 2 * vectors @ vectors.T).clip(0)
     labels = _best_clustering(squared_distances)
     clusters = [_typical_first(np.flatnonzero(labels == label), squared_distances) for label in np.unique(labels)]
@@ -24,6 +28,10 @@ def group_by_similarity(embeddings: np.ndarray) -> tuple[list[np.ndarray], np.nd
     groups = [cluster for cluster in clusters if len(cluster) >= SMALLEST_GROUP]
     rest = [index for cluster in clusters if len(cluster) < SMALLEST_GROUP for index in cluster]
     return groups, np.array(rest, int)
+
+
+def _unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
 
 
 def _best_clustering(squared_distances: np.ndarray) -> np.ndarray:

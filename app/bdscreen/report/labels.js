@@ -37,7 +37,8 @@ const tickKey = (image) => `${image.group} ${image.id}`;
 // Returns each labelled image's label. A name that differs from an earlier one only in letter case is that one.
 function labels() {
   const folded = (name) => name.normalize().toLowerCase();
-  const spellings = new Map([NONE, ...data.classes].reverse().map((name) => [folded(name), name]));
+  const named = [NONE, ...data.classes].reverse().map((name) => [folded(name), name]);
+  const spellings = new Map([["none of these", NONE], ...named]);
   const result = new Map();
   for (const image of data.images) {
     const typed = stored(image.id).trim() || (image.group && stored(tickKey(image)) && stored(image.group).trim());
@@ -78,7 +79,7 @@ function showLabels() {
   const isNew = (label) => data.classes.length && label !== NONE && !data.classes.includes(label);
   const parts = [...totals].map(([label, total]) => `${label} ${total}${isNew(label) ? " (new)" : ""}`);
   one("#label-count").textContent = parts.length
-    ? `${given.size} labelled: ${parts.join(", ")}. Give the file to bdkeras fit as the last --labeled.`
+    ? `${given.size} labelled: ${parts.join(", ")}.`
     : "Nothing is labelled yet. Click an image to open it, or type its class beneath it.";
   one("#download").disabled = !parts.length;
 }

@@ -78,6 +78,12 @@ function answer(label) {
   goOn();
 }
 
+// A name counts only once it is finished, so that Esc can take back a slip.
+function keepTyped() {
+  const image = imageOf(cards[position]);
+  if (labelBox.value !== (labels().get(image) ?? "")) choose([image.id], labelBox.value);
+}
+
 function clear() {
   const image = imageOf(cards[position]);
   choose([image.id, tickKey(image)], "");
@@ -89,7 +95,7 @@ viewer.onkeydown = (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   const onControl = target.matches("button, a");
   let action;
-  if (target === labelBox) action = key === "Enter" && goOn;
+  if (target === labelBox) action = { Enter: () => (keepTyped(), goOn()), Escape: () => show(position) }[key];
   else if (onControl && [" ", "Enter"].includes(key)) return;
   // A key that is held down must not label a run of images unseen.
   else if (answerOfKey.has(key)) action = () => event.repeat || answer(answerOfKey.get(key));
@@ -97,7 +103,8 @@ viewer.onkeydown = (event) => {
   if (action) {
     event.preventDefault();
     action();
-  } else if (target !== labelBox && /^\S$/u.test(key)) {
+  } else if (target !== labelBox && /^\S$/u.test(key) && !(answerOfKey.has("1") && /\d/.test(key))) {
+    // A digit beyond the last class is a slip, and starts no name.
     labelBox.focus();
     labelBox.select();
   }
@@ -106,7 +113,7 @@ viewer.onmousedown = ({ target }) => target === viewer && viewer.close(); // All
 viewer.onclose = () => !viewer.open && history.state === "opened" && history.back();
 addEventListener("popstate", () => viewer.close());
 history.replaceState(null, ""); // A reload has closed the image.
-labelBox.oninput = () => choose([imageOf(cards[position]).id], labelBox.value);
+labelBox.onblur = keepTyped;
 one("#previous").onclick = () => move(-1);
 one("#next").onclick = () => move(1);
 one("#close").onclick = () => viewer.close();

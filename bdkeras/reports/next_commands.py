@@ -1,0 +1,57 @@
+"""The commands that a user would run next, ready to paste."""
+
+from itertools import count
+from pathlib import Path
+
+from bdkeras.evaluation.ranges import share_range
+from bdkeras.reports.text import Lines, command
+from bdkeras.runs.description import Description
+from bdkeras.runs.findings import Findings
+from bdkeras.runs.folder import RunFolder
+
+# Until the accuracy is surely this high, more labels are the first advice.
+GOOD_ENOUGH = 0.9
+
+
+def next_steps(run: RunFolder, description: Description) -> Lines:
+    """Return the commands to run next, each after its purpose, the most pressing first."""
+    if description["status"] == "not exported":
+        return [("Next, to export it", command("export", run.path))] if "findings" in description else []
+    if "findings" not in description:
+        return []
+    steps = [("to screen images", command("predict", run.path, "FOLDER", "--out", "rows.csv", "--report", "rows.html"))]
+    if pool := [shortened(source) for source in run.read_sources()["unlabeled"]]:
+        picks = f"{run.path.resolve().name}-picks"
+        pool = pool if len(pool) <= 3 else [Path("POOL")]
+        more = command("suggest", *pool, "--model", run.path, "--out", f"{picks}.csv", "--report", f"{picks}.html")
+        steps.insert(int(_least_accuracy(description["findings"]) >= GOOD_ENOUGH), ("to label more", more))
+    if description["calibration"]["source"] == "method":
+        steps.insert(0, ("to set a threshold", command("calibrate", run.path, "KNOWN_IMAGES")))
+    return [(f"{'Or' if index else 'Next,'} {purpose}", line) for index, (purpose, line) in enumerate(steps)]
+
+
+def next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags: dict[str, str]) -> str:
+    """Return the command that trains on all the labels so far, with the last run's settings and in a new folder."""
+    recipe, stem = [], Path("run")
+    if run:
+        recipe = [run.config] if run.config.exists() else []
+        labels = ([run.labels_used] if run.labels_used.exists() else run.read_sources()["labeled"]) + labels
+        stem = run.path.parent / (run.path.name.rstrip("0123456789").rstrip("-") or "run")
+    folders = (Path(f"{stem}-{number}") for number in count(2 if run else 1))
+    options = [*(("labeled", path) for path in labels), *(("unlabeled", path) for path in pool), *flags.items()]
+    options.append(("out", next(folder for folder in folders if not folder.exists())))
+    return command("fit", *recipe, *(str(word) for name, value in options for word in (f"--{name}", value)))
+
+
+def shortened(path: Path) -> Path:
+    """Return a path as it would be typed here: from the working directory, if it lies within that."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _least_accuracy(findings: Findings) -> float:
+    if (test := findings.get("test")) and "inlier_accuracy" in test.get("ranges", {}):
+        return test["ranges"]["inlier_accuracy"][0]
+    validation = findings.get("cross_validation")
+    if not validation or validation.get("never_held_out"):
+        return 0.0
+    return share_range(validation["accuracy"] or 0.0, validation["images"])[0]
