@@ -9,8 +9,8 @@ WIDTH, PATCH, SIZE = 64, 4, 16
 MEAN, DEVIATION = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
 
 
-def write_tiny_dinov2(folder):
-    config = {"model_type": "dinov2", "hidden_size": WIDTH, "patch_size": PATCH, "image_size": SIZE, "mlp_ratio": 1}
+def write_tiny_dinov2(folder, size=SIZE, patch=PATCH):
+    config = {"model_type": "dinov2", "hidden_size": WIDTH, "patch_size": patch, "image_size": size, "mlp_ratio": 1}
     config |= {"num_hidden_layers": 2, "num_attention_heads": 2, "layerscale_value": 1.0, "use_swiglu_ffn": False}
     config |= {"hidden_dropout_prob": 0.0, "drop_path_rate": 0.0}
     (folder / "config.json").write_text(json.dumps(config))
@@ -19,8 +19,8 @@ def write_tiny_dinov2(folder):
     shapes = {
         "embeddings.cls_token": (1, 1, WIDTH),
         "embeddings.mask_token": (1, WIDTH),
-        "embeddings.position_embeddings": (1, 1 + (SIZE // PATCH) ** 2, WIDTH),
-        "embeddings.patch_embeddings.projection.weight": (WIDTH, 3, PATCH, PATCH),
+        "embeddings.position_embeddings": (1, 1 + (size // patch) ** 2, WIDTH),
+        "embeddings.patch_embeddings.projection.weight": (WIDTH, 3, patch, patch),
         "embeddings.patch_embeddings.projection.bias": (WIDTH,),
     }
     norms, ones = ["layernorm"], []

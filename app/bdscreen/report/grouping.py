@@ -37,7 +37,7 @@ def _unit_length(vectors: np.ndarray) -> np.ndarray:
 def _best_clustering(squared_distances: np.ndarray) -> np.ndarray:
     """Return each image's cluster in the finest clustering that scores near the best, or one cluster if none helps."""
     count = len(squared_distances)
-    most = min(MOST_GROUPS, count // SMALLEST_GROUP)
+    most = min(MOST_GROUPS, count // SMALLEST_GROUP, round(count**0.5))
     clusterings = [labels for labels in _ward_merges(squared_distances) if 2 <= len(np.unique(labels)) <= most]
     scores = [_silhouette(squared_distances, labels) for labels in clusterings]
     for labels, score in zip(clusterings, scores, strict=True):
