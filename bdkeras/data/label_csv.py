@@ -109,7 +109,7 @@ def _rows(file: Path, text: str, needed: Sequence[str]) -> list[Row]:
         raise Error(f"{file} cannot be read as CSV: {error}.") from error
     for table in tables:
         for index, (_, cells) in enumerate(table):
-            header = [cell.strip().lower() for cell in cells]
+            header = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
             if all(name in header for name in needed):
                 return _columns(file, table[index + 1 :], header)
     for width in (2, len(needed)):
