@@ -121,7 +121,9 @@ def model(tmp_path, monkeypatch):
 
 def test_catch_novel_moves_the_threshold_and_shows_the_cost(model):
     result = invoke("predict", model, "test", "--catch-novel", 0.9)
-    assert result.stdout.count(",true,") == 6 and "0.9 90% 55%" in " ".join(result.stderr.split())
+    assert result.stdout.count(",true,") == 6 and "0.9 90% (58% to 98%) 55% (45% to 64%)" in " ".join(
+        result.stderr.split()
+    )
     assert bdkeras.evaluate(model, "test", catch_novel=0.9)["novel_recall"] == 1
     assert bdkeras.evaluate(model, "test")["trade_off"][-1] == {"novel_recall": 1, "false_flag_rate": 0}
 

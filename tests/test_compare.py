@@ -12,9 +12,10 @@ import bdkeras
 from bdkeras.data.dataset import content_keys
 from bdkeras.data.labels import Label
 from bdkeras.evaluation.comparison import Answered, compared, paired_test
-from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range, share_range
+from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
 from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used
+from bdscreen.model.shares import share_range
 from color_model import write_color_model
 from helpers import invoke, write_image
 

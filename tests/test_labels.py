@@ -77,6 +77,7 @@ def test_a_class_called_novel_is_an_ordinary_class():
         "path\npool/3.png\npool/4.png\n",
         "pool/3.png\r\npool/4.png\r\n",
         "Path,Label,None of these\npool/3.png,,yes\npool/4.png,,yes\npool/5.png,,\n",
+        f"{HEADER}pool/3.png,None of these,,,\npool/4.png,(none of these),yes,,\npool/5.png,,,,\n",
         "path;label\npool/3.png;dust\npool/4.png;\n",
         f"{HEADER}pool/3.png,,X,,\npool/4.png,,TRUE,,\npool/5.png,,,,\nknown/a/0.png,a,no,,\n",
     ],

@@ -72,6 +72,12 @@ def test_a_stopped_run_ends_as_it_would_have(name, capsys):
     assert described["threshold"] == pytest.approx(RUNS[name]["info"]["threshold"], abs=2e-3, rel=2e-3)
 
 
+@pytest.mark.parametrize("name", ["frozen", "scratch"])
+def test_the_next_round_after_a_released_run_has_today_s_features(name):
+    command = bdkeras.suggest("task/unlabeled", model=name, out="picks.csv", count=3)["next"]
+    assert f"fit {name}/config.yaml" in command and ("--set frozen.features=adapted" in command) == (name == "frozen")
+
+
 def test_a_released_config_repeats_its_run():
     bdkeras.fit("frozen/config.yaml", out="again")
     assert_answers_as_released("again", "frozen", tolerance=2e-3)

@@ -180,7 +180,7 @@ def test_picks_are_labelled_by_keyboard_and_a_guess_counts_only_if_it_is_taken(s
     assert page.evaluate("large.naturalWidth") == 512
     assert page.locator("#original").get_attribute("href") == Path(picks[0]["path"]).as_uri()
     page.keyboard.type("8slip")
-    expect(page.locator("#detail-label")).to_have_value("slip")
+    expect(page.locator("#detail-label")).to_have_value("8slip")
     page.keyboard.press("Escape")
     page.keyboard.type("\nnew kind\n4- ")
     page.keyboard.press("1")

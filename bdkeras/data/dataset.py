@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bdkeras.data.batches import Stream
-from bdkeras.data.labels import Picked, with_draws_recognized
+from bdkeras.data.labels import NONE_OF_THESE, Picked, with_draws_recognized
 from bdkeras.data.listing import Listing, class_numbers
 from bdkeras.data.store import Store, content_key, key_of
 from bdscreen import console
@@ -220,7 +220,10 @@ def check_labels(listing: Listing, keys: Keys) -> None:
         first_path, first_label = first_seen.setdefault(keys[path], (path, label))
         if first_label != label and _is_readable(path):
             copy = "" if first_path == path else f" (as its copy {path})"
-            raise Error(f"{first_path} is labelled both '{first_label}' and '{label}'{copy}. Keep one label.")
+            advice = "Keep one label"
+            if label == NONE_OF_THESE:
+                advice += ", or overrule --novel with a CSV row that has yes under label_checked"
+            raise Error(f"{first_path} is labelled both '{first_label}' and '{label}'{copy}. {advice}.")
         if label not in usable and _is_readable(path):
             usable.add(label)
     for name in listing.class_names:

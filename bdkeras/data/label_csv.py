@@ -84,6 +84,9 @@ def _name(file: Path, line: int, cells: Mapping[str, str]) -> str:
     label = cells.get("label", "").strip()
     if "\n" in label or "\r" in label:
         raise Error(f"A label that ends on line {line} of {file} spans several lines. Check for an unclosed quote.")
+    # Without the column, these words are a class like any other.
+    if "none_of_these" in cells and label.lower().strip("()") == "none of these":
+        return NONE_OF_THESE
     if _word(file, line, cells, "none_of_these", YES + NO) in NO:
         return from_text(label)
     if label:

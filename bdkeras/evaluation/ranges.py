@@ -1,20 +1,9 @@
-"""The 95% range of an accuracy, given how few images it was measured on."""
+"""The 95% range of an accuracy that is averaged over classes."""
 
 import math
 from collections.abc import Sequence
 
-# A normal variable stays within this many deviations of its mean 95% of the time, and 90%.
-Z, Z_90 = 1.959964, 1.644854
-
-
-def share_range(share: float, count: float, z: float = Z) -> list[float]:
-    """Return Wilson's interval for a share of `count` images. Unlike the usual one, it also holds at 0 and at 1."""
-    if not count:
-        return [0.0, 1.0]
-    pull = z**2 / count
-    middle = (share + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
-    return [max(0.0, min(share, middle - half)), min(1.0, max(share, middle + half))]
+from bdscreen.model.shares import Z, share_range
 
 
 def mean_recall_range(mean: float, counts: Sequence[int]) -> list[float]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bdkeras.data.listing import NOVEL_CLASS, Labeled, fair_test_images
 from bdkeras.evaluation.metrics import Scored, answered_right, open_set_metrics, rarer_classes, reaching_a_person
-from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range, share_range
+from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
 from bdkeras.runs.findings import Evaluation, Metrics, TradeOff
 from bdscreen import console
 from bdscreen.errors import Error
@@ -17,6 +17,7 @@ from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
+from bdscreen.model.shares import share_range
 from bdscreen.model.thresholds import CATCH_RATES
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.labels import NONE_OF_THESE
-from bdkeras.evaluation.ranges import Z_90, share_range
 from bdkeras.novelty.classes import sums_by
 from bdkeras.novelty.folds import Fold, never_held_out
 from bdkeras.novelty.held_out import HeldOut
 from bdkeras.novelty.neighbors import unit_length
 from bdkeras.novelty.share import FEWEST_KNOWN, Estimate, NovelShare
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings, SuspectLabel, WeakestClass
+from bdscreen.model.shares import Z_90, share_range
 from bdscreen.outputs.summary import Screening
 
 SUSPECT_OWN_SCORE = 0.1

@@ -51,4 +51,6 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
             f"the light profile loses much on these images: a quick classifier gets {small:.0%} of the labelled ones "
             f"right, and {large:.0%} at full size. Leave out --profile light, if you can afford to."
         )
-    return Findings(light={"accuracy": small, "standard_accuracy": large, "loses_much": loses_much})
+    return Findings(
+        light={"accuracy": small, "standard_accuracy": large, "images": len(chosen), "loses_much": loses_much}
+    )

@@ -15,7 +15,6 @@ from bdkeras.backbones.family import Pretrained
 from bdkeras.data import dataset as datasets
 from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.dataset import Keys
-from bdkeras.data.label_csv import has_answers
 from bdkeras.data.listing import Listing
 from bdkeras.data.sources import list_images
 from bdkeras.devices.cluster import current_cluster, worker_count
@@ -23,7 +22,7 @@ from bdkeras.methods import METHODS
 from bdkeras.methods.open_set.bdmatch import BDMatch
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, read_keys, request_of
-from bdkeras.runs.labels_used import was_edited
+from bdkeras.runs.kept_work import was_edited
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
 from bdscreen import console
@@ -198,7 +197,7 @@ def _with_examples_held_back(settings: Settings, listing: Listing, keys: Keys) -
     """
     examples = [path for _, path in sorted({keys[path]: path for path in listing.novel}.items())]
     if examples and settings.pretrained and not settings.frozen.adapted:
-        raise UsageError("Examples of novel images do not go with frozen.features=first-release.")
+        raise UsageError("Examples of novel images need today's features. Add --set frozen.features=adapted.")
     cross_validated = settings.pretrained and settings.novelty.folds
     held_back = [] if cross_validated else examples[1::2]
     if settings.novelty.catch_novel:
@@ -239,12 +238,13 @@ def _require_possible(settings: Settings, run: RunFolder) -> None:
 
 
 def _require_no_label_lost(settings: Settings, run: RunFolder) -> None:
-    """Refuse to train in a folder whose label files have been filled in, as the run would write over them."""
-    sources = {source.resolve() for source in settings.data.labeled}
-    typed = [run.groups] * (run.groups.exists() and has_answers(run.groups))
-    typed += [run.labels_used] * (run.labels_used.resolve() not in sources and was_edited(run))
-    if typed:
-        raise UsageError(f"This run would write over the labels in {typed[0]}. Move that, or choose another --out.")
+    """Refuse to train in a folder whose label files have been edited, as the run would write over them."""
+    tables = {run.groups: run.group_record, run.labels_used: run.label_record}
+    if run.labels_used.resolve() in {source.resolve() for source in settings.data.labeled}:
+        del tables[run.labels_used]  # Its labels go into the new one.
+    for table, record in tables.items():
+        if was_edited(table, record):
+            raise UsageError(f"This run would write over the labels in {table}. Move that, or choose another --out.")
 
 
 def _require_benchmark_images(settings: Settings, listing: Listing) -> None:

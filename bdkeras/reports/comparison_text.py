@@ -3,6 +3,7 @@
 from bdkeras.evaluation.comparison import SMALLEST_DIFFERENCE, ChangedImage, Comparison, ModelFigures
 from bdkeras.reports.text import GAP, NAMES_LISTED, Lines, between, listed, percent, under
 from bdscreen.console import NAMED_AT_MOST, counted
+from bdscreen.model.shares import with_range
 
 NOVEL = "(novel)"
 
@@ -27,8 +28,8 @@ def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Line
     ]
     changes = sorted(result["classes"], key=lambda change: -abs(change["difference"]))
     rows = [
-        f"{change['a']:>4.0%}  {change['b']:>4.0%}  {100 * change['difference']:>+6.0f}  {change['images']:>6,}  "
-        f"{named(change['name'])}"
+        f"{with_range(change['a'], change['images']):<21}{with_range(change['b'], change['images']):<21}"
+        f"{100 * change['difference']:>+6.0f}  {change['images']:>6,}  {named(change['name'])}"
         for change in changes[:NAMES_LISTED]
     ]
     rows += [f"and {len(changes) - NAMES_LISTED:,} that changed less, in --json"] * (len(changes) > NAMES_LISTED)
@@ -36,7 +37,13 @@ def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Line
     tally = (
         f"{right.count('b'):,} now right, {right.count('a'):,} now wrong, {right.count(None):,} wrong in another way"
     )
-    return [*lines, GAP, *under("By class", ["   A     B  change  images", *rows]), GAP, ("Images that changed", tally)]
+    return [
+        *lines,
+        GAP,
+        *under("By class", [f"{'A':<21}{'B':<21}change  images", *rows]),
+        GAP,
+        ("Images that changed", tally),
+    ]
 
 
 def changed_lines(result: Comparison) -> Lines:

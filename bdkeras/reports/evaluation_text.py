@@ -2,6 +2,7 @@
 
 from bdkeras.reports.text import GAP, NAMES_LISTED, Lines, between, listed, percent, under
 from bdkeras.runs.findings import Evaluation
+from bdscreen.model.shares import with_range
 
 
 def evaluation_lines(result: Evaluation) -> Lines:
@@ -17,6 +18,8 @@ def evaluation_lines(result: Evaluation) -> Lines:
     if result["novel_classes"]:
         images += f" ({listed(result['novel_classes'])})"
     lines = [("Test images", images + ("; each figure has its 95% range" if ranges else ""))]
+    if trained_on := result.get("trained_on"):
+        lines.append(("Warning", f"the model was trained on the labels of {trained_on:,} of them, which flatters it"))
     if "threshold_rule" in result:
         lines.append(("Threshold used", f"{result['threshold']:.4g}, {result['threshold_rule']}"))
     lines += [
@@ -41,8 +44,9 @@ def evaluation_lines(result: Evaluation) -> Lines:
     if "class_images" in result:
         lines += [GAP, *_class_lines(result)]
     if costs := result.get("trade_off"):
-        rows = [f"{cost['novel_recall']:>12.0%}  {cost['false_flag_rate']:>13.0%}" for cost in costs]
-        lines += [GAP, *under("At other thresholds", ["novel caught  known flagged", *rows])]
+        novel, known = result["novel_images"], result["known_images"]
+        rows = [f"{with_range(c['novel_recall'], novel):<22}{with_range(c['false_flag_rate'], known)}" for c in costs]
+        lines += [GAP, *under("At other thresholds", ["novel caught          known flagged", *rows])]
     return lines
 
 

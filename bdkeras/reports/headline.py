@@ -1,10 +1,10 @@
 """What a user most needs to know of a run: how good it is, and what it misses."""
 
-from bdkeras.evaluation.ranges import share_range
 from bdkeras.reports.text import Lines, between, listed
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import Findings
 from bdscreen.console import counted
+from bdscreen.model.shares import share_range
 from bdscreen.model.thresholds import share_above
 
 FEWEST_TO_ESTIMATE = 10

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from bdkeras.evaluation.ranges import share_range
 from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.headline import FEWEST_TO_ESTIMATE, headline_lines
 from bdkeras.reports.next_commands import next_steps, shortened
@@ -12,6 +11,7 @@ from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFinding
 from bdkeras.runs.folder import RunFolder
 from bdscreen.files import StrPath
 from bdscreen.model.metadata import Provenance, Reduction
+from bdscreen.model.shares import with_range
 from bdscreen.model.thresholds import CHOSEN_EXAMPLES, trade_off
 
 SUSPECTS_SHOWN = 10
@@ -138,7 +138,8 @@ def _feature_lines(findings: Findings) -> Lines:
         lines.append(("Layers chosen", mix))
     if light := findings.get("light"):
         verdict = "it loses much here" if light["loses_much"] else "no large loss shows"
-        figures = f"{light['accuracy']:.0%}, and {light['standard_accuracy']:.0%} at full size"
+        small, full = (with_range(share, light["images"]) for share in (light["accuracy"], light["standard_accuracy"]))
+        figures = f"{small}, and {full} at full size"
         lines.append(("Light profile", f"{verdict}: a quick classifier of the labelled images gets {figures}"))
     if findings.get("kept_frozen"):
         lines.append(("Fine-tuning", "did not improve on the frozen model, which was kept"))
@@ -154,7 +155,7 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
         and count >= FEWEST_TO_ESTIMATE
         and not validation.get("never_held_out")
     ):
-        own, simple = (f"{share:.0%} ({between(share_range(share, count))})" for share in (accuracy, probe))
+        own, simple = (with_range(share, count) for share in (accuracy, probe))
         baseline = f"{simple} by a simple classifier that ignores the unlabelled images"
         lines.append(("Held-out labels right", f"{own} of {count:,}, against {baseline}"))
     suspects = validation["suspect_labels"]

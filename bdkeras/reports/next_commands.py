@@ -3,11 +3,12 @@
 from itertools import count
 from pathlib import Path
 
-from bdkeras.evaluation.ranges import share_range
+from bdkeras.backbones import is_pretrained
 from bdkeras.reports.text import Lines, command
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
+from bdscreen.model.shares import share_range
 
 # Until the accuracy is surely this high, more labels are the first advice.
 GOOD_ENOUGH = 0.9
@@ -35,6 +36,10 @@ def next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags:
     recipe, stem = [], Path("run")
     if run:
         recipe = [run.config] if run.config.exists() else []
+        record = run.read_record()
+        if record and "frozen.features" not in record.request and is_pretrained(record.request["backbone"]):
+            # The recipe of version 0.1.0 would keep its weaker features, which take no examples of novel images.
+            flags = flags | {"set": "frozen.features=adapted"}
         labels = ([run.labels_used] if run.labels_used.exists() else run.read_sources()["labeled"]) + labels
         stem = run.path.parent / (run.path.name.rstrip("0123456789").rstrip("-") or "run")
     folders = (Path(f"{stem}-{number}") for number in count(2 if run else 1))
@@ -49,7 +54,7 @@ def shortened(path: Path) -> Path:
 
 
 def _least_accuracy(findings: Findings) -> float:
-    if (test := findings.get("test")) and "inlier_accuracy" in test.get("ranges", {}):
+    if (test := findings.get("test")) and "inlier_accuracy" in test.get("ranges", {}) and "trained_on" not in test:
         return test["ranges"]["inlier_accuracy"][0]
     validation = findings.get("cross_validation")
     if not validation or validation.get("never_held_out"):

@@ -105,6 +105,7 @@ class LightFindings(TypedDict):
 
     accuracy: float
     standard_accuracy: float
+    images: int
     loses_much: bool
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from bdkeras.data.label_csv import write_label_csv
 from bdkeras.runs.folder import RunFolder
-from bdkeras.runs.kept_work import keep, kept
+from bdkeras.runs.kept_work import keep_beside, kept
 from bdscreen.model.file import OUTPUTS, Outputs
 from bdscreen.report.grouping import group_by_similarity
 
@@ -33,7 +33,7 @@ def write_groups(run: RunFolder, flagged: list[tuple[str, Outputs]], class_names
     write_label_csv(run.groups, COLUMNS, rows)
     arrays = {name: np.array([outputs[name] for *_, outputs in ordered]) for name in OUTPUTS}
     arrays["path"] = np.array([str(Path(path).absolute()) for _, path, _ in ordered])
-    keep(run.group_record, arrays | {"group": np.array([number for number, *_ in ordered])})
+    keep_beside(run.groups, run.group_record, arrays | {"group": np.array([number for number, *_ in ordered])})
 
 
 def read_groups(run: RunFolder) -> Groups:

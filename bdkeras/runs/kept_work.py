@@ -1,4 +1,4 @@
-"""Results of slow steps, kept on disk so that a stopped run does not repeat them."""
+"""Results of slow steps, kept on disk so that neither a stopped run nor a later command repeats them."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,6 +6,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from bdkeras.data.store import content_key
 from bdscreen.files import replacing
 
 
@@ -20,3 +21,14 @@ def kept(file: Path) -> dict[str, np.ndarray]:
     with suppress(FileNotFoundError, BadZipFile, EOFError, ValueError), file.open("rb") as stream:
         return dict(np.load(stream))
     return {}
+
+
+def keep_beside(table: Path, file: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Keep the arrays of a table that has just been written for people, so that `was_edited` can tell."""
+    keep(file, arrays | {"table_key": np.array(content_key(table).hex())})
+
+
+def was_edited(table: Path, file: Path) -> bool:
+    """Tell whether someone has saved anything else as the table since `keep_beside`."""
+    written = kept(file).get("table_key")
+    return written is not None and table.exists() and table.stat().st_size > 0 and written != content_key(table).hex()

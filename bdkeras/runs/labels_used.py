@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bdkeras.data.dataset import Keys, content_keys
-from bdkeras.data.label_csv import COLUMNS, read_label_csv, write_label_csv
+from bdkeras.data.label_csv import COLUMNS, write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, Label
 from bdkeras.data.listing import list_labeled
 from bdkeras.runs.folder import RunFolder
-from bdkeras.runs.kept_work import keep, kept
+from bdkeras.runs.kept_work import keep_beside, kept
 from bdscreen.errors import Error
 
 
@@ -48,7 +48,7 @@ def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
         "closest_class": [entry.closest_class for entry in used],
         "novelty": [entry.novelty for entry in used],
     }
-    keep(run.label_record, {name: np.array(values) for name, values in columns.items()})
+    keep_beside(run.labels_used, run.label_record, {name: np.array(values) for name, values in columns.items()})
 
 
 def read_labels_used(run: RunFolder) -> list[UsedLabel]:
@@ -62,16 +62,6 @@ def read_labels_used(run: RunFolder) -> list[UsedLabel]:
         UsedLabel(Label(Path(path), name, picked, checked), bytes.fromhex(key), closest_class, novelty)
         for path, name, picked, checked, key, closest_class, novelty in zip(*columns, strict=True)
     ]
-
-
-def was_edited(run: RunFolder) -> bool:
-    """Tell whether a run's labels_used.csv has a label that `fit` did not write there."""
-    if not (used := read_labels_used(run)) or not run.labels_used.exists():
-        return False
-    written = {(entry.label.path, entry.label.name) for entry in used}
-    with suppress(Error):  # Such as when the images have moved.
-        return any((label.path, label.name) not in written for label in read_label_csv(run.labels_used))
-    return False
 
 
 def labeled_files(run: RunFolder | None) -> Keys:

@@ -8,6 +8,7 @@ import numpy as np
 from bdscreen.console import warn
 from bdscreen.errors import UsageError
 from bdscreen.model.metadata import Calibration, Metadata
+from bdscreen.model.shares import with_range
 
 CATCH_RATES = (0.5, 0.8, 0.9, 0.95)
 CHOSEN_EXAMPLES = (
@@ -75,15 +76,15 @@ def expected_false_flags(metadata: Metadata, threshold: float) -> float | None:
 
 def trade_off(calibration: Calibration) -> list[str]:
     """Return a small table of novel images caught against known ones flagged; no lines without novel examples."""
-    novel = calibration.get("novel_novelty", [])
+    novel, known = calibration.get("novel_novelty", []), calibration.get("known_novelty", [])
     rows = []
     for share in CATCH_RATES:
         if share <= highest_supported_share(len(novel)) + 1e-9:
-            flagged = share_above(calibration.get("known_novelty", []), threshold_catching(share, novel))
-            cost = "unknown" if flagged is None else f"{flagged:.0%}"
-            rows.append(f"{share:<13g}  {share:>12.0%}  {cost:>13}")
+            flagged = share_above(known, threshold_catching(share, novel))
+            cost = "unknown" if flagged is None else with_range(flagged, calibration.get("fair_images", len(known)))
+            rows.append(f"{share:<15g}{with_range(share, len(novel)):<20}{cost}")
     caveats = [CHOSEN_KNOWN] * ("fair_images" in calibration)
-    return ["--catch-novel  novel caught  known flagged", *rows, *caveats] if rows else []
+    return ["--catch-novel  novel caught        known flagged (with 95% ranges)", *rows, *caveats] if rows else []
 
 
 def choose_threshold(

@@ -103,8 +103,7 @@ viewer.onkeydown = (event) => {
   if (action) {
     event.preventDefault();
     action();
-  } else if (target !== labelBox && /^\S$/u.test(key) && !(answerOfKey.has("1") && /\d/.test(key))) {
-    // A digit beyond the last class is a slip, and starts no name.
+  } else if (target !== labelBox && /^\S$/u.test(key)) {
     labelBox.focus();
     labelBox.select();
   }

@@ -1,0 +1,22 @@
+"""The range of a share, given how few images it was measured on."""
+
+import math
+
+# A normal variable stays within this many deviations of its mean 95% of the time, and 90%.
+Z, Z_90 = 1.959964, 1.644854
+
+
+def share_range(share: float, count: float, z: float = Z) -> list[float]:
+    """Return Wilson's interval for a share of `count` images. Unlike the usual one, it also holds at 0 and at 1."""
+    if not count:
+        return [0.0, 1.0]
+    pull = z**2 / count
+    middle = (share + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return [max(0.0, min(share, middle - half)), min(1.0, max(share, middle + half))]
+
+
+def with_range(share: float, count: int) -> str:
+    """Return a share of `count` images in whole percent, with its 95% range in brackets."""
+    low, high = share_range(share, count)
+    return f"{share:.0%} ({low:.0%} to {high:.0%})"
