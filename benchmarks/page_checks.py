@@ -17,7 +17,7 @@ from bdkeras.runs.folder import RunFolder
 from bdscreen.images.reading import read_image
 from bdscreen.model.file import ModelFile
 
-IMAGES = 60
+IMAGES = 200
 
 
 def hidden(image: np.ndarray, cells: np.ndarray, side: int) -> np.ndarray:
@@ -28,7 +28,7 @@ def hidden(image: np.ndarray, cells: np.ndarray, side: int) -> np.ndarray:
 
 
 def faithfulness(model: ModelFile, paths: list[Path]) -> None:
-    generator, moves = np.random.default_rng(0), []
+    generator, moves, flagged = np.random.default_rng(0), [], []
     for index in generator.permutation(len(paths))[:IMAGES]:
         image = read_image(paths[index], model.metadata.image_size, model.metadata.resize)
         assert isinstance(image, np.ndarray)
@@ -36,9 +36,14 @@ def faithfulness(model: ModelFile, paths: list[Path]) -> None:
         attention, closest = whole["attention"][0], whole["scores"].argmax()
         quarters = np.argsort(-attention.ravel()), generator.permutation(attention.size)
         parts = model.run(np.stack([hidden(image, cells[: attention.size // 4], len(attention)) for cells in quarters]))
-        moves.append([parts["scores"][:, closest] - whole["scores"][0, closest], parts["novelty"] - whole["novelty"]])
-    for name, (hottest, random) in zip(("score", "novelty"), np.abs(moves).mean(axis=0), strict=True):
-        print(f"Hiding the hottest quarter moves the {name} {hottest / random:.2f} times as far as a random one.")
+        moves.append(np.abs(parts["scores"][:, closest] - whole["scores"][0, closest]))
+        flagged.append(whole["novelty"][0] > model.metadata.threshold)
+    for name, some in (("images", np.array(moves)), ("flagged images", np.array(moves)[flagged])):
+        hottest, random = some.T
+        print(
+            f"On {len(some)} {name}, hiding the hottest quarter moves the score {hottest.mean() / random.mean():.2f} "
+            f"times as far as a random one, and less far for {np.mean(hottest < random):.0%} of them."
+        )
 
 
 def purity(run: RunFolder, truth: dict[str, str]) -> None:
