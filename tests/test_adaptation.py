@@ -161,7 +161,8 @@ def test_the_share_is_stated_as_a_range_and_never_as_zero(labels, novel, share, 
     findings = novel_image_findings(generator.normal(size=labels), pool, threshold=2)
     findings["cross_validation"] = {"images": 9, "accuracy": 1, "probe_accuracy": 1, "suspect_labels": []}
     lines = dict(_finding_lines(findings))
-    lines |= headline_lines({"findings": findings, "threshold": 2, "calibration": {"source": "cross-validation"}})
+    model = {"threshold": 2, "calibration": {"source": "cross-validation"}, "provenance": {"training": "frozen"}}
+    lines |= headline_lines(model | {"findings": findings})
     assert share in lines["Novel among the unlabelled"] and caught in lines["Novel images missed"]
     assert lines["Estimated accuracy"].startswith("anywhere from 70% to 100% (95% range), judged by only 9 labels")
 
