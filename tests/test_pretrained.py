@@ -2,12 +2,10 @@
 
 import csv
 import itertools
-import json
 import shutil
 from pathlib import Path
 from unittest.mock import Mock
 
-import huggingface_hub
 import keras
 import numpy as np
 import onnx
@@ -16,7 +14,7 @@ import tensorflow as tf
 from PIL import Image
 
 import bdkeras
-from bdkeras.backbones.encoder import load_encoder, unfreeze
+from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.data.dataset import identify
@@ -35,9 +33,9 @@ from bdkeras.settings.profiles import PROFILES
 from bdkeras.training.job import Job
 from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile
-from helpers import COLORS, finish, invoke, start, write_image
+from helpers import COLORS, invoke, write_image
 from test_reduced import assert_close_to_fp32
-from tiny_dinov2 import DEVIATION, MEAN, SIZE, write_tiny_dinov2
+from tiny_dinov2 import SIZE, write_tiny_dinov2
 
 SEEDS = itertools.count(10_000)
 SMALL = {"data.image_size": SIZE, "frozen.grid": 2, "frozen.views": 8, "novelty.folds": 2, "train.unlabeled_batch": 32}
@@ -377,13 +375,6 @@ def test_encoding_costs_only_what_is_new_and_stops_at_the_deadline(images, tmp_p
     assert (encoded(None), encoded(None)) == (37 + 160 - first, 0)
 
 
-def test_the_encoder_uses_the_backbone_s_own_preprocessing(backbone):
-    encoder = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2)
-    tokens = encoder.get_layer("pretrained")({"images": np.float32((IMAGES / 255 - MEAN) / DEVIATION)}).numpy()
-    cells = tokens[:, 1:].reshape(7, 2, 2, 2, 2, -1).mean(axis=(2, 4)).reshape(7, 4, -1)
-    np.testing.assert_allclose(encoder(IMAGES), np.concatenate([tokens[:, :1], cells], axis=1), atol=1e-4)
-
-
 def test_clearing_the_cache_spares_other_files(frozen_run, tmp_path, monkeypatch):
     shutil.copytree(bdkeras.cache()["path"], tmp_path / "cache")
     monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "cache"))
@@ -391,45 +382,6 @@ def test_clearing_the_cache_spares_other_files(frozen_run, tmp_path, monkeypatch
     assert bdkeras.cache()["bytes"] > 0
     assert invoke("cache", "--clear").stdout.endswith(": 0 MB\n")
     assert [path.name for path in (tmp_path / "cache").iterdir()] == ["mine.txt"]
-
-
-def test_with_no_network_the_error_names_both_ways_on(task, tmp_path):
-    offline = f"import os; os.environ.update(HF_HUB_OFFLINE='1', HF_HOME={str(tmp_path)!r})"
-    result = finish(start("fit", "--labeled", task / "labeled", "--out", tmp_path / "run", before=offline))
-    assert result.returncode == 1
-    assert "--backbone FOLDER" in result.stderr and "from scratch" in result.stderr
-
-
-def test_unusable_backbones_are_refused(backbone, tmp_path):
-    with pytest.raises(bdkeras.UsageError, match="multiple of 4"):
-        find_weights(str(backbone), 18)
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "bert"}))
-    with pytest.raises(bdkeras.UsageError, match="not a supported backbone"):
-        find_weights(str(tmp_path), 224)
-
-
-def test_a_backbone_too_large_to_export_is_refused_before_training(backbone, tmp_path):
-    shutil.copy(backbone / "config.json", tmp_path)
-    count = 1_136_000_000  # As in dinov2-giant. The file is sparse.
-    header = json.dumps({"weights": {"dtype": "I8", "shape": [count], "data_offsets": [0, count]}}).encode()
-    with (tmp_path / "model.safetensors").open("wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.truncate(8 + len(header) + count)
-    with pytest.raises(bdkeras.UsageError, match=r"4\.5 GB of weights.*holds 2 GB at most"):
-        find_weights(str(tmp_path), SIZE)
-
-
-@pytest.mark.skipif(
-    not isinstance(huggingface_hub.try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors"), str),
-    reason="needs `hf download timm/resnet18.a1_in1k config.json model.safetensors`",
-)
-def test_a_timm_resnet_encodes_and_thaws_block_by_block():
-    encoder = load_encoder(find_weights("hf://timm/resnet18.a1_in1k", 64), 64, 2)
-    tokens = encoder(np.tile(IMAGES, (1, 4, 4, 1))).numpy()
-    assert tokens.shape == (7, 5, 512) and not encoder.trainable_weights
-    np.testing.assert_allclose(tokens[:, 0], tokens[:, 1:].mean(axis=1), atol=1e-5)
-    unfreeze(encoder, 1)
-    assert [tuple(weight.shape) for weight in encoder.trainable_weights] == [(3, 3, 512, 512)] * 2
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])

@@ -11,6 +11,7 @@ from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import (
     expected_false_flags,
     highest_supported_share,
+    supports,
     threshold_catching,
     threshold_keeping,
 )
@@ -84,14 +85,15 @@ def with_novel_examples(metadata: Metadata, novelty: np.ndarray, fair: np.ndarra
 
     Those that are not `fair` were chosen for what they show. They count only if the others are too few.
     """
-    chosen = not fair.all() and highest_supported_share(int(fair.sum())) < (catch or USUAL_CATCH) - 1e-9
+    chosen = not fair.all() and not supports(int(fair.sum()), catch or USUAL_CATCH)
     table = _table(novelty if chosen else novelty[fair])
     calibration = metadata.calibration.copy()
     calibration |= {"novel_novelty": table, "novel_examples_chosen": chosen}
     if catch is None:
         return replace(metadata, calibration=calibration)
 
-    if catch > (most := highest_supported_share(len(table))) + 1e-9:
+    if not supports(len(table), catch):
+        most = highest_supported_share(len(table))
         console.warn(
             f"too few novel examples could be held out to catch {catch:.1%}; the threshold aims for {most:.1%}."
         )

@@ -16,10 +16,10 @@ GOOD_ENOUGH = 0.9
 
 def next_steps(run: RunFolder, description: Description) -> Lines:
     """Return the commands to run next, each after its purpose, the most pressing first."""
-    if description["status"] == "not exported":
-        return [("Next, to export it", command("export", run.path))] if "findings" in description else []
     if "findings" not in description:
         return []
+    if description["status"] == "not exported":
+        return [("Next, to export it", command("export", run.path))]
     steps = [("to screen images", command("predict", run.path, "FOLDER", "--out", "rows.csv", "--report", "rows.html"))]
     if pool := [shortened(source) for source in run.read_sources()["unlabeled"]]:
         picks = f"{run.path.resolve().name}-picks"

@@ -25,14 +25,23 @@ def highest_supported_share(count: int) -> float:
     return count / (count + 1)
 
 
+def supports(count: int, share: float) -> bool:
+    """Tell whether `count` images can promise this share, allowing for rounding."""
+    return share <= highest_supported_share(count) + 1e-9
+
+
+def _images_needed(share: float) -> int:
+    return math.ceil(share / (1 - share) - 1e-6)
+
+
 def threshold_keeping(share: float, known_novelty: Sequence[float]) -> float:
     """Return the threshold that keeps `share` of new known images on average, given the novelty of unseen ones."""
     if not 0 < share < 1:
         raise UsageError(f"--keep-known must be between 0 and 1, such as 0.95, and not {share:g}.")
     count = len(known_novelty)
-    if share > highest_supported_share(count) + 1e-9:
+    if not supports(count, share):
         most = math.floor(highest_supported_share(count) * 1e4) / 1e4
-        needed = math.ceil(share / (1 - share) - 1e-6)
+        needed = _images_needed(share)
         raise UsageError(
             f"{count:,} calibration images cannot support --keep-known {share:g}: the most is {most:g}. "
             f"That rate needs {needed:,} known images, given to `bdkeras calibrate`."
@@ -45,8 +54,8 @@ def require_catchable(share: float, count: int) -> None:
     """Raise a UsageError unless `count` held-out examples of novel images can promise to catch this share."""
     if not 0 < share < 1:
         raise UsageError(f"--catch-novel must be between 0 and 1, such as 0.9, and not {share:g}.")
-    if share > highest_supported_share(count) + 1e-9:
-        needed = math.ceil(share / (1 - share) - 1e-6)
+    if not supports(count, share):
+        needed = _images_needed(share)
         raise UsageError(
             f"--catch-novel {share:g} needs {needed:,} held-out examples of novel images, and there are {count:,}. "
             "Give them to `bdkeras fit` as --novel."
@@ -79,7 +88,7 @@ def trade_off(calibration: Calibration) -> list[str]:
     novel, known = calibration.get("novel_novelty", []), calibration.get("known_novelty", [])
     rows = []
     for share in CATCH_RATES:
-        if share <= highest_supported_share(len(novel)) + 1e-9:
+        if supports(len(novel), share):
             flagged = share_above(known, threshold_catching(share, novel))
             cost = "unknown" if flagged is None else with_range(flagged, calibration.get("fair_images", len(known)))
             rows.append(f"{share:<15g}{with_range(share, len(novel)):<20}{cost}")
