@@ -23,6 +23,7 @@ WHEELS = (
     *("keras", "absl-py", "h5py", "namex", "optree", "packaging", "typing-extensions"),
     *("rich", "markdown-it-py", "mdurl", "pygments"),
     *("pydantic", "pydantic-core", "annotated-types", "typing-inspection"),
+    *("beautifulsoup4", "soupsieve"),
     *("filelock", "pi-heif", "pillow", "platformdirs", "protobuf", "pyyaml", "safetensors", "tensorboard"),
 )
 RUN_SH = """#!/bin/sh
