@@ -1,16 +1,20 @@
 import io
 import os
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageCms, ImageFile
+from PIL import Image, ImageCms, ImageDraw, ImageFile, PngImagePlugin
 
-from bdscreen.images import reading
+from bdscreen.images import limits
+from bdscreen.images.formats import is_archive
 from bdscreen.images.reading import Unreadable, read_image, read_picture
+from bdscreen.images.revisions import reads_differently
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
 QUARTERS = np.kron([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [250, 250, 0]]], np.ones((32, 48, 1))).astype(np.uint8)
@@ -196,7 +200,7 @@ def test_oversized_files_are_refused_from_their_header(file, monkeypatch):
         assert "too large" in read(file, png(width, height, 8, 0)).reason
     # A 200-megapixel phone photo is past Pillow's own limit, but within ours.
     assert "truncated" in read(file, png(16_320, 12_240, 1, 0)[:45]).reason
-    monkeypatch.setattr(reading, "MOST_BYTES", 100)
+    monkeypatch.setattr(limits, "MOST_BYTES", 100)
     assert "too large" in read(file, encoded(PIXELS)).reason
 
 
@@ -204,3 +208,87 @@ def test_oversized_files_are_refused_from_their_header(file, monkeypatch):
 def test_a_pipe_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe.png")
     assert read_image(tmp_path / "pipe.png", 8, "stretch") == Unreadable("not a regular file")
+
+
+JPEG_KINDS = [{}, {"progressive": True}, {"optimize": True}, {"restart_marker_blocks": 2}]
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+def test_a_whole_jpeg_needs_no_end_marker(options, file):
+    for seed in range(8):
+        content = encoded(np.random.default_rng(seed).integers(0, 256, (40, 56, 3), dtype=np.uint8), "JPEG", **options)
+        whole = read(file, content)
+        for trailer in (b"", b"\xff", bytes(300), b"\0\0\1\2panorama\xff\x13\xff\xc0\0", encoded(PIXELS, "JPEG")):
+            np.testing.assert_array_equal(read(file, content[:-2] + trailer), whole)
+
+
+@pytest.mark.parametrize("options", JPEG_KINDS)
+def test_a_jpeg_cut_at_any_byte_is_unreadable(options, file):
+    content = encoded(np.tile(PIXELS, (2, 5, 1)), "JPEG", quality=30, **options)
+    for length in range(content.index(b"\xff\xda"), len(content) - 2):
+        assert isinstance(read(file, content[:length]), Unreadable), length
+
+
+def test_a_png_may_have_large_metadata_up_to_a_limit(file):
+    def with_text(length):
+        text = PngImagePlugin.PngInfo()
+        text.add_text("history", "a" * length, zip=True)
+        return encoded(PIXELS, pnginfo=text)
+
+    for content in (with_text(3_000_000), encoded(PIXELS, icc_profile=bytes(3_000_000))):
+        np.testing.assert_array_equal(read(file, content), PIXELS)
+    assert read(file, with_text(2**26 + 1000)) == Unreadable("too large: the limit is 64 MiB of metadata")
+    assert PngImagePlugin.MAX_TEXT_CHUNK == 2**20
+
+
+def drawing(fill, outline=None):
+    image = Image.new("RGBA", (96, 96), (0, 0, 0, 0))
+    ImageDraw.Draw(image).rectangle((8, 8, 87, 87), fill, outline)
+    return image
+
+
+@pytest.mark.parametrize(
+    ("mode", "format"),
+    [("RGBA", "PNG"), ("LA", "PNG"), ("P", "PNG"), ("RGBA", "GIF"), ("RGBA", "WEBP"), ("RGBA", "TIFF")],
+)
+def test_a_drawing_lies_on_black_only_if_white_would_hide_it(mode, format, file):
+    for image, ground in (
+        (drawing("white"), 0),
+        (drawing("#e0e0e0"), 0),
+        (drawing("white", outline="black"), 255),
+        (drawing("#808080"), 255),
+        (drawing((0, 0, 0, 0)), 255),
+    ):
+        if format != "TIFF" or image.getbbox():
+            result = read(file, encoded(image.convert(mode), format))
+            assert (result[0, 0] == ground).all() and reads_differently(file) == (ground == 0)
+            assert not image.getbbox() or np.abs(result[48, 48] - image.getpixel((48, 48))[:3]).max() <= 2
+
+
+def test_an_archive_is_named_as_one(tmp_path):
+    assert all(map(is_archive, ["a.zip", "a.TAR.GZ", "a.tgz", "a.7z.001", "a.rar", "a.tar"]))
+    assert not any(map(is_archive, ["a.xlsx", "a.npz", "a.csv.gz", "a.zip.png", "zip"]))
+    assert read(tmp_path / "a.zip", b"PK\3\4") == Unreadable("an archive: unpack it first")
+
+
+UNDER_A_CAP = """
+import resource, sys
+from pathlib import Path
+from bdscreen.images.reading import read_image
+
+read_image(sys.argv[1], 8, "stretch")
+assert not {"tifffile", "imagecodecs", "pydicom"} & set(sys.modules)
+used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 30 * 2**20, resource.getrlimit(resource.RLIMIT_AS)[1]))
+print(*{read_image(path, 8, "stretch").reason for path in sys.argv[2:]})
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on address space")
+def test_jpegs_load_no_scientific_library_and_a_lack_of_memory_is_not_called_damage(tmp_path):
+    paths = [tmp_path / name for name in ("small.jpg", "large.jpg", "large.png", "large.webp")]
+    Image.fromarray(PIXELS).save(paths[0])
+    for path in paths[1:]:
+        Image.new("RGB", (3000, 3000)).save(path, progressive=True, subsampling=0, method=0, compress_level=1)
+    result = subprocess.run([sys.executable, "-c", UNDER_A_CAP, *paths], capture_output=True, text=True, check=True)
+    assert result.stdout == "not enough memory to decode it\n"

@@ -5,18 +5,31 @@ import re
 
 from bdscreen.files import StrPath
 
+JPEG_2000_SUFFIXES = frozenset({".jp2", ".j2k", ".j2c", ".jpx", ".jpf"})
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
+NO_DICOM_EXTRA = 'a DICOM file, which needs an extra: pip install ".[dicom]", or "./app[dicom]" for bdscreen alone'
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".webp", ".gif", ".bmp"}
     | {".avif", ".avifs", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm"}
+    | JPEG_2000_SUFFIXES
+    | DICOM_SUFFIXES
 )
 # These begin like TIFF files, but Pillow would read only their thumbnail.
 CAMERA_RAW_SUFFIXES = frozenset(
     {".3fr", ".arw", ".cr2", ".dcr", ".dng", ".erf", ".iiq", ".mef", ".mos", ".nef", ".nrw", ".pef", ".sr2", ".srw"}
 )
+ARCHIVE_NAME = re.compile(
+    r"\.(zipx?|7z|rar|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zst|lz4?|lzma|z))(\.\d{3})?$", re.IGNORECASE
+)
+LONGEST_ARCHIVE_SUFFIX = len(".tar.lzma.001")
 CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"})
+SIGNATURE_BYTES = 132
 SIGNATURE = re.compile(
-    rb"(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<WebP>RIFF.{4}WEBP)|(?P<GIF>GIF8[79]a)"
-    rb"|(?P<BMP>BM.{4}\0{4})|(?P<AVIF>.{4}ftypavi[fs])|(?P<HEIC>.{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1))",
+    # DICOM comes first, as its first 128 bytes are free, and often imitate a TIFF.
+    rb"(?P<DICOM>.{128}DICM)|(?P<JPEG2000>\0\0\0\x0cjP  \r\n|\xff\x4f\xff\x51)"
+    rb"|(?P<JPEG>\xff\xd8\xff)|(?P<PNG>\x89PNG\r\n)|(?P<TIFF>II[*+]\0|MM\0[*+])|(?P<WebP>RIFF.{4}WEBP)"
+    rb"|(?P<GIF>GIF8[79]a)|(?P<BMP>BM.{4}\0{4})"
+    rb"|(?P<AVIF>.{4}ftypavi[fs])|(?P<HEIC>.{4}ftyp(?:hei[cxms]|hev[cx]|mif1|msf1))",
     re.DOTALL,
 )
 
@@ -39,9 +52,9 @@ def holds_clutter(path: str) -> bool:
     return any(folder.lower() in CLUTTER or folder.lower() == ".ipynb_checkpoints" for folder in folders)
 
 
-def is_image_name(name: str) -> bool:
-    """Return whether a name is that of an image, without opening any file."""
-    return not is_clutter(name) and suffix_of(name) in IMAGE_SUFFIXES
+def is_archive(path: StrPath) -> bool:
+    """Return whether a name is that of an archive of files, or of a numbered part of one."""
+    return ARCHIVE_NAME.search(os.fspath(path)[-LONGEST_ARCHIVE_SUFFIX:]) is not None
 
 
 def format_by_content(path: StrPath) -> str | None:
@@ -50,10 +63,18 @@ def format_by_content(path: StrPath) -> str | None:
         if not os.path.isfile(path):  # noqa: PTH113 (opening a named pipe would wait for ever)
             return None
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            match = SIGNATURE.match(file.read(16))
+            return format_of(file.read(SIGNATURE_BYTES), path)
     except OSError:
         return None
-    return match.lastgroup if match else None
+
+
+def format_of(start: bytes, path: StrPath) -> str | None:
+    """Return the image format of a file that starts with these bytes, or None."""
+    if match := SIGNATURE.match(start):
+        return match.lastgroup
+    # Old DICOM files have no signature, and start with an element of group 2 or 8.
+    is_bare_dicom = start[:2] in (b"\2\0", b"\x08\0", b"\0\x08") and suffix_of(os.fspath(path)) in DICOM_SUFFIXES
+    return "DICOM" if is_bare_dicom else None
 
 
 def is_image_file(path: StrPath) -> bool:

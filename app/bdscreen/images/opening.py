@@ -1,0 +1,110 @@
+"""From a path to the source that suits the file's content."""
+
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+from PIL import UnidentifiedImageError
+
+from bdscreen.files import StrPath
+from bdscreen.images import limits
+from bdscreen.images.formats import (
+    CAMERA_RAW_SUFFIXES,
+    NO_DICOM_EXTRA,
+    SIGNATURE_BYTES,
+    format_of,
+    is_archive,
+    suffix_of,
+)
+from bdscreen.images.limits import Refusal, alone_if, check_memory, pillow_limits
+from bdscreen.images.ordinary import Ordinary
+from bdscreen.images.source import Channels, Source
+
+# Tells whether a file's bytes are those that were seen earlier.
+Unchanged = Callable[[bytes], bool]
+
+SMALL_BYTES = 2**18
+
+
+@contextmanager
+def opened(
+    path: StrPath, size: int | None = None, unchanged: Unchanged | None = None, channels: Channels = None
+) -> Iterator[Source]:
+    """Open a file within the limits, to be decoded with enough detail for a side of `size`."""
+    status = os.stat(path)  # noqa: PTH116
+    _check_worth_opening(path, status)
+    with pillow_limits, alone_if(status.st_size > limits.LARGE_BYTES), _file(path, status, unchanged) as file:
+        source = _source(file, path, size, channels)
+        with alone_if(max(source.pixels, source.decoded_bytes // 4) > limits.LARGE_PIXELS):
+            try:
+                yield source
+            except Refusal:
+                raise
+            except Exception:
+                check_memory(source.pixels)
+                raise
+
+
+def _file(path: StrPath, status: os.stat_result, unchanged: Unchanged | None) -> BinaryIO:
+    if not unchanged and status.st_size >= SMALL_BYTES:
+        return open(path, "rb")  # noqa: PTH123
+    # Each system call gives up the interpreter lock, so a small file is read in one.
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        content = file.read()
+    if unchanged and not unchanged(content):
+        raise Refusal("the file changed after the run began")
+    return io.BytesIO(content)
+
+
+def _check_worth_opening(path: StrPath, status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise Refusal("not a regular file")
+    if status.st_size == 0:
+        raise Refusal("the file is empty")
+    if is_archive(path):
+        raise Refusal("an archive: unpack it first")
+    if status.st_size > limits.MOST_BYTES:
+        raise Refusal(f"too large: the limit is {limits.MOST_BYTES // 2**30} GiB")
+    if suffix_of(os.fspath(path)) in CAMERA_RAW_SUFFIXES:
+        raise Refusal("camera raw files are not supported")
+
+
+def _source(file: BinaryIO, path: StrPath, size: int | None, channels: Channels) -> Source:
+    """Read a file's header. The libraries for scientific formats are loaded only when such a file is met."""
+    start = file.read(SIGNATURE_BYTES)
+    file.seek(0)
+    name = format_of(start, path)
+    try:
+        if name == "TIFF":
+            from bdscreen.images.tiff import open_tiff
+
+            return open_tiff(file, channels)
+        if name == "JPEG2000":
+            from bdscreen.images.jpeg2000 import open_jpeg2000
+
+            return open_jpeg2000(file)
+        return _dicom(file) if name == "DICOM" else Ordinary(file, size)
+    except OSError as error:
+        if name == "WebP":  # Its decoder takes its memory as soon as the file is opened.
+            check_memory(_webp_pixels(start))
+        if not isinstance(error, UnidentifiedImageError):
+            raise
+    raise Refusal(f"a damaged or unsupported {name} file" if name else "not an image in a supported format")
+
+
+def _dicom(file: BinaryIO) -> Source:
+    try:
+        from bdscreen.images.dicom import Dicom
+    except ModuleNotFoundError:
+        raise Refusal(NO_DICOM_EXTRA) from None
+    return Dicom(file)
+
+
+def _webp_pixels(start: bytes) -> int:
+    """Return about the number of pixels that a WebP file's first chunk states."""
+    place, bits, gap = {b"VP8X": (24, 24, 24), b"VP8L": (21, 14, 14)}.get(start[12:16], (26, 14, 16))
+    sides = int.from_bytes(start[place : place + 6], "little")
+    return min(sides % 2**bits * ((sides >> gap) % 2**bits), limits.MOST_PIXELS)

@@ -1,0 +1,137 @@
+"""The formats that Pillow decodes."""
+
+import logging
+import os
+from typing import BinaryIO
+
+import numpy as np
+import pi_heif
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+
+from bdscreen.images import jpeg
+from bdscreen.images.limits import check_memory, check_size
+from bdscreen.images.source import Channels, Raster, Source, shown
+from bdscreen.images.transparency import is_alpha, split_alpha
+
+# Pillow knows more, but some of its decoders start other programs.
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP", "AVIF", "HEIF", "PPM", "JPEG2000")
+JPEG_FORMATS = ("JPEG", "MPO")
+GREY_MODES = ("1", "L", "LA", "I", "F")
+# A compressed file that ends in this many zeros is an unfinished download.
+ZEROS_OF_A_GAP = 512
+# What sets a picture upright, by its EXIF orientation.
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# A host program's own HEIF plug-in stays.
+if "HEIF" not in Image.OPEN:
+    pi_heif.register_heif_opener()
+# libpng remarks on every odd chunk.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
+
+
+class Ordinary(Source):
+    """A file opened by Pillow. With a `size`, a large JPEG is decoded with just enough detail for that side."""
+
+    def __init__(self, file: BinaryIO, size: int | None = None) -> None:
+        self._file, self._size = file, size
+        # Given a name, Pillow maps the file into memory, and then misreads a TIFF that is stored on its side.
+        self.image = image = Image.open(file, formats=FORMATS)
+        check_size(*image.size)
+        self.pixels = image.width * image.height
+        layout = image.tile[0].args if image.format == "PNG" and image.tile else None
+        if _is_deep_color_ppm(image):
+            raise UnidentifiedImageError
+        self._deep_png = layout in ("RGB;16B", "RGBA;16B", "LA;16B")
+        self._colors = 1 if image.mode.partition(";")[0] in GREY_MODES or layout == "LA;16B" else 3
+        self.deep = self._deep_png or image.mode.startswith(("I", "F"))
+        self.alpha = image.has_transparency_data
+        self.channels = self._colors + self.alpha
+        # People keep infrared in the fourth channel of a PNG, but hardly in the lossy formats.
+        self.alpha_may_be_data = layout in ("RGBA", "RGBA;16B")
+
+    def decode(self, channels: Channels) -> Image.Image | Raster:
+        shown(channels, self.channels)  # Refuses a missing channel before any decoding.
+        image = self._loaded()
+        profile = image.info.get("icc_profile")
+        if image.mode.startswith(("I", "F")):
+            values = np.asarray(image)
+            if image.format == "PPM" and image.mode == "I":  # Pillow opens 16-bit PGM files as 32-bit integers.
+                values = values.astype(np.uint16)
+            key = image.info.get("transparency")
+            alpha = None if key is None else (values != key) * np.uint8(255)
+            values = values.astype(values.dtype.newbyteorder("="), copy=False)
+            return Raster(values[..., None][..., shown(channels, 1)], alpha=alpha, profile=profile)
+        if not self.deep and channels in (None, (1, 2, 3)) and (not self.alpha_may_be_data or _has_true_alpha(image)):
+            return image
+        mode = ("L" if self._colors == 1 else "RGB") + "A" * self.alpha
+        bands = self._sixteen_bits() if self._deep_png else np.atleast_3d(np.asarray(image.convert(mode)))
+        alpha = None
+        if self.alpha_may_be_data:
+            values, alpha = split_alpha(bands, channels, trusted=True)
+        elif self.alpha and self.channels not in (channels or ()):
+            values, alpha = bands[..., shown(channels, self._colors)], np.asarray(image.convert("RGBA"))[..., 3]
+        else:
+            values = bands[..., shown(channels, self.channels)]
+        if self._deep_png and self._colors == 1 and channels is None:
+            values = values.repeat(3, axis=2)  # Grey with alpha follows the rule for 16-bit colour.
+        return Raster(values, alpha=alpha, profile=profile)
+
+    def upright(self, picture: Image.Image) -> Image.Image:
+        if self.image.format == "JPEG" and "exif" not in self.image.info and "xmp" not in self.image.info:
+            return picture
+        try:
+            # The decoders of TIFF and HEIC turn the picture themselves, and clear the tag.
+            turn = TURNS.get(self.image.getexif().get(ExifTags.Base.Orientation, 1))
+        except Exception:  # Damaged EXIF data is no reason to lose the picture.
+            return picture
+        return picture if turn is None else picture.transpose(turn)
+
+    def planes(self) -> int:
+        # A photo's other images are previews and depth maps.
+        return 1 if self.image.format in (*JPEG_FORMATS, "HEIF") else getattr(self.image, "n_frames", 1)
+
+    def _loaded(self) -> Image.Image:
+        if self.image.format in JPEG_FORMATS:
+            return jpeg.load_whole(self.image, self._file, self._size)
+        if self.image.format in ("WEBP", "AVIF", "HEIF") and self._ends_in_zeros():
+            raise ValueError("it ends in zeros, as an unfinished download does")
+        if self.image.format == "HEIF":  # libheif ends the whole process if its threads find no room.
+            check_memory(self.pixels // 2)
+        self.image.load()
+        return self.image
+
+    def _ends_in_zeros(self) -> bool:
+        """Return whether the file ends in a run of zeros. Compressed pixels never do, but padded EXIF data may."""
+        self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - ZEROS_OF_A_GAP))
+        exif = self.image.info.get("exif") or b""
+        return not any(self._file.read()) and not exif.endswith(bytes(ZEROS_OF_A_GAP // 2))
+
+    def _sixteen_bits(self) -> np.ndarray:
+        """Return all the bands of a 16-bit PNG, of which Pillow keeps only the high bytes."""
+        import imagecodecs
+
+        self._file.seek(0)
+        return imagecodecs.png_decode(self._file.read())
+
+
+def _is_deep_color_ppm(image: ImageFile.ImageFile) -> bool:
+    """Return whether this is a 16-bit colour PPM, for which Pillow would give wrong pixels, and no error."""
+    if image.format != "PPM" or image.mode != "RGB":
+        return False
+    return image.tile[0].codec_name == "ppm" and image.tile[0].args[-1] > 255  # type: ignore[index, operator]
+
+
+def _has_true_alpha(image: Image.Image) -> bool:
+    """Return whether the fourth channel of an RGBA image is alpha. One clear pixel settles it."""
+    if image.getchannel("A").getextrema()[0] in (0, 255):
+        return True
+    bands = np.asarray(image)
+    return is_alpha(bands[..., 3], bands[..., :3], trusted=True)
