@@ -28,6 +28,8 @@ def prepare(path: str, size: int, resize: str) -> np.ndarray:
 if __name__ == "__main__":
     session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
     metadata = json.loads(session.get_modelmeta().custom_metadata_map["bdkeras"])
+    if metadata["format_version"] > 1:
+        sys.exit("This model has its own channels or scale, or is newer than this example. Use bdscreen.")
     for path in sys.argv[2:]:
         pixels = prepare(path, metadata["image_size"], metadata["resize"])
         (scores,), (novelty,) = session.run(["scores", "novelty"], {"image": pixels[None]})

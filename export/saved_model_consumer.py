@@ -29,6 +29,8 @@ def prepare(path: str, size: int, resize: str) -> np.ndarray:
 if __name__ == "__main__":
     model = tf.saved_model.load(sys.argv[1])
     metadata = json.loads(Path(sys.argv[1], "assets", "metadata.json").read_bytes())
+    if metadata["format_version"] > 1:
+        sys.exit("This model has its own channels or scale, or is newer than this example. Use bdscreen.")
     for path in sys.argv[2:]:
         pixels = prepare(path, metadata["image_size"], metadata["resize"])
         outputs = model.signatures["serving_default"](image=tf.constant(pixels[None]))

@@ -125,7 +125,8 @@ def test_an_overwritten_gpu_build_is_named_with_its_cure(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format 2"),
+        ({"format_version": 3}, "format 3"),
+        ({"format_version": 2, "channels": [1, 2, 3, 4]}, "damaged metadata"),
         ({"class_names": ["a", "b"]}, "`scores` does not fit"),
         ({"image_size": 9}, "`image` does not fit"),
         ({"threshold": "high"}, "damaged metadata"),
@@ -244,13 +245,14 @@ def test_any_name_reopens_even_from_the_c_locale(out):
 @posix
 def test_a_full_disk_and_a_closed_pipe_end_cleanly():
     Path("full.csv").symlink_to("/dev/full")
-    assert predict("in", "--out", "full.csv").stderr == "Error: No space left on device (full.csv).\n"
+    assert predict("in", "--out", "full.csv").stderr.startswith("Error: No space left on device (full.csv). Make room")
     reader, writer = os.pipe()
     os.close(reader)
-    for stdout, message in ((os.open("/dev/full", os.O_WRONLY), b"Error: No space left on device.\n"), (writer, b"")):
+    full = b"Error: No space left on device (standard output)"
+    for stdout, message in ((os.open("/dev/full", os.O_WRONLY), full), (writer, b"")):
         result = subprocess.run([*COMMAND, "in"], stdout=stdout, stderr=subprocess.PIPE)
         os.close(stdout)
-        assert (result.returncode, result.stderr) == (1, message)
+        assert (result.returncode, result.stderr.partition(b". ")[0]) == (1, message)
 
 
 def test_shards_share_out_the_rows_counted_from_0_or_1():

@@ -10,7 +10,7 @@ import pytest
 
 import bdkeras
 from bdkeras.runs.checkpoints import Checkpoints
-from helpers import TINIEST_FLAGS, WITH_TINY, finish, invoke, signal_during_step, start
+from helpers import TINIEST_FLAGS, WITH_KERAS, WITH_TINY, finish, invoke, signal_during_step, start
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -30,11 +30,11 @@ def start_workers(words, folder, second_before=WITH_TINY, first_before=WITH_TINY
     ]
 
 
-def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task, tmp_path, tiny_backbone):
+def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task, tmp_path, tiny_backbone, monkeypatch):
     words = ["fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 30, *TINIEST_FLAGS]
     # It has per-image state from all replicas, and reviews whose outcome the chief sends.
     words += ["--method", "darp"]
-    chief, other = start_workers(words, tmp_path, signal_during_step(25, signal.SIGKILL))
+    chief, other = start_workers(words, tmp_path, signal_during_step(25, signal.SIGKILL), WITH_KERAS)
     assert finish(other).returncode == -signal.SIGKILL
     chief.kill()  # As a scheduler would; left alone, it takes TensorFlow a minute or two to give up.
     finish(chief)
@@ -45,6 +45,7 @@ def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task,
     assert [path.name for path in tmp_path.iterdir()] == ["run-0"]
     assert "2 workers" in bdkeras.info(tmp_path / "run-0")["provenance"]["device"]
     # This process has two replicas too, so an unbroken run here must arrive at the same weights.
+    monkeypatch.setattr("bdkeras.pipeline.finish.export_and_report", lambda *_: None)
     assert invoke(*words, "--out", tmp_path / "here").exit_code == 0
     (_, ours), (_, theirs) = (Checkpoints(tmp_path / name / "checkpoints").load_newest() for name in ("run-0", "here"))
     assert list(ours) == list(theirs)
@@ -54,7 +55,7 @@ def test_a_killed_worker_costs_only_the_steps_since_the_chief_s_checkpoint(task,
 
 def test_workers_with_gpus_each_use_their_own(task, tmp_path):
     words = ["fit", "--labeled", task / "labeled", "--steps", 4, "--method", "supervised", *TINIEST_FLAGS]
-    with_a_gpu = f"{WITH_TINY}\nimport helpers\nhelpers.pass_cpus_off_as_gpus()"
+    with_a_gpu = f"{WITH_KERAS}helpers.pass_cpus_off_as_gpus()"
     for result in map(finish, start_workers(words, tmp_path, with_a_gpu, with_a_gpu)):
         assert result.returncode == 0 and "Using 2 GPUs (NVIDIA A100) of 2 workers." in result.stderr, result.stderr
     assert (tmp_path / "run-0" / "model.onnx").exists()

@@ -1,5 +1,6 @@
 """Screen images with an exported bdkeras model. Nothing in this package imports TensorFlow or Keras."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Error", "Prediction", "Screening", "UsageError", "predict"]
 __version__ = "0.1.0"
+
+# onnxruntime would keep a device id under the home folder and send events. Every import of it here follows this one.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"
 
 
 def __getattr__(name: str) -> Any:

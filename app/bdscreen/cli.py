@@ -4,20 +4,36 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 import bdscreen
+from bdscreen.errors import in_words
+from bdscreen.files import NO_ROOM
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 # Exit statuses.
 TOO_MANY_NOVEL = 3
 INTERRUPTED = 130
+START_AGAIN = "Run the same command to start again."
 
 
 class Command(click.Command):
-    """A command that ends a foreseeable failure with a sentence and an exit status."""
+    """A command that ends a foreseeable failure, or Ctrl-C, with a sentence and an exit status.
+
+    `way_on` says how to go on after Ctrl-C or a full disk.
+    """
+
+    def __init__(self, *arguments: Any, way_on: str = START_AGAIN, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._way_on = way_on
+
+    def way_on(self, ctx: click.Context) -> str:
+        """Return how to go on with these arguments, once the command has been stopped."""
+        return self._way_on
 
     def invoke(self, ctx: click.Context) -> Any:
         """Run the command, and print an Error or an OSError without its traceback."""
@@ -26,18 +42,40 @@ class Command(click.Command):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
         # Pillow's remarks name no file, and a file that cannot be read is reported by name anyway.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        try:
-            return super().invoke(ctx)
-        except bdscreen.Error as error:
-            message, status = str(error), error.exit_status
-        except BrokenPipeError:
-            raise  # click ends quietly on this one.
-        except OSError as error:
-            place = f" ({error.filename})" if error.filename else ""
-            message, status = f"{error.strerror or error}{place}.", 1
-            _drop_unwritable_output()
-        click.echo(f"Error: {message}", err=True)
-        raise click.exceptions.Exit(status)
+        with failures_explained(self.way_on(ctx)):
+            from bdscreen.console import no_repeats  # --help must not wait for rich.
+
+            with no_repeats():
+                return super().invoke(ctx)
+
+
+class _Predict(Command):
+    def way_on(self, ctx: click.Context) -> str:
+        if ctx.params["out"]:
+            return "The same command with --resume finishes the job."
+        return f"{START_AGAIN} With --out, a stopped job can be resumed."
+
+
+@contextmanager
+def failures_explained(way_on: str = START_AGAIN) -> Iterator[None]:
+    """Turn an Error, an OSError or Ctrl-C into a sentence and an exit status."""
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        # Training's own has the step that it saved, and the status of its signal.
+        message, status = str(stop) or f"Stopped. {way_on}", getattr(stop, "exit_status", INTERRUPTED)
+    except bdscreen.Error as error:
+        message, status = f"Error: {error}", error.exit_status
+    except BrokenPipeError:
+        raise  # click ends quietly on this one.
+    except OSError as error:
+        advice = f" {way_on}" if error.errno in NO_ROOM and way_on != START_AGAIN else ""
+        message, status = f"Error: {in_words(error)}{advice}", 1
+        _drop_unwritable_output()
+    else:
+        return
+    click.echo(message, err=True)
+    raise click.exceptions.Exit(status)
 
 
 def _drop_unwritable_output() -> None:
@@ -66,7 +104,7 @@ refer_option = click.option(
 report_option = click.option("--report", metavar="FILE.html", help="Also write a page with charts and pictures.")
 
 
-@click.command("predict", cls=Command, context_settings=HELP_OPTIONS)
+@click.command("predict", cls=_Predict, context_settings=HELP_OPTIONS)
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file. Without it, CSV goes to standard output.")
@@ -90,12 +128,7 @@ def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -
     MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image file, a quoted glob such as
     'shots/**/*.jpg', or - for a list of paths on standard input.
     """
-    try:
-        result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)
-    except KeyboardInterrupt:
-        advice = " The same command with --resume finishes the job." if out else ""
-        click.echo(f"Stopped.{advice}", err=True)
-        raise click.exceptions.Exit(INTERRUPTED) from None
+    result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)
     click.echo(result, err=True)
     if result.too_many_novel:
         click.echo(f"That is above --max-novel-rate {result.max_novel_rate:g}.", err=True)

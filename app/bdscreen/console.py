@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from time import monotonic
 
@@ -13,6 +14,7 @@ SECONDS_BETWEEN_LOG_LINES = 30
 
 # File and class names pass through here, so nothing may be read as markup.
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_warned: ContextVar[set[str]] = ContextVar("warned")
 
 
 def say(message: str) -> None:
@@ -23,6 +25,24 @@ def say(message: str) -> None:
 def warn(message: str) -> None:
     """Print a warning to standard error."""
     _console.print(f"Warning: {message}", style="yellow")
+
+
+def warn_once(message: str) -> None:
+    """Print a warning, unless it has been printed already within `no_repeats`."""
+    warned = _warned.get(set())
+    if message not in warned:
+        warned.add(message)
+        warn(message)
+
+
+@contextmanager
+def no_repeats() -> Iterator[None]:
+    """Mark one command, in which several steps may come upon the same damaged file."""
+    token = _warned.set(set())
+    try:
+        yield
+    finally:
+        _warned.reset(token)
 
 
 def counted(count: int, noun: str) -> str:

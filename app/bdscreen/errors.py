@@ -24,6 +24,12 @@ def suggestion(given: str, valid: Iterable[str], otherwise: str = "") -> str:
     return otherwise or f"choose from {', '.join(names)}."
 
 
+def in_words(error: OSError) -> str:
+    """Return a sentence with an OSError's cause and its file, followed by any advice that was noted on it."""
+    place = f" ({error.filename})" if error.filename else ""
+    return " ".join([f"{error.strerror or error}{place}.", *getattr(error, "__notes__", [])])
+
+
 def first_line(error: BaseException) -> str:
     """Return the first line of a library's exception, to quote within a sentence."""
     lines = str(error).strip().splitlines()

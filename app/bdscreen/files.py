@@ -1,32 +1,66 @@
 """File names, and writing files so that a crash loses nothing."""
 
+import errno
 import hashlib
 import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
-from bdscreen.errors import UsageError
+from bdscreen.errors import Error, UsageError
 
 StrPath = str | os.PathLike[str]
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_RIGHT = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+@contextmanager
+def writing_to(place: StrPath, advice: str = "") -> Iterator[None]:
+    """Make an OSError of the block name `place`, with the way out as its note: `advice`, or else the usual one.
+
+    As it comes, it may name nothing, a temporary file or the source of a copy. Of nested blocks, the innermost counts.
+    """
+    try:
+        yield
+    except OSError as error:
+        if not hasattr(error, "__notes__"):
+            error.strerror = error.strerror or f"Writing failed: {error}"  # NumPy gives no errno for a full disk.
+            error.filename = os.fspath(place)
+            del error.filename2
+            remedy = "Make that place writable" if error.errno in NO_RIGHT else "Make room there"
+            if advice or error.errno in (*NO_ROOM, *NO_RIGHT, None):
+                error.add_note(advice or f"{remedy}, or choose another place.")
+        raise
+    except Exception as error:
+        if isinstance(error, Error) or not is_for_want_of_room(error):
+            raise
+        with writing_to(place, advice):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from error
+
+
+def is_for_want_of_room(error: Exception) -> bool:
+    """Tell whether an exception quotes a full disk, as TensorFlow and other native libraries do in their own kinds."""
+    return any(os.strerror(number) in str(error) for number in NO_ROOM)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     # The name is cut to stay legal, so a checksum keeps it distinct. Keras and NumPy go by the suffix.
     checksum = zlib.crc32(os.fsencode(path.name))
     temporary = path.with_name(f".{path.stem[:32]}-{checksum:x}.partial{path.suffix[:16]}")
-    try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 class AppendedFile:
@@ -36,10 +70,11 @@ class AppendedFile:
     """
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         self.path = path
-        self._is_new = not path.exists()
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._is_new = not path.exists()
+            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
 
     def __enter__(self) -> Self:
         return self
@@ -49,6 +84,11 @@ class AppendedFile:
         os.close(self.descriptor)
         if unused:
             self.path.unlink(missing_ok=True)
+
+    def from_start(self) -> BinaryIO:
+        """Return a reader of the file. It shares the descriptor, as Windows lets no other one read a locked file."""
+        os.lseek(self.descriptor, 0, os.SEEK_SET)
+        return os.fdopen(self.descriptor, "rb", closefd=False)
 
     def cut_to(self, size: int) -> None:
         """Drop whatever follows the first `size` bytes."""
@@ -64,12 +104,10 @@ class AppendedFile:
         self._write(content, os.SEEK_SET)
 
     def _write(self, content: bytes, where: int) -> None:
-        try:
+        with writing_to(self.path):
             os.lseek(self.descriptor, 0, where)
             while content:
                 content = content[os.write(self.descriptor, content) :]
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self.path) from error
 
 
 def require_output(path: StrPath | None, suffix: str) -> Path | None:
@@ -95,13 +133,16 @@ def path_hash(path: str) -> int:
 
 
 def portable(path: str) -> str:
-    """Return a path as the text whose UTF-8 encoding is the path's own bytes, whatever the locale."""
-    return path if path.isascii() else os.fsencode(path).decode("utf-8", "surrogateescape")
+    """Return a path as the text whose UTF-8 encoding is the path's own bytes, whatever the locale.
+
+    It changes nothing under UTF-8. Elsewhere, a path that was written without it would not be known again on resuming.
+    """
+    return os.fsencode(path).decode("utf-8", "surrogateescape")
 
 
 def native(text: str) -> str:
     """Return the path that `portable` turned into this text."""
-    return text if text.isascii() else os.fsdecode(text.encode("utf-8", "surrogateescape"))
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
 def write_text(path: Path, text: str) -> None:

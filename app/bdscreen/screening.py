@@ -114,7 +114,11 @@ def _screen(
     with console.progress("Screening", None) if show_progress else nullcontext() as advance:
         began = monotonic()
         for files in model.run_batches(images, array_names):
-            batch = [Screened(to_row(path, arrays, model.metadata, result.threshold), arrays) for path, arrays in files]
+            batch: Sequence[Screened] = [
+                Screened(to_row(path, arrays, model.metadata, result.threshold), arrays) for path, arrays in files
+            ]
+            for output in outputs:
+                batch = output.amended(batch)
             if result.refer:
                 batch = [Screened(with_referral(row, result.refer), arrays) for row, arrays in batch]
             for output in outputs:

@@ -25,7 +25,8 @@ class PathSet:
             raise Error(f"Cannot write to the temporary folder: {error}. Set TMPDIR to one with room.") from error
 
     def __del__(self) -> None:
-        self._database.close()
+        if hasattr(self, "_database"):  # Ctrl-C may have come before it was opened.
+            self._database.close()
 
 
 class FileSet(PathSet):

@@ -14,12 +14,13 @@ from typing import BinaryIO
 from bdscreen.console import counted, warn
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath, path_hash
-from bdscreen.images.formats import IMAGE_SUFFIXES, holds_clutter, is_clutter, is_image_file, suffix_of
+from bdscreen.images.formats import IMAGE_SUFFIXES, holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.path_set import FileSet, PathSet
 from bdscreen.parallel import batched
 
 NAMES_SORTED_AT_ONCE = 8192
 SUFFIXES_COUNTED = 20
+OTHER_FILES_NAMED = 3
 WILDCARD = re.compile(r"[*?[]")
 
 # What is left of a glob to match, one part for each level of folders. With no part left, everything matches.
@@ -37,6 +38,13 @@ def require_existing(paths: Iterable[Path]) -> None:
     for path in paths:
         if not path.exists():
             raise UsageError(f"{path} does not exist.")
+
+
+def require_unpacked(sources: Iterable[Path]) -> None:
+    """Raise a UsageError for a source that is an archive."""
+    for source in sources:
+        if source.is_file() and is_archive(source):
+            raise UsageError(f"{source} is an archive. Unpack it, and give the folder.")
 
 
 def is_glob(path: str) -> bool:
@@ -90,15 +98,43 @@ def listed_paths(stream: BinaryIO) -> Iterator[str]:
         yield os.fsdecode(rest)
 
 
+class OtherFiles(Counter[str]):
+    """Counts the files that are no images by their suffix, and keeps the paths of the first `named_at_most`."""
+
+    def __init__(self, named_at_most: int | None = OTHER_FILES_NAMED) -> None:
+        super().__init__()
+        self.paths: list[str] = []
+        self._named_at_most = named_at_most
+        self._archive: str | None = None
+
+    def add(self, path: str) -> None:
+        """Count a file."""
+        suffix = suffix_of(path)
+        self[suffix if suffix in self or len(self) < SUFFIXES_COUNTED else ""] += 1
+        if len(self.paths) != self._named_at_most:
+            self.paths.append(path)
+        if not self._archive and is_archive(path):
+            self._archive = path
+
+    def sentence(self) -> str:
+        """Return a sentence that counts the files and names a few, or "" if there are none."""
+        if not self:
+            return ""
+        kinds = ", ".join(f"{count:,} {suffix or 'other'}" for suffix, count in self.most_common(5))
+        named = ", ".join(self.paths[:OTHER_FILES_NAMED]) + (" and others" if self.total() > OTHER_FILES_NAMED else "")
+        advice = f" {self._archive} is an archive: unpack it to use its images." if self._archive else ""
+        return f"Passed over {counted(self.total(), 'file')} in no supported image format ({kinds}): {named}.{advice}"
+
+
 class Scanner:
-    """Finds image files in folders, globs and lists, and counts the other files by suffix.
+    """Finds image files in folders, globs and lists, and counts the `other_files`.
 
     It yields no file twice, nor any that was added to `seen` beforehand. `excluded` folders are not entered.
     """
 
-    def __init__(self, excluded: Iterable[Path] = ()) -> None:
+    def __init__(self, excluded: Iterable[Path] = (), other_files: OtherFiles | None = None) -> None:
         self.seen = FileSet()
-        self.other_files: Counter[str] = Counter()
+        self.other_files = OtherFiles() if other_files is None else other_files
         self._excluded = {os.path.realpath(folder) for folder in excluded}
         self._visited = PathSet()
 
@@ -123,10 +159,7 @@ class Scanner:
 
     def passed_over(self) -> str:
         """Return a sentence that counts the files that were not images, or "" if there were none."""
-        if not (total := self.other_files.total()):
-            return ""
-        kinds = ", ".join(f"{count:,} {suffix or 'other'}" for suffix, count in self.other_files.most_common(5))
-        return f"Passed over {counted(total, 'file')} in no supported image format ({kinds})."
+        return self.other_files.sentence()
 
     def _is_excluded(self, folder: str) -> bool:
         return any(PurePath(os.path.realpath(folder)).is_relative_to(excluded) for excluded in self._excluded)
@@ -148,11 +181,7 @@ class Scanner:
                 if is_image_file(path):
                     yield path
                 else:
-                    self._count_other_file(suffix_of(name))
-
-    def _count_other_file(self, suffix: str) -> None:
-        has_own_count = suffix in self.other_files or len(self.other_files) < SUFFIXES_COUNTED
-        self.other_files[suffix if has_own_count else ""] += 1
+                    self.other_files.add(path)
 
 
 def _after(patterns: frozenset[Pattern], name: str) -> frozenset[Pattern]:

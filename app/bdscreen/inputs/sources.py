@@ -9,17 +9,20 @@ from pathlib import Path
 from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.files import StrPath
-from bdscreen.inputs.scanning import Scanner, is_glob, require_existing, split_glob
+from bdscreen.images.formats import is_archive
+from bdscreen.inputs.scanning import Scanner, is_glob, require_existing, require_unpacked, split_glob
 
 STANDARD_INPUT = "-"
 SOURCES_NAMED = 5
 
 
 def checked_sources(inputs: StrPath | Iterable[StrPath]) -> list[str]:
-    """Return the inputs as a list of strings, and refuse a file or folder that does not exist."""
+    """Return the inputs as a list of strings, and refuse one that does not exist, or nothing but archives."""
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     sources = [os.fspath(source) for source in given]
     require_existing(Path(source) for source in sources if source != STANDARD_INPUT and not is_glob(source))
+    if all(is_archive(source) and Path(source).is_file() for source in sources):
+        require_unpacked(map(Path, sources))
     return sources
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bdscreen.console import warn
+from bdscreen.console import warn_once
 from bdscreen.model.file import ModelFile
 
 # Where they are kept: a file in the run folder, and a metadata key of a model file that was exported with them.
@@ -56,7 +56,7 @@ def examples_in(folder: Path, model_id: str) -> Examples | None:
     try:
         examples = Examples.from_json(file.read_bytes())
     except (ValueError, KeyError, TypeError):
-        warn(f"{file} is damaged, so no labelled images are shown for comparison.")
+        warn_once(f"{file} is damaged, so no labelled images are shown for comparison.")
         return None
     return examples if model_id.startswith(examples.model_id) else None
 
@@ -64,5 +64,8 @@ def examples_in(folder: Path, model_id: str) -> Examples | None:
 def examples_of(model: ModelFile) -> Examples | None:
     """Return the examples in a model file, or else those of the run folder that it lies in, if there are any."""
     if stored := model.properties.get(ONNX_KEY):
-        return Examples.from_json(stored)
+        try:
+            return Examples.from_json(stored)
+        except (ValueError, KeyError, TypeError):
+            warn_once(f"the pictures of labelled images in {model.path} are damaged. Export it again.")
     return examples_in(model.path.parent, model.metadata.model_id)

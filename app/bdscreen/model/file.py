@@ -13,8 +13,10 @@ from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
+from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
 from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
+from bdscreen.model.updates import finish_update
 from bdscreen.parallel import batches_ahead
 
 Name = TypeVar("Name", str, Path)
@@ -39,6 +41,7 @@ def locate(model: StrPath) -> Path:
     path = Path(model)
     if not path.exists():
         raise UsageError(f"{path} does not exist.")
+    finish_update(path if path.is_dir() else path.parent)
     if not path.is_dir():
         return path
     if (path / ONNX_NAME).is_file():
@@ -66,13 +69,16 @@ def _load_failure(path: Path, error: Exception) -> Error:
         version = re.search(rb'"format_version": (\d+)', file.read())
     if version and int(version[1]) > FORMAT_VERSION:
         return too_new(path, int(version[1]))
+    is_of_a_run = path.name == ONNX_NAME and path.with_name("model.keras").is_file()
+    advice = f"`bdkeras export {path.parent}` writes it again." if is_of_a_run else "Copy or export it again."
     if not start:
-        return Error(f"{path} is damaged: the file is empty. Copy or export it again.")
+        return Error(f"{path} is damaged: the file is empty. {advice}")
     if start == b"PK":
         return Error(f"{path} is not an ONNX file. If it is a run's model.keras, give the run folder.")
     if not start.startswith(b"\x08"):  # The tag of ir_version, which every ONNX writer puts first.
-        return Error(f"{path} is not an ONNX file.")
-    return Error(f"{path} is a damaged or cut-off ONNX file ({first_line(error)[-80:]}). Copy or export it again.")
+        return Error(f"{path} is not an ONNX file. {advice if is_of_a_run else ''}".rstrip())
+    cause = first_line(error).rpartition("failed:")[2][-80:]
+    return Error(f"{path} is a damaged or cut-off ONNX file ({cause}). {advice}")
 
 
 class ModelFile:
@@ -146,7 +152,7 @@ class ModelFile:
             outputs = self.run(padded, names)
             return {name: values[: len(images)] for name, values in outputs.items()}
 
-        return _read_and_run(run, self.metadata.image_size, self.metadata.resize, paths)
+        return _read_and_run(run, self.metadata.image_size, self.metadata.resize, self.metadata.rendering, paths)
 
     def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
         """Yield the files' results batch by batch, in order. Each thread decodes a batch and runs it."""
@@ -157,16 +163,34 @@ class ModelFile:
         return chain.from_iterable(self.run_batches(paths, ["scores", "novelty"]))
 
 
+def loads(path: Path) -> bool:
+    """Return whether a file is there, and is a model that can be run."""
+    try:
+        ModelFile(path, "cpu")
+    except Error:
+        return False
+    return True
+
+
 def run_files(
-    run: Run, paths: Iterable[Name], size: int, resize: ResizeRule, at_once: int | None = None
+    run: Run,
+    paths: Iterable[Name],
+    size: int,
+    resize: ResizeRule,
+    at_once: int | None = None,
+    rendering: Rendering = AUTOMATIC,
 ) -> Iterator[tuple[Name, Outputs | Unreadable]]:
     """Yield each file with its outputs, as `ModelFile.run_files` does, for any function of a batch of images."""
     at_once = at_once or batch_size_for(size)
-    return chain.from_iterable(batches_ahead(lambda batch: _read_and_run(run, size, resize, batch), paths, at_once))
+    return chain.from_iterable(
+        batches_ahead(lambda batch: _read_and_run(run, size, resize, rendering, batch), paths, at_once)
+    )
 
 
-def _read_and_run(run: Run, size: int, resize: ResizeRule, paths: Sequence[Name]) -> Results[Name]:
-    return run_batch(run, [(path, read_image(path, size, resize)) for path in paths])
+def _read_and_run(
+    run: Run, size: int, resize: ResizeRule, rendering: Rendering, paths: Sequence[Name]
+) -> Results[Name]:
+    return run_batch(run, [(path, read_image(path, size, resize, rendering=rendering)) for path in paths])
 
 
 def run_batch(run: Run, batch: Sequence[tuple[Name, np.ndarray | Unreadable]]) -> Results[Name]:

@@ -2,14 +2,16 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict, get_args
+from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 from bdscreen.errors import Error
 from bdscreen.images.reading import ResizeRule
+from bdscreen.images.rendering import AUTOMATIC, Rendering, check_scale
 
-FORMAT_VERSION = 1
+# The newest that can be read. A model is written in format 1 unless it has `channels` or `scale`.
+FORMAT_VERSION = 2
 ONNX_KEY = "bdkeras"
 
 
@@ -71,7 +73,20 @@ class Metadata:
     threshold: float
     calibration: Calibration
     provenance: Provenance
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
+    channels: list[int] | None = None
+    scale: list[float] | None = None
+
+    @property
+    def rendering(self) -> Rendering:
+        """How an image's values become the colours that the model takes."""
+        channels = None if self.channels is None else tuple(self.channels)
+        return Rendering(channels, None if self.scale is None else check_scale(tuple(self.scale)))
+
+    def with_rendering(self, rendering: Rendering) -> "Metadata":
+        """Return the metadata of a model that was trained on images read in this way."""
+        channels, scale = (list(values) if values else None for values in astuple(rendering))
+        return replace(self, channels=channels, scale=scale, format_version=format_version_for(rendering))
 
     @property
     def known_novelty(self) -> list[float]:
@@ -83,9 +98,13 @@ class Metadata:
         """The sorted novelty of examples of "none of these", each by a model that was not trained on it."""
         return self.calibration.get("novel_novelty", [])
 
+    def as_dict(self) -> dict[str, Any]:
+        """Return the keys that are stored. `channels` and `scale` are left out unless they are set."""
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
     def to_json(self) -> str:
         """Return the JSON text that a model file stores."""
-        return json.dumps(asdict(self), allow_nan=False)
+        return json.dumps(self.as_dict(), allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str, origin: Path) -> "Metadata":
@@ -94,7 +113,7 @@ class Metadata:
             stored = json.loads(text)
             if stored["format_version"] > FORMAT_VERSION:
                 raise too_new(origin, stored["format_version"])
-            metadata = cls(**{field.name: stored[field.name] for field in fields(cls)})
+            metadata = cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
             metadata._check()
         except (ValueError, KeyError, TypeError) as error:
             raise Error(f"{origin} has damaged metadata ({error}). Export the model again.") from error
@@ -109,6 +128,13 @@ class Metadata:
             raise ValueError("the threshold is not a finite number")
         if not isinstance(self.calibration, dict) or not isinstance(self.provenance, dict):
             raise ValueError("the calibration or provenance is not an object")
+        if self.format_version < format_version_for(self.rendering):
+            raise ValueError("format 1 has no channels or scale")
+
+
+def format_version_for(rendering: Rendering) -> int:
+    """Return the format of a model or a run. Only a rendering needs 2, as a reader of format 1 would ignore it."""
+    return 1 if rendering == AUTOMATIC else 2
 
 
 def too_new(origin: Path, version: int) -> Error:

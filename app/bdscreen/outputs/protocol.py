@@ -28,6 +28,10 @@ class ScreeningOutput(Protocol):
         """Prepare for the first batch. With `--resume`, `earlier` has the rows of the earlier job."""
         return
 
+    def amended(self, batch: Sequence[Screened]) -> Sequence[Screened]:
+        """Return the batch as every output should `add` it. Work that can turn a row into an error belongs here."""
+        return batch
+
     def add(self, batch: Sequence[Screened]) -> None:
         """Take the next files' results."""
 

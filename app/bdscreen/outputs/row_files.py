@@ -1,7 +1,6 @@
 """The file that rows go to: written as they come, and readable again after a crash."""
 
 import csv
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -50,7 +49,7 @@ class RowFile:
     def earlier(self) -> Iterator[Prediction]:
         """Yield the whole rows that the file holds, or raise an Error if `predict` did not write it."""
         header = self._format.header.encode()
-        with self._file.path.open("rb") as lines:
+        with self._file.from_start() as lines:
             start = lines.read(len(header))
             if start != header and header.startswith(start):  # Empty, or cut off within the header.
                 return
@@ -111,11 +110,8 @@ def _restore_journal(finished: Path, journal: Path) -> None:
 
 def _lock(file: AppendedFile) -> None:
     """Refuse a file that another job is writing, which would double rows. A killed job's lock is freed."""
-    if sys.platform != "win32":
-        import fcntl
+    from filelock import lock_descriptor  # Slow to import, and rows on standard output need no lock.
 
-        with suppress(OSError):  # Some network file systems have no locks.
-            try:
-                fcntl.flock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Error(f"Another process is writing {file.path}. Wait for it to end.") from None
+    with suppress(OSError):  # Some network file systems have no locks.
+        if not lock_descriptor(file.descriptor, blocking=False):
+            raise Error(f"Another process is writing {file.path}. Wait for it to end.")

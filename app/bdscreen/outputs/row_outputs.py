@@ -1,12 +1,13 @@
 """The three places that rows can go: a file, an open text stream, or a list."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from bdscreen.files import StrPath
+from bdscreen.files import StrPath, writing_to
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.row_files import RowFile, open_rows
 from bdscreen.outputs.row_formats import Csv
@@ -50,12 +51,16 @@ class RowsToStream(RowOutput):
 
     def start(self, earlier: Iterable[Prediction]) -> None:
         """Write the header."""
-        self._stream.write(self._format.header)
+        self._write(self._format.header)
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Write the batch's rows."""
-        self._stream.write(self._format.encode(row for row, _ in batch))
-        self._stream.flush()
+        self._write(self._format.encode(row for row, _ in batch))
+
+    def _write(self, text: str) -> None:
+        with writing_to("standard output" if self._stream is sys.stdout else "the stream of rows"):
+            self._stream.write(text)
+            self._stream.flush()
 
 
 class RowsToList(RowOutput):

@@ -70,10 +70,15 @@ def with_referral(row: Prediction, refer: Collection[str]) -> Prediction:
     return Referral(**plain, referred=row.is_novel is not False or row.closest_class in refer)
 
 
+def error_row(path: StrPath, failure: Unreadable, model_id: str) -> Prediction:
+    """Return the row of a file that has no result."""
+    return Prediction(path=str(path), status="error", error=failure.reason, model=model_id)
+
+
 def to_row(path: StrPath, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
     """Return a file's row, from the model's outputs for it or the reason why it has none."""
     if isinstance(result, Unreadable):
-        return Prediction(path=str(path), status="error", error=result.reason, model=metadata.model_id)
+        return error_row(path, result, metadata.model_id)
     closest = int(result["scores"].argmax())
     is_novel = float(result["novelty"]) > threshold
     return Prediction(

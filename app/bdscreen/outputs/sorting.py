@@ -12,11 +12,12 @@ from itertools import count
 from pathlib import Path
 
 from bdscreen.errors import UsageError
-from bdscreen.files import native, replacing, write_text
+from bdscreen.files import native, replacing, write_text, writing_to
+from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.path_set import PathSet
 from bdscreen.model.metadata import Metadata
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
-from bdscreen.outputs.rows import NOVEL, Prediction
+from bdscreen.outputs.rows import NOVEL, Prediction, error_row
 
 MARKER = ".bdscreen-sorted"
 LONGEST_STEM_BYTES = 200
@@ -51,6 +52,15 @@ def _candidate_names(source: Path, original: Path) -> Iterator[str]:
         yield f"{_shortened(source.stem)}-{digest}{source.suffix[:10]}"
 
 
+def _lost(source: Path) -> Unreadable | None:
+    """Return why an image that has been screened can no longer be opened, or None if it can."""
+    try:
+        source.open("rb").close()
+    except OSError as error:
+        return Unreadable(f"lost before it could be sorted: {error.strerror}")
+    return None
+
+
 class Sorter(ScreeningOutput):
     """Puts a link to each image, or a copy, into its class's folder under `root`.
 
@@ -73,10 +83,17 @@ class Sorter(ScreeningOutput):
         for row in earlier:
             self._place(row)
 
+    def amended(self, batch: Sequence[Screened]) -> list[Screened]:
+        """Place the batch's images. One that has gone since it was read gets an error row."""
+        placed = []
+        for row, arrays in batch:
+            if lost := self._place(row):
+                row, arrays = error_row(row.path, lost, row.model), lost
+            placed.append(Screened(row, arrays))
+        return placed
+
     def add(self, batch: Sequence[Screened]) -> None:
-        """Place the batch's images."""
-        for row, _ in batch:
-            self._place(row)
+        """Take the batch, whose images `amended` has placed."""
 
     def _check_root(self, inputs: Iterable[Path | None]) -> None:
         """Refuse a folder that was sorted in another way, or in which links would mix with the originals."""
@@ -97,16 +114,28 @@ class Sorter(ScreeningOutput):
             elif path.resolve().is_relative_to(real) or (holds_originals and real.is_relative_to(path.resolve())):
                 raise UsageError(f"Cannot sort into {root}: it holds images to be screened. Choose a new folder.")
 
-    def _place(self, row: Prediction) -> None:
-        """Link or copy one image. Placing it again changes nothing, so a resumed job may repeat some."""
+    def _place(self, row: Prediction) -> Unreadable | None:
+        """Link or copy one row's image, or return why the original can no longer be read."""
         source = Path(row.path)
-        if row.label is None or not source.exists():
-            return
+        if row.label is None:
+            return None
+        if lost := _lost(source):
+            return lost
+        try:
+            self._put(source, self.root / (NOVEL if row.is_novel else self._folders[row.label]))
+        except OSError:
+            if lost := _lost(source):
+                return lost
+            raise
+        return None
+
+    def _put(self, source: Path, folder: Path) -> None:
+        """Link or copy an image into a folder. Doing so again changes nothing, so a resumed job may repeat some."""
         if not self._started:
             write_text(self.root / MARKER, self._marker)
             self._started = True
-        folder = self.root / (NOVEL if row.is_novel else self._folders[row.label])
-        folder.mkdir(exist_ok=True)
+        with writing_to(folder):
+            folder.mkdir(exist_ok=True)
         original = source.resolve()
         for name in _candidate_names(source, original):
             target = folder / name

@@ -4,8 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bdscreen.console import NAMED_AT_MOST, counted, duration, say, warn_unreadable
+from bdscreen.console import NAMED_AT_MOST, counted, duration, say, warn, warn_unreadable
 from bdscreen.errors import Error
+from bdscreen.inputs.masks import MaskSample
 from bdscreen.inputs.scanning import Scanner
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
@@ -59,9 +60,10 @@ class Screening:
         listed = [f"{name} {count:,}" for name, count in classes[:CLASSES_LISTED]]
         if len(classes) > CLASSES_LISTED:
             listed.append(f"and {len(classes) - CLASSES_LISTED:,} more classes")
-        return "\n".join(
-            [headline(self), f"Known: {', '.join(listed)}.", *referrals(self), *drift(self), self._speed()]
-        )
+        found = f"Known: {', '.join(listed)}."
+        if self.errors and not self._readable:
+            found = "No file could be read, so nothing was classified. Each row's `error` gives the reason."
+        return "\n".join([headline(self), found, *referrals(self), *drift(self), self._speed()])
 
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
@@ -77,11 +79,13 @@ class Summary(ScreeningOutput):
         self._result = result
         self._scanner = scanner
         self._unreadable: dict[str, str] = {}
+        self._sample = MaskSample()
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Count the batch's rows."""
         for row, _ in batch:
             count_row(self._result, row)
+            self._sample.add(row.path)
             if row.error and len(self._unreadable) < NAMED_AT_MOST:
                 self._unreadable[row.path] = row.error
 
@@ -92,6 +96,8 @@ class Summary(ScreeningOutput):
             warn_unreadable(self._unreadable, result.errors)
         if note := self._scanner.passed_over():
             say(note)
+        if masks := self._sample.masks():
+            warn(f"some files look like masks, such as {min(masks)}, and were screened too. A glob can leave them out.")
         if result.max_novel_rate is not None and result.novel_rate is None and result.errors:
             raise Error("No image could be read, so --max-novel-rate has nothing to go by.")
 

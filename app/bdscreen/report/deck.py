@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from bdscreen.files import portable
+from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.model.examples import Examples
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
@@ -81,16 +82,21 @@ class PageData(TypedDict):
 
 
 class Deck:
-    """Makes a page's cards. An image gets one, however many parts of the page show it."""
+    """Makes a page's cards. An image gets one, however many parts of the page show it.
 
-    def __init__(self, judge: Judge | None) -> None:
+    Pictures are read as the judge's model reads them, or with no judge by `rendering`.
+    """
+
+    def __init__(self, judge: Judge | None, rendering: Rendering = AUTOMATIC) -> None:
+        self._rendering = judge.metadata.rendering if judge else rendering
         self._judge = judge
         self._cards: dict[str, Card] = {}
 
     def cards(self, images: Sequence[Shown]) -> list[Card]:
         """Return the cards of those images that can still be read."""
         new = list({image.path: image for image in images if image.path not in self._cards}.values())
-        for image, picture in zip(new, map_ahead(lambda image: thumbnail(image.path, OPENED_SIDE), new), strict=True):
+        pictures = map_ahead(lambda image: thumbnail(image.path, OPENED_SIDE, self._rendering), new)
+        for image, picture in zip(new, pictures, strict=True):
             if picture:
                 name = portable(Path(image.path).name)
                 self._cards[image.path] = Card(len(self._cards), name, picture, image, self._explained(image))

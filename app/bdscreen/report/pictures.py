@@ -7,6 +7,7 @@ from PIL import Image, ImageOps
 
 from bdscreen.files import StrPath
 from bdscreen.images.reading import Unreadable, read_picture
+from bdscreen.images.rendering import AUTOMATIC, Rendering
 
 # The longer side of a labelled image that is shown for comparison, of a small picture, and of one that can be opened.
 EXAMPLE_SIDE, THUMBNAIL_SIDE, OPENED_SIDE = 128, 192, 512
@@ -17,7 +18,7 @@ def data_address(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(path: StrPath, side: int = THUMBNAIL_SIDE) -> str | None:
+def thumbnail(path: StrPath, side: int = THUMBNAIL_SIDE, rendering: Rendering = AUTOMATIC) -> str | None:
     """Return a picture of an image file as a data URL, or None if the file can no longer be read."""
 
     def shrink(image: Image.Image) -> Image.Image:
@@ -27,7 +28,7 @@ def thumbnail(path: StrPath, side: int = THUMBNAIL_SIDE) -> str | None:
             return image.resize((side, side))
         return ImageOps.contain(image, (side, side))
 
-    image = read_picture(path, side, shrink)
+    image = read_picture(path, side, shrink, rendering=rendering)
     if isinstance(image, Unreadable):
         return None
     image.info = {}  # The page gets passed around, and a photo's tags may say where it was taken.
