@@ -1,13 +1,12 @@
 """From a recipe and overrides to checked settings, with the chosen method's own defaults and checks."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, get_args
-
-from pydantic import BaseModel
+from collections.abc import Mapping
+from typing import Any
 
 from bdkeras.backbones import is_pretrained
 from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap, under_own_name
 from bdkeras.settings.data import WEAK_VIEW_SETTINGS
+from bdkeras.settings.kinds import kinds_by_key
 from bdkeras.settings.profiles import with_profile_spelled_out
 from bdkeras.settings.recipes import SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe
 from bdkeras.settings.schema import Settings
@@ -39,7 +38,7 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         warn_of_unused: Warn of given settings that the method or the fine-tuning stage does not read.
     """
     overrides = with_profile_spelled_out(dict(flattened(overrides)))
-    from_recipe = {} if recipe is None else read_recipe(recipe)
+    from_recipe = {} if recipe is None else _without_empty_sections(read_recipe(recipe))
     if overrides.get("backbone"):
         from_recipe.pop("profile", None)
     from_recipe = with_profile_spelled_out(from_recipe)
@@ -76,6 +75,15 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
             )
         METHODS[name].check(settings)
     return settings
+
+
+def _without_empty_sections(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the headings whose keys were all deleted or commented out, which YAML reads as null.
+
+    `data.split` and `data.tfds` are kept, as null turns them off.
+    """
+    sections = {*METHODS, *(name.partition(".")[0] for name in kinds_by_key(Settings) if "." in name)}
+    return {key: value for key, value in recipe.items() if value is not None or key not in sections}
 
 
 def _is_first_release_config(recipe: Mapping[str, Any]) -> bool:
@@ -150,18 +158,10 @@ def _warn_of_frozen_stage_keys(from_recipe: Mapping[str, Any], overrides: Mappin
 
 def setting_names() -> list[str]:
     """Return every dotted key, sections included."""
-    names = ["profile", *(name for name in _names_in(Settings) if name != "method_sections")]
+    names = ["profile", *(name for name in kinds_by_key(Settings) if name != "method_sections")]
     for method_name, method in METHODS.items():
-        names += [method_name, *_names_in(method.Settings, f"{method_name}.")]
+        names += [method_name, *kinds_by_key(method.Settings, f"{method_name}.")]
     return names
-
-
-def _names_in(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        yield prefix + name
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from _names_in(kind, f"{prefix}{name}.")
 
 
 def _reject_unknown_keys(values: Mapping[str, Any]) -> None:

@@ -13,9 +13,10 @@ from pydantic import (
 )
 
 from bdkeras.settings.section import Section, Share
-from bdkeras.settings.values import Paths, Ratio, as_list, home_expanded
+from bdkeras.settings.values import Channels, Paths, Ratio, Scale, as_list, home_expanded
 from bdscreen.errors import UsageError
 from bdscreen.images.reading import ResizeRule
+from bdscreen.images.rendering import Rendering, check_scale
 
 Preset = Literal["no-flip", "any-rotation", "keep-color"]
 
@@ -74,7 +75,7 @@ class DataSettings(Section):
     """Where the images come from, and how they are resized."""
 
     labeled: Paths = Field(default_factory=list)
-    """Class folders, or CSV files of path and label. A CSV corrects the sources before it."""
+    """Class folders, or label tables. A table corrects the sources before it."""
     unlabeled: Paths = Field(default_factory=list)
     """Folders of any images, which make the pool."""
     novel: Paths = Field(default_factory=list)
@@ -83,6 +84,14 @@ class DataSettings(Section):
     """Other images of the known classes, on which the threshold is calibrated."""
     test: Paths = Field(default_factory=list)
     """Labelled images on which the final model is scored. They decide nothing."""
+    path_column: str | None = None
+    """The column of a label table that names the images, or null to go by the table."""
+    label_column: str | None = None
+    """The column that holds the classes, or null to go by the table."""
+    image_folder: Annotated[Path, AfterValidator(home_expanded)] | None = None
+    """The folder of a label table's images, or null for the table's own."""
+    as_given: bool = False
+    """Take every folder for a class, every mask for an image, and every spelling for a class of its own."""
     other_test: Paths = Field(default_factory=list)
     """Folders of novel images, for the cross-dataset test."""
     noise_test: NonNegativeInt = 0
@@ -99,10 +108,19 @@ class DataSettings(Section):
     """From scratch only: stretch training images to this larger side, and crop the views from that."""
     resize: ResizeRule = "stretch"
     """How an image is made square: by stretching it or by cropping it."""
+    channels: Channels | None = None
+    """The one to three channels or bands to use, counted from 1, as grey or as red, green and blue."""
+    scale: Scale | None = None
+    """The two values that become black and white in images of more than 8 bits, or null for each image's own."""
     pool_includes_labeled: bool = True
     """Use the labelled images as unlabelled ones too."""
     pool_keys: Annotated[Path, AfterValidator(home_expanded)] | None = None
     """A run's image_keys.npy, to use only the pool images that it lists. A run cut by its time limit sets it."""
+
+    @property
+    def rendering(self) -> Rendering:
+        """How an image's values become colours."""
+        return Rendering(self.channels, check_scale(self.scale) if self.scale else None)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

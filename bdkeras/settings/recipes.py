@@ -6,16 +6,20 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from bdkeras.backbones import name_from_folder
+from bdkeras.settings.bounded_yaml import DEEPEST, MOST_BYTES
+from bdkeras.settings.decoding import decoded
+from bdkeras.settings.recipe_text import parsed_recipe
 from bdkeras.settings.values import as_list, home_expanded
+from bdscreen.console import warn_once
 from bdscreen.errors import UsageError, suggestion
 from bdscreen.files import StrPath
 
 Model = TypeVar("Model", bound=BaseModel)
 
+LONGEST_SHOWN = 200
 SCHEDULE_KEYS = ("steps", "time_limit")
 PATH_KEYS = ("labeled", "unlabeled", "novel", "val", "test", "other_test")
 # `data.pool_keys` lists a part of the images that these name.
@@ -41,16 +45,18 @@ def recipe_file(recipe: StrPath, folder: Path = Path()) -> Path:
     return shipped[name]
 
 
-# A benchmark reads its recipe several times for each cell.
-_parsed = lru_cache(maxsize=16)(yaml.safe_load)
+@lru_cache(maxsize=16)  # A benchmark reads its recipe several times for each cell.
+def _parsed(content: bytes, path: Path) -> Any:
+    return parsed_recipe(decoded(content)[0], path)
 
 
 def recipe_content(path: Path) -> dict[str, Any]:
     """Return what a recipe's file holds, as it is written."""
-    try:
-        content = deepcopy(_parsed(path.read_bytes())) or {}
-    except (yaml.YAMLError, ValueError) as error:
-        raise UsageError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    with path.open("rb") as file:
+        stored = file.read(MOST_BYTES + 1)
+    if len(stored) > MOST_BYTES:
+        raise UsageError(f"{path} is larger than the limit of {MOST_BYTES / 1e6:g} MB for a recipe.")
+    content = deepcopy(_parsed(stored, path)) or {}
     if not isinstance(content, dict):
         raise UsageError(f"{path} is not a recipe: it should hold `key: value` lines.")
     return content
@@ -64,6 +70,10 @@ def read_recipe(recipe: StrPath, extending: tuple[Path, ...] = ()) -> dict[str, 
     path = recipe_file(recipe)
     if path.resolve() in extending:
         raise UsageError(f"{path} extends itself.")
+    if len(extending) >= DEEPEST:
+        raise UsageError(f"{extending[0]} passes the limit of {DEEPEST} recipes that extend each other.")
+    if not path.stat().st_size:
+        warn_once(f"{path} is empty, so the defaults apply.")
     content = recipe_content(path)
     content.pop("benchmark", None)
     inherited = {}
@@ -79,7 +89,7 @@ def anchored(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         if given := values.get(key):
             entries = given if isinstance(given, list) else [given]
             values[key] = [folder / home_expanded(Path(str(entry))) for entry in entries]
-    for key in ("data.folder", "data.pool_keys", "data.tfds.data_dir"):
+    for key in ("data.folder", "data.image_folder", "data.pool_keys", "data.tfds.data_dir"):
         if (place := values.get(key)) and "://" not in str(place):
             values[key] = str(folder / home_expanded(Path(str(place))))
     if values.get("backbone"):
@@ -126,4 +136,6 @@ def checked(model: type[Model], values: Any, prefix: str = "") -> Model:
         if problem["type"] == "missing":
             raise UsageError(f"The setting '{key}' is missing.") from error
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        raise UsageError(f"The setting '{key}' cannot be {problem['input']!r}: {reason}.") from error
+        given = repr(problem["input"])
+        shown = given if len(given) <= LONGEST_SHOWN else f"{given[:LONGEST_SHOWN]}..."
+        raise UsageError(f"The setting '{key}' cannot be {shown}: {reason}.") from error

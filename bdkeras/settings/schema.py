@@ -169,8 +169,9 @@ class Settings(Section):
             del recipe["encoder"]
         if self.wrn == WrnSettings():
             del recipe["wrn"]
-        if not self.data.novel:
-            del recipe["data"]["novel"]
+        for key in ("novel", "path_column", "label_column", "image_folder", "as_given", "channels", "scale"):
+            if not recipe["data"][key]:
+                del recipe["data"][key]
         if not self.novelty.catch_novel:
             del recipe["novelty"]["catch_novel"]
         if not self.pretrained:

@@ -12,6 +12,8 @@ from pydantic import (
     PositiveFloat,
 )
 
+from bdscreen.images.rendering import check_channels, check_scale
+
 SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 
 
@@ -38,6 +40,12 @@ def _as_seconds(value: Any) -> Any:
     return sum(float(number) * SECONDS_IN[unit] for number, unit in re.findall(part, text))
 
 
+def _as_numbers(value: Any) -> Any:
+    return value.split(",") if isinstance(value, str) else as_list(value)
+
+
+Channels = Annotated[tuple[int, ...], BeforeValidator(_as_numbers), AfterValidator(check_channels)]
+Scale = Annotated[tuple[float, ...], BeforeValidator(_as_numbers), AfterValidator(check_scale)]
 Paths = Annotated[list[Annotated[Path, AfterValidator(home_expanded)]], BeforeValidator(as_list)]
 Ratio = Annotated[float, Field(ge=1)]
 Seconds = Annotated[PositiveFloat, BeforeValidator(_as_seconds)]
