@@ -3,9 +3,10 @@ import pytest
 
 from bdkeras import Error
 from bdkeras.data.batches import BatchSampler, Stream, View
+from bdkeras.data.class_names import class_name
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.label_csv import read_label_csv
-from bdkeras.data.listing import class_name, list_folders
+from bdkeras.data.listing import list_folders
 from bdkeras.data.store import Store
 from bdkeras.settings.data import DataSettings
 from helpers import write_image
@@ -30,11 +31,10 @@ def test_label_csvs_as_people_save_them(text, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"file,kind\na.png,x\n", "columns 'path' and 'label'"),
+        (b"a,b\nx,y\n", "columns 'path' and 'label'"),
         (b"path,label\na.png,x,y\n", "Line 2 .* more cells"),
         (b'path,label\na.png,"x\nb.png,y\n', "unclosed quote"),
-        (b"path,label\na.png,caf\xe9\n", "UTF-8"),
-        (b"path,label\nelsewhere/a.png,x\n", "start from the CSV's folder"),
+        (b"path,label\nelsewhere/a.png,x\n", "start from the table's folder"),
     ],
 )
 def test_a_bad_label_csv_says_why(content, message, tmp_path):

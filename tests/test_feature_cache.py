@@ -13,14 +13,16 @@ from PIL import Image
 
 import bdkeras
 from bdkeras.data import store as stores
-from bdkeras.data.cache import FEATURES
+from bdkeras.data.cache import FEATURES, store_of
 from bdkeras.data.dataset import assemble, decode, identify
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import ENTRY, Store
 from bdkeras.methods.resolving import resolve
 from bdkeras.pipeline import encoding
 from bdscreen.errors import Error
-from bdscreen.images.reading import SMALL_BYTES, read_image
+from bdscreen.images.opening import SMALL_BYTES
+from bdscreen.images.reading import read_image
+from bdscreen.images.rendering import Rendering
 
 SIZE = 8
 LABELED, IMAGES = 8, 64
@@ -259,3 +261,21 @@ def test_features_without_checksums_are_still_counted_and_cleared(tmp_path, monk
     assert bdkeras.cache()["bytes"] == 100
     bdkeras.cache(clear=True)
     assert not any(tmp_path.iterdir())
+
+
+def test_only_files_that_read_differently_are_encoded_again_and_only_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path))
+    dot = np.pad(np.full((4, 4), 255, np.uint8), 2)
+    for name, level in (("light.png", 255), ("dark.png", 0)):
+        Image.fromarray(np.dstack([np.full((SIZE, SIZE, 3), level, np.uint8), dot])).save(tmp_path / name)
+    paths = [tmp_path / "light.png", tmp_path / "dark.png", paint(tmp_path / "plain.tif", 9)]
+    listing = Listing(labeled=[], unlabeled=paths, test=[])
+    keys = identify(listing)
+    earlier = Store(tmp_path / FEATURES / f"digest-stretch-{SIZE}-2-3", (3,), np.float16)
+    earlier.add(list(keys.values()), np.full((3, 3), -1))
+    for encoded in (1, 0):
+        store, encoder = store_of("digest", "stretch", SIZE, 2, (3,)), Encoder()
+        encoding.encode(encoder, store, listing, keys, SETTINGS, None)
+        assert encoder.count == encoded
+        assert store.array()[store.rows_of(list(keys.values())), 0].tolist() == [255 / 4, -1, -1]
+    assert len(store_of("digest", "stretch", SIZE, 2, (3,), Rendering(channels=(2,))).lacking(keys.values())) == 3

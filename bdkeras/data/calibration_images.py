@@ -1,39 +1,52 @@
 """Choosing the known images that may set a threshold."""
 
+from itertools import chain, compress
 from pathlib import Path
 
-from bdkeras.data.label_csv import read_label_csv
-from bdkeras.data.listing import class_name
+from bdkeras.data.class_names import class_name, matched_to
+from bdkeras.data.finding import images_under
+from bdkeras.data.label_csv import glance_at, read_label_csv
+from bdkeras.data.labels import AUTOMATIC, LabelOptions
+from bdkeras.data.layouts import in_split, labels_within, subfolders
 from bdkeras.data.store import content_key
 from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file
-from bdscreen.inputs.scanning import find_images, require_existing
+from bdscreen.inputs.scanning import require_existing
 
 
-def known_images(source: Path, class_names: list[str]) -> list[Path]:
-    """Return the images in a folder or a label CSV that are of known classes.
+def known_images(source: Path, class_names: list[str], options: LabelOptions = AUTOMATIC) -> list[Path]:
+    """Return the images in a folder or a label table that are of known classes.
 
     If no name in a folder is that of a class, all its images are taken as known.
     """
     require_existing([source])
-    if source.is_dir():
-        entries = sorted(entry for entry in source.iterdir() if not is_clutter(entry.name))
+    place = labels_within(source, "val", options, class_names, needs_two=True)
+    if place.is_dir():
+        entries = sorted(entry for entry in place.iterdir() if not is_clutter(entry.name))
         named = [(entry, portable(entry.name)) for entry in entries if entry.is_dir() or is_image_file(entry)]
+    elif place != source and (glance := glance_at(place, options)) and not glance.classes:
+        console.say(f"{place} has no plain column of classes, so all its images are taken as known.")
+        return [label.path for label in read_label_csv(place, needs_labels=False, options=options, purpose="val")]
     else:
-        labels = read_label_csv(source)
+        labels = read_label_csv(place, options=options, purpose="val")
         named = [(label.path, label.name) for label in labels if label.picked != "chosen"]
         if chosen := len(labels) - len(named):
             console.warn(f"left out of the calibration {console.counted(chosen, 'image')}: chosen, so no fair sample.")
-    known = [path for path, name in named if class_name(name) in class_names]
+    names = [class_name(name) for _, name in named]
+    meant = {name: name for name in names} if options.as_given else matched_to(class_names, names)
+    known = [path for path, name in named if meant[class_name(name)] in class_names]
     if not known and source.is_dir():
-        known = [source]
-    elif others := sorted({name for _, name in named if class_name(name) not in class_names}):
+        if place.is_file() or subfolders(place):
+            console.warn(f"{place} names none of the classes, so all its images are taken as known.")
+        known = [place] if place.is_dir() else [path for path, _ in named]
+    elif others := sorted({name for name in meant.values() if name not in class_names}):
         console.warn(f"left out of the calibration, as not among the classes: {', '.join(others[:10])}.")
-    if not (images := list(find_images(known))):
-        raise Error(f"Found no images of known classes in {source}.")
-    return images
+    images = list(chain(*images_under(known, {}, options.as_given))) if place.is_dir() else list(dict.fromkeys(known))
+    if not images:
+        raise Error(f"Found no images of known classes in {place}.")
+    return list(compress(images, in_split(images, source, place, "val", options)))
 
 
 def unseen(images: list[Path], trained_on: set[bytes]) -> list[Path]:

@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from bdkeras.data.batches import Stream
-from bdkeras.data.labels import NONE_OF_THESE, Picked, with_draws_recognized
+from bdkeras.data.conflicts import require_one_label_each
+from bdkeras.data.labels import Picked, with_draws_recognized
 from bdkeras.data.listing import Listing, class_numbers
 from bdkeras.data.store import Store, content_key, key_of
 from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
+from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.parallel import batched, map_ahead
 
 # Each file's content key: a hash of its bytes.
@@ -154,7 +156,9 @@ class ReadBatch:
     unreadable: dict[Path, str]
 
 
-def read_batches(wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule, at_once: int) -> Iterator[ReadBatch]:
+def read_batches(
+    wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule, at_once: int, rendering: Rendering = AUTOMATIC
+) -> Iterator[ReadBatch]:
     """Yield the images of the `wanted` keys, `at_once` at a time, while the next two batches are decoded.
 
     Each is decoded from bytes that have its key. If its file has changed or gone, a copy's are tried.
@@ -167,7 +171,7 @@ def read_batches(wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule,
     def read(key: bytes) -> tuple[bytes, Pixels | None, dict[Path, str]]:
         reasons: dict[Path, str] = {}
         for path in copies[key]:
-            image = read_image(path, size, resize, unchanged=lambda content: key_of(content) == key)
+            image = read_image(path, size, resize, lambda content: key_of(content) == key, rendering)
             if not isinstance(image, Unreadable):
                 return key, image, reasons
             reasons[path] = image.reason
@@ -181,20 +185,23 @@ def read_batches(wanted: list[bytes], keys: Keys, size: int, resize: ResizeRule,
         )
 
 
-def decode(keys: Keys, store: Store, size: int, resize: ResizeRule) -> dict[Path, str]:
+def decode(
+    keys: Keys, store: Store, size: int, resize: ResizeRule, rendering: Rendering = AUTOMATIC
+) -> dict[Path, str]:
     """Add the images that the store lacks, and return the reason for each file that cannot be read."""
     missing = store.lacking(keys.values())
     reasons: dict[Path, str] = {}
     with console.progress("Reading images", len(missing)) as advance:
-        for batch in read_batches(missing, keys, size, resize, IMAGES_PER_WRITE):
+        for batch in read_batches(missing, keys, size, resize, IMAGES_PER_WRITE, rendering):
             reasons |= batch.unreadable
             store.add(list(batch.images), np.array(list(batch.images.values())))
             advance(len(batch.keys))
     return {path: reasons[path] for path in keys if path in reasons}
 
 
-def _is_readable(path: Path) -> bool:
-    return not isinstance(read_image(path, 1, "stretch"), Unreadable)
+def is_readable(path: Path, rendering: Rendering = AUTOMATIC) -> bool:
+    """Tell whether a file gives pixels."""
+    return not isinstance(read_image(path, 1, "stretch", rendering=rendering), Unreadable)
 
 
 def without_contradictions(listing: Listing, keys: Keys) -> Listing:
@@ -202,7 +209,7 @@ def without_contradictions(listing: Listing, keys: Keys) -> Listing:
     labels: dict[bytes, set[str]] = defaultdict(set)
     for path, label in listing.labeled:
         labels[keys[path]].add(label)
-    dropped = {keys[path] for path, _ in listing.labeled if len(labels[keys[path]]) > 1 and _is_readable(path)}
+    dropped = {keys[path] for path, _ in listing.labeled if len(labels[keys[path]]) > 1 and is_readable(path)}
     if dropped:
         pairs = sorted({" and ".join(sorted(labels[key])) for key in dropped})
         console.warn(
@@ -212,23 +219,20 @@ def without_contradictions(listing: Listing, keys: Keys) -> Listing:
     return replace(listing, labeled=[(path, label) for path, label in listing.labeled if keys[path] not in dropped])
 
 
-def check_labels(listing: Listing, keys: Keys) -> None:
-    """Refuse an image with two labels, and a class with no readable image, before any slow work."""
-    first_seen: dict[bytes, tuple[Path, str]] = {}
+def check_labels(listing: Listing, keys: Keys, rendering: Rendering = AUTOMATIC) -> None:
+    """Refuse images with two labels, and a class with no readable image, before any slow work."""
+    require_one_label_each(listing.answered, keys.__getitem__, rendering)
     usable: set[str] = set()
-    for path, label in listing.answered:
-        first_path, first_label = first_seen.setdefault(keys[path], (path, label))
-        if first_label != label and _is_readable(path):
-            copy = "" if first_path == path else f" (as its copy {path})"
-            advice = "Keep one label"
-            if label == NONE_OF_THESE:
-                advice += ", or overrule --novel with a CSV row that has yes under label_checked"
-            raise Error(f"{first_path} is labelled both '{first_label}' and '{label}'{copy}. {advice}.")
-        if label not in usable and _is_readable(path):
-            usable.add(label)
+    failures: dict[str, str] = {}
+    for path, label in listing.labeled:
+        if label not in usable:
+            if isinstance(image := read_image(path, 1, "stretch", rendering=rendering), Unreadable):
+                failures.setdefault(label, f"{path}: {image.reason}")
+            else:
+                usable.add(label)
     for name in listing.class_names:
         if name not in usable:
-            raise Error(f"The class '{name}' has no readable image.")
+            raise Error(f"The class '{name}' has no readable image. The first is {failures[name]}.")
 
 
 def assemble(listing: Listing, keys: Keys, store: Store) -> Dataset:

@@ -1,70 +1,109 @@
-"""Reading a CSV of paths and labels as spreadsheets save it, and writing one."""
+"""Reading the labels in a table, and writing them as a CSV."""
 
 import csv
 import io
-import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from bdkeras.data.labels import NONE_OF_THESE, Label, Picked
-from bdscreen.console import counted, warn
+from bdkeras.data.labels import AUTOMATIC, Label, LabelOptions
+from bdkeras.data.phrases import some_of
+from bdkeras.data.splits import SERVING, Split, split_named
+from bdkeras.data.tables.answers import Answers
+from bdkeras.data.tables.cells import tables_in
+from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, choose_columns, path_column
+from bdkeras.data.tables.header import find_header, key_of
+from bdkeras.data.tables.locating import Locator, exists
+from bdscreen.console import say, warn
 from bdscreen.errors import Error
-from bdscreen.files import native, write_text
-from bdscreen.images.formats import is_image_name
-from bdscreen.outputs.cells import as_text, from_text, path_as_text
+from bdscreen.files import write_text
+from bdscreen.outputs.cells import as_text, path_as_text
 
-DELIMITERS = ",;\t"
-NOT_UTF_8 = re.compile("[\udc80-\udcff]")
-COLUMNS = ("path", "label", "none_of_these", "how_picked", "label_checked")
-YES, NO = ("yes", "y", "x", "true", "1"), ("", "no", "n", "false", "0")
-PICKED: Mapping[str, Picked] = {"": "given", "given": "given", "random": "random", "chosen": "chosen"}
-
-# A line's number, and its cells in those of COLUMNS that the file has.
-Row = tuple[int, dict[str, str]]
+COLUMNS = ("path", "label", *OWN_COLUMNS)
+# How R, pandas and Excel write a missing value.
+NO_VALUE = ("na", "n/a", "#n/a", "nan", "null")
 
 
-def read_label_csv(file: Path, needs_labels: bool = True) -> list[Label]:
-    """Return the labels in a CSV. Relative paths start from its own folder.
+class Glance(NamedTuple):
+    """What a sample of a label table's rows shows.
+
+    Attributes:
+        classes: None at all if it is unclear which column has them.
+        is_named: Whether that column was plain from the header, and no guess.
+        splits: Those in whose folders its images lie.
+    """
+
+    classes: set[str]
+    is_named: bool
+    splits: set[Split]
+
+
+def read_label_csv(
+    file: Path, needs_labels: bool = True, options: LabelOptions = AUTOMATIC, purpose: Split = "train"
+) -> list[Label]:
+    """Return the labels in a table. docs/using/label-tables.md has the rules.
 
     Without `needs_labels`, it is read as a list of examples of "none of these": a row needs no label, and gets the
     name "" if it has none. If it has the column `none_of_these`, only the rows that are marked there count.
+    `purpose` decides among sheets, or images of one name, that belong to different splits.
     """
-    text = file.read_bytes().decode("utf-8-sig", "surrogateescape")
-    wrong_encoding = Error(f"{file} is not a UTF-8 text file. Save it as 'CSV UTF-8'.")
-    if "\0" in text:
-        raise wrong_encoding
-    labels, unlabeled_lines = [], []
-    for line, cells in _rows(file, text, COLUMNS[:2] if needs_labels else COLUMNS[:1]):
-        path = cells["path"]
-        if path.strip('\ufeff" ').lower() == "path" and cells.get("label", "label").strip().lower() == "label":
-            continue  # Files that were joined repeat the header.
-        name = _name(file, line, cells)
-        if not path.strip():
-            if name:
-                raise Error(f"Line {line} of {file} has the label '{name}' but no path.")
-        elif bool(name) if needs_labels else (name == NONE_OF_THESE or "none_of_these" not in cells):
-            image = _located(file.parent, path)
-            # Bytes that are not UTF-8 are right only as the name of a file that is really called so.
-            if NOT_UTF_8.search(name) or (NOT_UTF_8.search(path) and not _exists(image)):
-                raise wrong_encoding
-            picked = PICKED[_word(file, line, cells, "how_picked", PICKED)]
-            labels.append(Label(image, name, picked, _word(file, line, cells, "label_checked", YES + NO) in YES))
-        else:
-            unlabeled_lines.append(line)
-    if unlabeled_lines and needs_labels:
-        warn(
-            f"left out {counted(len(unlabeled_lines), 'row')} of {file} with no label, from line {unlabeled_lines[0]}."
-        )
-    if labels and not any(_exists(label.path) for label in labels):
-        raise Error(f"No image listed in {file} exists, such as {labels[0].path}. Paths start from the CSV's folder.")
-    return labels
+    locator, tables = Locator(file, options.image_folder, purpose), tables_in(file)
+    sheets = ([each for each in tables if split_named(each.sheet or "") == split] for split in SERVING[purpose])
+    if (header := find_header(next(filter(None, sheets), tables), options, locator, needs_labels)) is None:
+        raise Error(f"{file} is empty. It needs a header row with the columns 'path' and 'label'.")
+    sample = header.sample()
+    table = Answers(header, choose_columns(header, sample, options, locator, needs_labels))
+    sampled = [header.file_name(cell) for cell in sample[table.columns.path] if cell.strip()]
+    start = locator.start_of((table.path(cells) for _, cells in header.rows()), sampled)
+    if start is None and sampled and not any(map(locator.candidates, sampled)):
+        if table.has_any(needs_labels):
+            raise _none_exists(file, (options.image_folder or file.parent) / sampled[0].strip())
+        return []
+
+    cells, answers = table.read(needs_labels)
+    names = [name for name, _, _ in answers]
+    paths = locator.by_paths(start, cells) if start else locator.by_names(cells, names)
+    if (found := next(filter(exists, paths), None)) is None:
+        if paths:
+            raise _none_exists(file, paths[0])
+        return []
+    _describe(table, sample, options, None if start else found)
+    return [Label(path, *answer) for path, answer in zip(paths, answers, strict=True)]
+
+
+def glance_at(file: Path, options: LabelOptions) -> Glance | None:
+    """Look at a file without a word, and return None unless it is a table of images that are there."""
+    locator = Locator(file, options.image_folder)
+    try:
+        header = find_header(tables_in(file), options, locator, needs_labels=True)
+        # What `predict` wrote are guesses.
+        if header is None or len(header.names) < 2 or {"is_novel", "model"} <= set(header.keys):
+            return None
+        sample = header.sample()
+        cells = sample[path_column(header, sample, options, locator)]
+    except Error:
+        return None
+    if not any(found := [locator.candidates(header.file_name(cell)) for cell in cells]):
+        return None
+    splits: set[Split] = set()
+    for paths in found:
+        own = {split for path in paths for split in locator.splits_of(path)}
+        # An id that is in train/ and in test/ is that of the training image, as contests hide the test labels.
+        splits |= {"train"} if "train" in own else own
+    try:
+        table = Answers(header, choose_columns(header, sample, options, locator, needs_labels=True))
+        classes = {name for row in zip(*sample, strict=True) for name in table.classes(0, row)}
+    except Error:
+        return Glance(set(), False, splits)
+    return Glance(classes, not table.columns.is_guess, splits)
 
 
 def has_answers(file: Path) -> bool:
-    """Tell whether any row of a label CSV has been filled in."""
-    rows = _rows(file, file.read_bytes().decode("utf-8-sig", "surrogateescape"), COLUMNS[:2])
-    return any(_name(file, line, cells) for line, cells in rows)
+    """Tell whether any row of a CSV of `path` and `label` has been filled in. Any other file raises an Error."""
+    header = find_header(tables_in(file), AUTOMATIC, Locator(file), needs_labels=True)
+    if header is None or not {"path", "label"} <= set(header.keys):
+        raise Error(f"{file} has no header row with the columns 'path' and 'label'.")
+    return Answers(header, Columns(header.keys.index("path"), header.keys.index("label"))).has_any(needs_labels=True)
 
 
 def write_label_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
@@ -79,75 +118,41 @@ def write_label_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[s
     write_text(file, text.getvalue() if text.getvalue().isascii() else f"\ufeff{text.getvalue()}")
 
 
-def _name(file: Path, line: int, cells: Mapping[str, str]) -> str:
-    """Return a row's class, NONE_OF_THESE, or "" if it is not filled in."""
-    label = cells.get("label", "").strip()
-    if "\n" in label or "\r" in label:
-        raise Error(f"A label that ends on line {line} of {file} spans several lines. Check for an unclosed quote.")
-    # Without the column, these words are a class like any other.
-    if "none_of_these" in cells and label.lower().strip("()") == "none of these":
-        return NONE_OF_THESE
-    if _word(file, line, cells, "none_of_these", YES + NO) in NO:
-        return from_text(label)
-    if label:
-        raise Error(f"Line {line} of {file} has the label '{label}' and is marked none_of_these. Keep one of the two.")
-    return NONE_OF_THESE
+def _none_exists(file: Path, example: Path) -> Error:
+    return Error(
+        f"No image listed in {file} exists, such as {example}. Paths start from the table's folder; if the images are "
+        "elsewhere, name their folder with --image-folder."
+    )
 
 
-def _word(file: Path, line: int, cells: Mapping[str, str], column: str, allowed: Iterable[str]) -> str:
-    if (word := cells.get(column, "").strip().lower()) not in allowed:
-        expected = "random, chosen" if column == "how_picked" else "yes"
-        raise Error(f"Line {line} of {file} has '{word}' under {column}, which takes {expected} or an empty cell.")
-    return word
-
-
-def _rows(file: Path, text: str, needed: Sequence[str]) -> list[Row]:
-    """Return the rows, finding out the delimiter and the header, which has the `needed` columns.
-
-    A table with no header is accepted if it has just those columns, or `path` and `label`, and the first names images.
-    """
-    try:
-        tables = [_cells(text, delimiter) for delimiter in DELIMITERS]
-    except csv.Error as error:
-        raise Error(f"{file} cannot be read as CSV: {error}.") from error
-    for table in tables:
-        for index, (_, cells) in enumerate(table):
-            header = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
-            if all(name in header for name in needed):
-                return _columns(file, table[index + 1 :], header)
-    for width in (2, len(needed)):
-        for table in tables:
-            if table and all(len(cells) == width and is_image_name(Path(cells[0].strip()).name) for _, cells in table):
-                return _columns(file, table, COLUMNS[:width])
-    names = " and ".join(f"'{name}'" for name in needed)
-    raise Error(f"{file} needs a header row with the column{'s' * (len(needed) > 1)} {names}.")
-
-
-def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    return [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
-
-
-def _columns(file: Path, table: list[tuple[int, list[str]]], header: Sequence[str]) -> list[Row]:
-    places = {name: header.index(name) for name in COLUMNS if name in header}
-    rows = []
-    for line, cells in table:
-        if "".join(cells[len(header) :]).strip():
-            raise Error(f"Line {line} of {file} has more cells than the header. Quote values that hold the separator.")
-        padded = cells + [""] * len(header)
-        rows.append((line, {name: padded[place] for name, place in places.items()}))
-    return rows
-
-
-def _located(folder: Path, cell: str) -> Path:
-    """Return the file that a cell names. Backslashes and outer spaces count only if such a file exists."""
-    tidied = folder / native(cell.strip().replace("\\", "/"))
-    for spelling in (cell, cell.strip()):
-        path = folder / native(spelling)
-        if path == tidied or _exists(path):
-            return path
-    return tidied
-
-
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises on a name that is too long)
+def _describe(table: Answers, sample: list[list[str]], options: LabelOptions, found_by_name: Path | None) -> None:
+    """Say how a table was read, unless that was by `path` and `label`, and warn of what may be wrong with it."""
+    header, columns, file = table.header, table.columns, table.file
+    taken = [header.keys[place] for place in (columns.path, columns.label) if place is not None]
+    flags = {key_of(name) for name in (options.path_column, options.label_column) if name}
+    is_overruled = flags and "how_picked" not in header.keys
+    if columns.one_hot or is_overruled or header.table.sheet or found_by_name or set(taken) - {"path", "label"}:
+        sheet = f", sheet {header.table.sheet}" if header.table.sheet else ""
+        said = f"{file}{sheet}: images from column '{header.names[columns.path].strip()}'"
+        said += f" (found by name, such as {found_by_name})" if found_by_name else ""
+        if columns.label is not None:
+            said += f", classes from column '{header.names[columns.label].strip()}'"
+        elif columns.one_hot:
+            said += (
+                f", classes from the one-hot columns {some_of(header.names[each].strip() for each in columns.one_hot)}"
+            )
+        say(f"{said}.")
+    label_cells = [] if columns.label is None else sample[columns.label]
+    # A cell that is UTF-8 has more bytes than letters.
+    accented = {cell for cell in label_cells if not cell.isascii() and header.table.text_of(cell) == cell}
+    if accented and header.table.byte_encoding != "utf-8":
+        shown = some_of(sorted(accented))
+        warn(f"{file} is read as Windows-1252, which gives {shown}. If that is garbled, save it as 'CSV UTF-8'.")
+    if blanks := sorted({cell.strip() for cell in label_cells if cell.strip().lower() in NO_VALUE}):
+        warn(f"{file} has the class {some_of(blanks)}. If that means no label, empty those cells.")
+    for place, cells in enumerate(sample):
+        splits = {cell.strip(): split_named(cell.strip()) for cell in set(cells) if cell.strip()}
+        names_splits = all(splits.values()) and len(set(splits.values())) > 1
+        marks_a_split = header.keys[place].startswith("is_") and split_named(header.keys[place][3:]) and len(splits) > 1
+        if place != columns.label and (names_splits or marks_a_split):
+            warn(f"all rows of {file} are used, though column '{header.names[place]}' has {some_of(sorted(splits))}.")

@@ -8,6 +8,8 @@ import numpy as np
 
 from bdkeras.data.store import content_key
 from bdscreen.console import NAMED_AT_MOST, counted, say
+from bdscreen.files import StrPath
+from bdscreen.inputs.scanning import require_existing
 
 # "random" is a draw from the pool. "chosen" was picked for what it shows, by `suggest` or on a page, and is no fair
 # sample. Of a "given" label nothing is known, and it is taken for a fair sample of its class.
@@ -26,6 +28,27 @@ class Label(NamedTuple):
     name: str
     picked: Picked = "given"
     checked: bool = False
+
+
+class LabelOptions(NamedTuple):
+    """How to read label sources. These are the settings of the same names under `data`."""
+
+    path_column: str | None = None
+    label_column: str | None = None
+    image_folder: Path | None = None
+    as_given: bool = False
+
+
+AUTOMATIC = LabelOptions()
+
+
+def label_options(
+    path_column: str | None, label_column: str | None, image_folder: StrPath | None, as_given: bool
+) -> LabelOptions:
+    """Return a command's arguments as options, and refuse an image folder that does not exist."""
+    folder = None if image_folder is None else Path(image_folder)
+    require_existing(filter(None, [folder]))
+    return LabelOptions(path_column, label_column, folder, as_given)
 
 
 def with_corrections(earlier: Sequence[Label], later: Sequence[Label], source: str) -> list[Label]:

@@ -1,21 +1,25 @@
 """Which files a run reads, and their labels."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
 
+from bdkeras.data.class_names import class_name, matched_to, merged_spellings, natural_order
+from bdkeras.data.finding import PassedOver, images_under
 from bdkeras.data.label_csv import read_label_csv
-from bdkeras.data.labels import NONE_OF_THESE, Label, Picked, with_corrections
+from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, Picked, label_options, with_corrections
+from bdkeras.data.layouts import in_split, labels_within, split_folders, subfolders
+from bdkeras.data.splits import Split
 from bdkeras.settings.data import DataSettings
 from bdscreen.console import counted, warn
 from bdscreen.errors import Error, UsageError
 from bdscreen.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file
-from bdscreen.inputs.scanning import find_images, require_existing
+from bdscreen.inputs.path_set import FileSet
+from bdscreen.inputs.scanning import find_images, require_existing, require_unpacked
 
 # The class number of an image that is of none of the known classes.
 NOVEL_CLASS = -1
@@ -37,6 +41,7 @@ class Listing:
     # Of the labelled images and those examples: how each was picked unless it was "given", and which were checked.
     picked: Mapping[Path, Picked] = field(default_factory=dict)
     checked: frozenset[Path] = frozenset()
+    passed_over: PassedOver = field(default_factory=dict)
 
     @property
     def answered(self) -> Labeled:
@@ -49,12 +54,20 @@ class Listing:
         return sorted({label for _, label in self.labeled}, key=natural_order)
 
 
+def options_of(data: DataSettings) -> LabelOptions:
+    """Return the settings that say how label sources are read."""
+    return label_options(data.path_column, data.label_column, data.image_folder, data.as_given)
+
+
 def list_folders(data: DataSettings) -> Listing:
     """List the images that the settings name, and refuse an empty class, a single class or an empty pool folder."""
     if not data.labeled:
         raise UsageError("No labelled images were given: pass --labeled with class folders or a CSV file.")
     require_existing([*data.labeled, *data.novel, *data.unlabeled, *data.test])
-    labels, empty_folders = read_labels(data.labeled, corrections=True)
+    options, passed_over = options_of(data), PassedOver()
+    labels, empty_folders = _labels_of(
+        data.labeled, "train", options, passed_over, needs_two=len(data.labeled) == 1, corrections=True
+    )
     labeled = [(label.path, label.name) for label in labels if label.name != NONE_OF_THESE]
     classes = {label for _, label in labeled}
     for folder in empty_folders:
@@ -66,58 +79,58 @@ def list_folders(data: DataSettings) -> Listing:
     # --novel comes neither before --labeled nor after it, so only a second look can overrule it.
     checked = [label for label in labels if label.checked]
     labels = [label for label in labels if not label.checked]
-    labels += with_corrections(novel_examples(data.novel, classes), checked, "--labeled")
+    labels += with_corrections(novel_examples(data.novel, classes, options, passed_over), checked, "--labeled")
     return Listing(
         labeled,
-        list_pool(data.unlabeled, "--unlabeled"),
-        fair_test_images(data.test),
+        list_pool(data.unlabeled, "--unlabeled", data.as_given, passed_over),
+        fair_test_images(data.test, sorted(classes), options, passed_over),
         novel=[label.path for label in labels if label.name == NONE_OF_THESE],
         picked={label.path: label.picked for label in labels if label.picked != "given"},
         checked=frozenset(label.path for label in labels if label.checked),
+        passed_over=passed_over,
     )
 
 
-def list_pool(sources: list[Path], option: str) -> list[Path]:
+def list_pool(
+    sources: list[Path], option: str, as_given: bool = False, passed_over: PassedOver | None = None
+) -> list[Path]:
     """Return the images in folders and image files, and refuse any that holds none. The error names `option`."""
+    require_unpacked(sources)
     for path in sources:
         if path.is_file() and not is_image_file(path):
             raise UsageError(f"{option} takes folders or images, and {path} is neither.")
-        if next(find_images([path]), None) is None:
+        splits = split_folders(path) if path.is_dir() and not as_given else {}
+        if kept_apart := splits.get("test", []) + splits.get("val", []):
+            warn(f"the pool includes {' and '.join(map(str, kept_apart))}, so figures on those images will flatter.")
+    found = images_under(sources, {} if passed_over is None else passed_over, as_given)
+    for path, images in zip(sources, found, strict=True):
+        if not images:
             raise Error(f"Found no images in {path}.")
-    return list(find_images(sources))
+    seen = FileSet()
+    return [path for path in chain(*found) if len(found) == 1 or seen.add(str(path))]
 
 
-def list_labeled(sources: Iterable[Path]) -> tuple[Labeled, list[Path]]:
-    """Read class folders and label CSVs. Return (path, label) pairs, and the class folders with no images."""
-    labels, empty_folders = read_labels(sources)
+def list_labeled(
+    sources: Iterable[Path], options: LabelOptions = AUTOMATIC, needs_two: bool = False
+) -> tuple[Labeled, list[Path]]:
+    """Read class folders and label tables. Return (path, label) pairs, and the class folders with no images."""
+    labels, empty_folders = _labels_of(list(sources), "train", options, {}, needs_two=needs_two)
     return [(label.path, label.name) for label in labels], empty_folders
 
 
-def read_labels(sources: Iterable[Path], corrections: bool = False) -> tuple[list[Label], list[Path]]:
-    """Read class folders and label CSVs. Return their labels, and the class folders with no images.
+def fair_test_images(
+    sources: Iterable[Path],
+    class_names: Sequence[str] = (),
+    options: LabelOptions = AUTOMATIC,
+    passed_over: PassedOver | None = None,
+) -> Labeled:
+    """Return labelled test images, less those that were chosen for what they show, if there are any others.
 
-    With `corrections`, a CSV overrules the sources before it.
+    A label that plainly means one of `class_names` gets that spelling.
     """
-    labels: list[Label] = []
-    empty_folders: list[Path] = []
-    for source in sources:
-        if source.is_dir():
-            folders = _class_folders(source)
-            found = [Label(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]
-            empty_folders += [folder for folder, paths in folders.items() if not paths]
-        else:
-            found = read_label_csv(source)
-        if not found:
-            raise Error(f"Found no labelled images in {source}.")
-        found = [label._replace(name=class_name(label.name)) for label in found]
-        overrules = corrections and not source.is_dir()
-        labels = with_corrections(labels, found, str(source)) if overrules else labels + found
-    return labels, empty_folders
-
-
-def fair_test_images(sources: Iterable[Path]) -> Labeled:
-    """Return labelled test images, less those that were chosen for what they show, if there are any others."""
-    labels, _ = read_labels(sources)
+    labels, _ = _labels_of(
+        list(sources), "test", options, {} if passed_over is None else passed_over, class_names=class_names
+    )
     fair = [label for label in labels if label.picked != "chosen"]
     if not fair and labels:
         warn("these test images were all chosen for what they show, so their figures do not hold for other images.")
@@ -126,15 +139,17 @@ def fair_test_images(sources: Iterable[Path]) -> Labeled:
     return [(label.path, label.name) for label in fair or labels]
 
 
-def novel_examples(sources: Iterable[Path], classes: set[str]) -> list[Label]:
-    """Return the examples of "none of these" in folders, image files and CSVs. `classes` are the known ones."""
+def novel_examples(
+    sources: Iterable[Path], classes: Collection[str], options: LabelOptions, passed_over: PassedOver
+) -> list[Label]:
+    """Return the examples of "none of these" in folders, image files and tables. `classes` are the known ones."""
     examples = []
     for source in sources:
         if source.is_dir() or is_image_file(source):
-            found = [Label(path, NONE_OF_THESE) for path in find_images([source])]
+            found = [Label(path, NONE_OF_THESE) for path in images_under([source], passed_over, options.as_given)[0]]
         else:
-            found = read_label_csv(source, needs_labels=False)
-            if known := next((row for row in found if class_name(row.name) in classes), None):
+            found = read_label_csv(source, needs_labels=False, options=options)
+            if known := next((row for row in found if row.name and class_name(row.name) in classes), None):
                 raise Error(f"--novel {source} lists {known.path} as '{known.name}', which is one of the classes.")
         if not found:
             raise Error(
@@ -144,31 +159,60 @@ def novel_examples(sources: Iterable[Path], classes: set[str]) -> list[Label]:
     return examples
 
 
-def _class_folders(root: Path) -> dict[Path, list[Path]]:
-    entries = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name))
-    folders = {entry: list(find_images([entry])) for entry in entries if _is_class(entry, root)}
+def _labels_of(
+    sources: Sequence[Path],
+    purpose: Split,
+    options: LabelOptions,
+    passed_over: PassedOver,
+    needs_two: bool = False,
+    corrections: bool = False,
+    class_names: Sequence[str] = (),
+) -> tuple[list[Label], list[Path]]:
+    """Return the labels of class folders and tables, and the class folders with no images.
+
+    With `corrections`, a table overrules the sources before it. The other arguments are as in `labels_within`.
+    """
+    by_source: list[list[Label]] = []
+    empty_folders: list[Path] = []
+    places = [labels_within(source, purpose, options, class_names, needs_two) for source in sources]
+    for source, place in zip(sources, places, strict=True):
+        if place.is_dir():
+            folders = _class_folders(place, options.as_given, passed_over)
+            found = [Label(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]
+            empty_folders += [folder for folder, paths in folders.items() if not paths]
+        else:
+            found = read_label_csv(place, options=options, purpose=purpose)
+        if not found:
+            raise Error(f"Found no labelled images in {place}.")
+        wanted = in_split([label.path for label in found], source, place, purpose, options)
+        by_source.append([label._replace(name=class_name(label.name)) for label in compress(found, wanted)])
+    names = [label.name for label in chain(*by_source)]
+    spelled = {} if options.as_given else matched_to(class_names, names) if class_names else merged_spellings(names)
+    labels: list[Label] = []
+    for source, found in zip(places, by_source, strict=True):
+        found = [label._replace(name=spelled.get(label.name, label.name)) for label in found]
+        overrules = corrections and not source.is_dir()
+        labels = with_corrections(labels, found, str(source)) if overrules else labels + found
+    return labels, empty_folders
+
+
+def _class_folders(root: Path, keep_masks: bool, passed_over: PassedOver) -> dict[Path, list[Path]]:
+    folders = subfolders(root)
+    files = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name) and not entry.is_dir())
+    loose = dict.fromkeys(filter(is_image_file, files), "in no class folder")
+    found = images_under(folders, passed_over, keep_masks, beside=(file for file in files if file not in loose))
     if not folders:
-        raise Error(f"{root} has no class folders: put each class's images in a folder named after it.")
-    if loose := [entry for entry in entries if entry not in folders and is_image_file(entry)]:
-        warn(f"left out {counted(len(loose), 'image')} in no class folder, such as {loose[0]}.")
-    return folders
-
-
-def _is_class(entry: Path, root: Path) -> bool:
-    """Return whether an entry is a class folder. A link to the root or above would be a class of all the images."""
-    return entry.is_dir() and not root.resolve().is_relative_to(entry.resolve())
-
-
-def class_name(name: str) -> str:
-    """Return a label in its standard spelling, so that names which look the same are the same class."""
-    # macOS stores accents in folder names decomposed, and pasted text brings no-break spaces; both look the same.
-    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ")
-
-
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """Return a sort key that compares the numbers within names by value, so that "2" comes before "10"."""
-    parts = re.split(r"(\d+)", name)
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+        raise Error(
+            f"{root} has no class folders and no label table. Put each class's images in a folder named after it, or "
+            "give a CSV with the columns 'path' and 'label'."
+        )
+    if loose:
+        warn(f"left out {counted(len(loose), 'image')} in no class folder, such as {next(iter(loose))}.")
+        passed_over |= loose
+    of_masks = [
+        folder for folder, paths in zip(folders, found, strict=True) if not paths and any(find_images([folder]))
+    ]
+    return {folder: paths for folder, paths in zip(folders, found, strict=True) if folder not in of_masks}
 
 
 def class_numbers(labels: list[str], class_names: list[str]) -> np.ndarray:

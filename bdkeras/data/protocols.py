@@ -2,17 +2,24 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from bdkeras.data.listing import Labeled, Listing, list_labeled, natural_order
+from bdkeras.data.class_names import natural_order
+from bdkeras.data.finding import images_under
+from bdkeras.data.labels import AUTOMATIC, LabelOptions
+from bdkeras.data.layouts import split_folders, subfolders
+from bdkeras.data.listing import Labeled, Listing, fair_test_images, list_labeled
+from bdkeras.data.splits import NoSuchSplitError
 from bdkeras.settings.data import SplitSettings
 from bdscreen import console
 from bdscreen.errors import Error, UsageError, suggestion
-from bdscreen.inputs.scanning import find_images, require_existing
+from bdscreen.inputs.scanning import require_existing, require_unpacked
 
 
 @dataclass(frozen=True)
@@ -27,21 +34,24 @@ class Source:
     other_test: Labeled = field(default_factory=list)
 
 
-def folder_source(folder: Path) -> Source:
-    """Read a data set from a folder: train/ with perhaps test/ and unlabeled/, or else just class folders."""
+def folder_source(folder: Path, options: LabelOptions = AUTOMATIC) -> Source:
+    """Read a data set from a folder: train/ with perhaps test/ and unlabeled/, or else just class folders.
+
+    The splits may have any of their usual names. Without a test split, the validation split stands in.
+    """
     require_existing([folder])
-    test: Labeled = []
-    unlabeled: list[Path] = []
-    if (folder / "train").is_dir():
-        train, _ = list_labeled([folder / "train"])
-        if (folder / "test").is_dir():
-            test, _ = list_labeled([folder / "test"])
-        if (folder / "unlabeled").is_dir():
-            unlabeled = list(find_images([folder / "unlabeled"]))
-    else:
-        train, _ = list_labeled([folder])
+    require_unpacked([folder])
+    is_divided = folder.is_dir() and not options.as_given and bool(split_folders(folder))
+    # This layout holds whatever other folders there are.
+    is_plain = not is_divided and (folder / "train").is_dir() and bool(subfolders(folder / "train"))
+    train, _ = list_labeled([folder / "train" if is_plain else folder], options, needs_two=True)
     class_names = sorted({label for _, label in train}, key=natural_order)
-    return Source(str(folder), class_names, train, test, unlabeled)
+    test: Labeled = []
+    if is_divided or (is_plain and (folder / "test").is_dir()):
+        with suppress(NoSuchSplitError):
+            test = fair_test_images([folder if is_divided else folder / "test"], class_names, options)
+    pools = [folder / "unlabeled"] if (is_divided or is_plain) and (folder / "unlabeled").is_dir() else []
+    return Source(str(folder), class_names, train, test, list(chain(*images_under(pools, {}, options.as_given))))
 
 
 def class_sizes(largest: int, ratio: float, classes: int, shape: str = "long-tailed") -> list[int]:

@@ -3,7 +3,8 @@
 import hashlib
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from filelock import FileLock
 from numpy.typing import DTypeLike
 
 from bdscreen import console
+from bdscreen.files import writing_to
 
 KEY_BYTES = 16
 # What the index holds for each row: its key and its checksum.
@@ -33,7 +35,12 @@ def content_key(path: Path) -> bytes:
                 return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
     except OSError:
         pass
-    return key_of(b"unreadable " + bytes(Path(path.name)))
+    return key_of_name(path.name)
+
+
+def key_of_name(name: str) -> bytes:
+    """Return the key of a file that cannot be opened."""
+    return key_of(b"unreadable " + bytes(Path(name)))
 
 
 class Store:
@@ -41,10 +48,13 @@ class Store:
 
     It is append-only and memory-mapped, so it may outgrow memory, and filling it can be interrupted or shared.
     A row is checked when its key is first asked for. A damaged one counts as absent, and can be added again.
+    A failure to write names the folder, and ends with `advice` if that is given.
     """
 
-    def __init__(self, folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+    def __init__(self, folder: Path, shape: tuple[int, ...], dtype: DTypeLike, advice: str = "") -> None:
+        with writing_to(folder, advice):
+            folder.mkdir(parents=True, exist_ok=True)
+        self._advice = advice
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self._row_bytes = int(np.prod(shape)) * self.dtype.itemsize
@@ -58,7 +68,7 @@ class Store:
         self._damaged: set[bytes] = set()
         self._mapped = np.empty((0, *shape), dtype)
         self._count = 0
-        with self._lock:
+        with self._writing():
             self._catch_up()
 
     def __contains__(self, key: bytes) -> bool:
@@ -85,7 +95,7 @@ class Store:
 
     def lacking(self, keys: Iterable[bytes]) -> list[bytes]:
         """Return the keys that have no sound row by now, in order and once each, with a warning of damaged rows."""
-        with self._lock:
+        with self._writing():
             self._catch_up()
         missing = [key for key in dict.fromkeys(keys) if key not in self]
         if damaged := self._damaged.intersection(missing):
@@ -93,12 +103,18 @@ class Store:
             console.warn(f"{console.counted(len(damaged), 'damaged row')} in {self._folder} will be made again.")
         return missing
 
+    def forget(self, keys: Iterable[bytes]) -> None:
+        """Take these keys' rows for absent, so that `add` replaces them."""
+        for key in keys:
+            self._row_of.pop(key, None)
+            self._unchecked.pop(key, None)
+
     def claim(self, keys: Iterable[bytes]) -> list[bytes]:
         """Return the keys whose rows nobody has added or set out to add, and note that the caller will add them.
 
         A claim is only advice, as its maker may have died. So come back at the end for what is still `lacking`.
         """
-        with self._lock, self._claims_file.open("ab+") as file:
+        with self._writing(), self._claims_file.open("ab+") as file:
             self._catch_up()
             file.seek(0)
             claimed = {key for key in iter(lambda: file.read(KEY_BYTES), b"") if len(key) == KEY_BYTES}
@@ -110,7 +126,7 @@ class Store:
     def add(self, keys: Sequence[bytes], rows: np.ndarray) -> None:
         """Append a row for each key. A key that has a sound row keeps it, so that all runs see the same numbers."""
         rows = rows.astype(self.dtype).reshape(len(keys), *self.shape)
-        with self._lock:
+        with self._writing():
             self._catch_up()
             new = {key: row for key, row in zip(keys, rows, strict=True) if key not in self}
             # Rows go first: a key on disk promises that its row is whole.
@@ -121,6 +137,11 @@ class Store:
             self._row_of |= {key: row for row, key in enumerate(new, self._count)}
             self._count += len(new)
 
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with writing_to(self._folder, self._advice), self._lock:
+            yield
+
     def _catch_up(self) -> None:
         """Take in what has been added, by anyone, and drop what a crash left half written."""
         with self._index_file.open("ab+") as index, self._rows_file.open("ab+") as rows:
@@ -130,7 +151,7 @@ class Store:
                     file.truncate(size)
             index.seek(self._count * ENTRY.size)
             for row, (key, checksum) in enumerate(ENTRY.iter_unpack(index.read()), self._count):
-                # A key comes again only to replace a damaged row, so the last one counts.
+                # A key comes again only to replace a damaged or forgotten row, so the last one counts.
                 if key not in self._row_of:
                     self._unchecked[key] = row, checksum
             self._count = whole

@@ -1,0 +1,234 @@
+"""Where a data set's folder keeps its labels: in class folders, in a split's folder, or in a table."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import compress
+from pathlib import Path
+
+from bdkeras.data.class_names import class_name
+from bdkeras.data.label_csv import Glance, glance_at
+from bdkeras.data.labels import LabelOptions
+from bdkeras.data.phrases import some_of
+from bdkeras.data.splits import IN_WORDS, SERVING, NoSuchSplitError, Split, splits_named, splits_of
+from bdkeras.data.tables.cells import SUFFIXES
+from bdscreen.console import say, warn
+from bdscreen.errors import Error
+from bdscreen.images.formats import is_clutter, is_image_file, suffix_of
+from bdscreen.inputs.masks import has_mask_word
+from bdscreen.inputs.scanning import find_images
+
+# More files of one kind than this are notes on single images, such as YOLO's boxes.
+MOST_TABLES_OF_A_KIND = 20
+# "train_labels" is a split's name for a table, but a folder so named holds masks or boxes.
+NOT_IMAGES = re.compile("labels|annotation|mask", re.IGNORECASE)
+IMAGES = re.compile("(jpeg)?images?|imgs?|photos", re.IGNORECASE)
+# The parts in which a large set comes, such as "images_part_1" or "003".
+PART = re.compile(r"(.*(images|part|batch|shard|chunk)[\W_]*|0)\d+", re.IGNORECASE)
+
+Tables = dict[Path, Glance]
+Splits = dict[Split, list[Path]]
+
+
+def labels_within(
+    source: Path, purpose: Split, options: LabelOptions, classes: Collection[str] = (), needs_two: bool = False
+) -> Path:
+    """Return the folder of class folders or the table that a source stands for, and say so if that is another.
+
+    Args:
+        source: A folder or a table.
+        purpose: The split to take, if it has several.
+        options: How tables are read.
+        classes: Those of the model, if there is one.
+        needs_two: A lone folder is not a class, so the labels must be in it or in a table beside it.
+    """
+    if options.as_given or not source.is_dir():
+        return source
+    folders = subfolders(source)
+    known = [folder for folder in folders if class_name(folder.name) in classes]
+    tables = _tables_in(source, options)
+    splits = _splits_among(folders, bool(tables))
+    if splits and not all(folder in known for own in splits.values() for folder in own):
+        inner = _of_split(source, splits, tables, purpose, options)
+        say(f"{source} has {some_of(f'{each.name}/' for each in folders)}. Using {inner}.")
+    elif not known and (wrapped := _wrapped(source, folders, tables, classes, needs_two, options)):
+        _warn_of_tables(wrapped, subfolders(wrapped), tables)
+        say(f"{source} has its images in one folder. Using {wrapped}.")
+        inner = wrapped
+    elif not known and tables and _are_no_classes(folders, tables, needs_two):
+        inner = _table_for(source, tables, purpose)
+        say(f"{source} has no class folders. Using the table {inner}.")
+    else:
+        _warn_of_tables(source, folders, tables)
+        _warn_of_nesting(source, folders, known)
+        return source
+    return labels_within(inner, purpose, options, classes, needs_two)
+
+
+def in_split(paths: Sequence[Path], source: Path, place: Path, purpose: Split, options: LabelOptions) -> list[bool]:
+    """Mark the images to use, of those that were found at `place` within `source`.
+
+    Their splits may lie within the class folders, or under one table. A table that was given by itself counts whole.
+    """
+    root, skipped_folders = (place, 1) if place.is_dir() else (place.parent, 0)
+    splits = None if options.as_given else splits_of(paths, root, skipped_folders)
+    if splits and not source.is_dir():
+        warn(f"all rows of {source} are used, though its images lie in a training split and in another.")
+    if not (splits and source.is_dir()):
+        return [True] * len(paths)
+    if (split := next((split for split in SERVING[purpose] if split in splits), None)) is None:
+        raise NoSuchSplitError(f"{source} is divided into splits, and has no {IN_WORDS[purpose]} images.")
+    marks = [own == split for own in splits]
+    example = next(compress(paths, marks))
+    say(
+        f"Using the {sum(marks):,} of {len(paths):,} images that are in the {IN_WORDS[split]} split, such as {example}."
+    )
+    return marks
+
+
+def subfolders(root: Path) -> list[Path]:
+    """Return the folders in a folder. A link to it or above it would hold all the images, and is left out."""
+    entries = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name))
+    return [entry for entry in entries if entry.is_dir() and not root.resolve().is_relative_to(entry.resolve())]
+
+
+def split_folders(root: Path) -> Splits:
+    """Return the folders of each split, or nothing if the folder is not divided into splits."""
+    folders = subfolders(root)
+    return (len(folders) == 1 and _splits_among(subfolders(folders[0]))) or _splits_among(folders)
+
+
+def _tables_in(folder: Path, options: LabelOptions) -> Tables:
+    files = sorted(entry for entry in folder.iterdir() if suffix_of(entry.name) in SUFFIXES and entry.is_file())
+    counts = Counter(suffix_of(file.name) for file in files)
+    files = [file for file in files if counts[suffix_of(file.name)] <= MOST_TABLES_OF_A_KIND]
+    # Kaggle's sample_submission.csv has made-up labels, and Excel's "~$" files are locks.
+    files = [file for file in files if not (is_clutter(file.name) or file.name.startswith("~$"))]
+    glances = {file: glance_at(file, options) for file in files if "submission" not in file.name.lower()}
+    return {file: glance for file, glance in glances.items() if glance}
+
+
+def _splits_among(folders: list[Path], has_tables: bool = False) -> Splits:
+    """Return the folders by split, if they are splits. One such name, as in "train" and "truck", is a class."""
+    split_of = splits_named(folder.name for folder in folders if not NOT_IMAGES.search(folder.name))
+    named = [folder for folder in folders if folder.name in split_of]
+    splits: Splits = defaultdict(list)
+    for folder in named:
+        splits[split_of[folder.name]].append(folder)
+    has_labels = has_tables or any(map(subfolders, named))
+    if {"train"} < splits.keys() - {"pool"}:
+        are_splits = has_labels or 2 * len(named) >= len(folders)
+    else:
+        are_splits = named == folders and (has_labels or len(splits.keys() - {"pool"}) > 1)
+    return dict(splits) if are_splits else {}
+
+
+def _of_split(root: Path, splits: Splits, tables: Tables, purpose: Split, options: LabelOptions) -> Path:
+    """Return the folder or table that has the labels of the best split for a purpose."""
+    by_split = _by_split(tables)
+    for split in SERVING[purpose]:
+        folders = splits.get(split, [])
+        beside = by_split[split] or [table for table in by_split[None] if split in tables[table].splits]
+        classed = [folder for folder in folders if len(subfolders(folder)) > 1]
+        if classed:
+            _warn_of_tables(classed[0], subfolders(classed[0]), {table: tables[table] for table in beside})
+        plain = [table for table in beside if tables[table].classes]
+        deeper = [folder for folder in folders if _may_hold_labels(folder, options)]
+        # A table with unclear classes comes last, to give its own error. That of a test split often has none.
+        if found := classed or plain or deeper or (beside if split == "train" else []):
+            return _only(root, found)
+    names = some_of(f"{folder.name}/" for folders in splits.values() for folder in folders)
+    raise NoSuchSplitError(
+        f"{root} looks divided into splits, {names}, but has no class folders or label table of {IN_WORDS[purpose]} "
+        "images. Give the folder or the table to use. If they are classes, add --as-given."
+    )
+
+
+def _may_hold_labels(folder: Path, options: LabelOptions) -> bool:
+    has_folders = any(subfolders(inner) or not IMAGES.fullmatch(inner.name) for inner in subfolders(folder))
+    return has_folders or bool(_tables_in(folder, options))
+
+
+def _wrapped(
+    root: Path, folders: list[Path], tables: Tables, classes: Collection[str], needs_two: bool, options: LabelOptions
+) -> Path | None:
+    """Return the one folder that holds the data set, as after unpacking, or as images/ beside annotations/."""
+    folders = _of_photos(folders)
+    if len(folders) != 1 or any(is_image_file(entry) for entry in root.iterdir() if not is_clutter(entry.name)):
+        return None
+    folder, inner = folders[0], subfolders(folders[0])
+    if not inner:
+        return folder if needs_two and _tables_in(folder, options) else None
+    if any(glance.is_named for glance in tables.values()) and _are_no_classes(folders, tables, needs_two):
+        return None
+    is_named_so = IMAGES.fullmatch(folder.name) or folder.name == root.absolute().name
+    holds_classes = any(class_name(each.name) in classes for each in inner)
+    return folder if needs_two or is_named_so or holds_classes or _splits_among(inner) else None
+
+
+def _are_no_classes(folders: list[Path], tables: Tables, needs_two: bool) -> bool:
+    """Tell whether the folders beside a table merely hold its images."""
+    if len(folders) > 1 and all(PART.fullmatch(folder.name) for folder in folders):
+        names = {name for folder in folders for name in (folder.name, folder.name.lstrip("0"))}
+        return any(glance.is_named and names.isdisjoint(glance.classes) for glance in tables.values())
+    folders = _of_photos(folders)
+    # A lone folder may be one class, such as that of the novel test images, unless the tables are of splits.
+    return not folders or (len(folders) == 1 and (needs_two or any(_by_split(tables))))
+
+
+def _of_photos(folders: list[Path]) -> list[Path]:
+    """Leave out the folders of masks or of no images that lie beside images/. Beside a class, they are classes."""
+    if not any(IMAGES.fullmatch(folder.name) for folder in folders):
+        return folders
+    return [folder for folder in folders if not has_mask_word(folder.name) and any(find_images([folder]))]
+
+
+def _table_for(root: Path, tables: Tables, purpose: Split) -> Path:
+    by_split = _by_split(tables)
+    for split in (*SERVING[purpose], None):
+        if found := by_split[split]:
+            return _only(root, [table for table in found if tables[table].classes] or found)
+    if purpose == "val" or len(tables) > 1:
+        raise NoSuchSplitError(
+            f"{root} has {some_of(table.name for table in tables)}, and no table of {IN_WORDS[purpose]} images. "
+            "Give the table to use."
+        )
+    return next(iter(tables))
+
+
+def _by_split(tables: Tables) -> dict[Split | None, list[Path]]:
+    """Return the tables by the split that they are named after, or under None."""
+    split_of = splits_named(table.stem for table in tables)
+    by_split = defaultdict(list)
+    for table in tables:
+        by_split[split_of.get(table.stem)].append(table)
+    return by_split
+
+
+def _only(root: Path, found: list[Path]) -> Path:
+    if len(found) > 1:
+        raise Error(f"The labels of {root} could be {some_of(map(str, found), 'or')}. Give the one to use.")
+    return found[0]
+
+
+def _warn_of_tables(root: Path, folders: list[Path], tables: Tables) -> None:
+    """Warn of tables that say something else than the class folders which are used."""
+    if len(by_split := _by_split(tables)) > 1 and "train" in by_split:
+        names = some_of(table.name for split, own in by_split.items() if split for table in own)
+        warn(f"all the images in {root} are used, though {names} divide them. To use one split, give its table.")
+        return
+    classes = {class_name(folder.name).casefold() for folder in folders}
+    for table, glance in tables.items():
+        if classes and glance.classes and classes.isdisjoint(name.casefold() for name in glance.classes):
+            warn(f"the folders in {root} are taken for classes, and {table} names others. To use those, give it.")
+
+
+def _warn_of_nesting(root: Path, folders: list[Path], known: list[Path]) -> None:
+    """Warn if the classes may well be the folders one level further down."""
+    inner = {folder: [each.name for each in subfolders(folder)] for folder in folders if folder not in known}
+    names = next(iter(inner.values()), [])
+    are_alike = len(names) > len(folders) and all(own == names for own in inner.values())
+    suspects = list(inner) if are_alike and not known and not splits_named(names) else []
+    suspects += [root / name for name in splits_named(folder.name for folder in inner) if inner[root / name][1:]]
+    if suspects:
+        warn(f"{suspects[0]} is taken for one class. If the folders in it are the classes, give it alone.")

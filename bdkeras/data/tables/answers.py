@@ -1,0 +1,123 @@
+"""What the rows of a label table say."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bdkeras.data.labels import NONE_OF_THESE, Picked
+from bdkeras.data.tables.cells import Row
+from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, one_hot_value
+from bdkeras.data.tables.header import Header, key_of
+from bdscreen.console import counted, warn
+from bdscreen.errors import Error
+from bdscreen.outputs.cells import from_text
+
+YES, NO = ("yes", "y", "x", "true", "1"), ("", "no", "n", "false", "0")
+PICKED: Mapping[str, Picked] = {"": "given", "given": "given", "random": "random", "chosen": "chosen"}
+# How Label Studio writes an image's several choices.
+SEVERAL_CHOICES = '{"choices":'
+# Bytes that Windows-1252 has no letter for, so that they come from another encoding.
+NO_LETTER = re.compile("[\x80-\x9f]")
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What the rows of a table say, once its columns are known."""
+
+    header: Header
+    columns: Columns
+
+    @property
+    def file(self) -> Path:
+        """The table's file."""
+        return self.header.table.file
+
+    @cached_property
+    def _own_places(self) -> dict[str, int]:
+        return {name: self.header.keys.index(name) for name in OWN_COLUMNS if name in self.header.keys}
+
+    def rows(self) -> Iterator[Row]:
+        """Yield the rows, less the header that joined files repeat, and the sums under one-hot columns."""
+        skipped = {self.header.keys[self.columns.path]} if self.header.is_written else set()
+        skipped |= {"total", "sum"} if self.columns.one_hot else set()
+        return (row for row in self.header.rows() if key_of(row[1][self.columns.path]) not in skipped)
+
+    def path(self, cells: Sequence[str]) -> str:
+        """Return what a row has for its image."""
+        return self.header.file_name(cells[self.columns.path])
+
+    def has_any(self, needs_labels: bool) -> bool:
+        """Tell whether any row counts."""
+        return not needs_labels or any(self._name(line, cells) for line, cells in self.rows())
+
+    def read(self, needs_labels: bool) -> tuple[list[str], list[tuple[str, Picked, bool]]]:
+        """Return the path cell of each row that counts, and its class, how it was picked and whether it is checked."""
+        paths, answers = [], []
+        left_out: dict[str, list[int]] = {"no label": [], "several labels": []}
+        for line, cells in self.rows():
+            name = self._name(line, cells)
+            if not cells[self.columns.path].strip():
+                if name:
+                    raise Error(f"Line {line} of {self.file} has the label '{name}' but no path.")
+            elif bool(name) if needs_labels else (name == NONE_OF_THESE or "none_of_these" not in self._own_places):
+                picked = PICKED[self._word(line, cells, "how_picked", PICKED)]
+                paths.append(self.path(cells))
+                answers.append((name or "", picked, self._word(line, cells, "label_checked", YES + NO) in YES))
+            else:
+                left_out["several labels" if name is None else "no label"].append(line)
+        for reason, lines in left_out.items():
+            if lines and needs_labels:
+                warn(f"left out {counted(len(lines), 'row')} of {self.file} with {reason}, from line {lines[0]}.")
+        return paths, answers
+
+    def classes(self, line: int, cells: Sequence[str]) -> list[str]:
+        """Return the cell of a row's class, or the names of the one-hot columns that it has marked."""
+        if self.columns.label is not None:
+            return list(filter(None, [self.header.table.text_of(cells[self.columns.label]).strip()]))
+        marked = []
+        for place in self.columns.one_hot:
+            name, mark = self.header.names[place].strip(), cells[place].strip()
+            if (is_set := one_hot_value(mark)) is None:
+                raise Error(f"Line {line} of {self.file} has '{mark}' under {name}, which takes 1 or 0.")
+            if is_set and name != "Unlabeled":  # Roboflow's column for images with no class.
+                marked.append(name)
+        return marked
+
+    def _name(self, line: int, cells: Sequence[str]) -> str | None:
+        """Return a row's class or NONE_OF_THESE; "" if it is not filled in, and None if it has several."""
+        if "".join(cells[len(self.header.names) :]).strip():
+            raise Error(
+                f"Line {line} of {self.file} has more cells than the header. Quote values that hold the separator."
+            )
+        label, *more = self.classes(line, cells) or [""]
+        if more or label.startswith(SEVERAL_CHOICES):
+            return None
+        if label.startswith('[{"'):
+            raise Error(f"Line {line} of {self.file} has regions, and not one class for the whole image.")
+        if "\n" in label or "\r" in label:
+            raise Error(
+                f"A label that ends on line {line} of {self.file} spans several lines. Check for an unclosed quote."
+            )
+        if self.header.table.byte_encoding == "latin-1" and NO_LETTER.search(label):
+            raise Error(f"Line {line} of {self.file} is in no known encoding. Save the file as 'CSV UTF-8'.")
+        # Without the column, these words are a class like any other.
+        if "none_of_these" in self._own_places and label.lower().strip("()") == "none of these":
+            return NONE_OF_THESE
+        if self._word(line, cells, "none_of_these", YES + NO) in NO:
+            return from_text(label)
+        if label:
+            raise Error(
+                f"Line {line} of {self.file} has the label '{label}' and is marked none_of_these. Keep one of the two."
+            )
+        return NONE_OF_THESE
+
+    def _word(self, line: int, cells: Sequence[str], column: str, allowed: Iterable[str]) -> str:
+        word = cells[self._own_places[column]].strip().lower() if column in self._own_places else ""
+        if word not in allowed:
+            expected = "random, chosen" if column == "how_picked" else "yes"
+            raise Error(
+                f"Line {line} of {self.file} has '{word}' under {column}, which takes {expected} or an empty cell."
+            )
+        return word
