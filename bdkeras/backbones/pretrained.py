@@ -7,7 +7,8 @@ from pathlib import Path
 from bdkeras.backbones import registry
 from bdkeras.backbones.family import CONFIG, IMAGE_SIZE, PREPROCESSOR, WEIGHTS, EncoderOptions, Pretrained
 from bdscreen.console import say
-from bdscreen.errors import Error, UsageError
+from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.files import NO_RIGHT, is_for_want_of_room
 
 HUB_PREFIX = "hf://"
 
@@ -49,25 +50,26 @@ def find_weights(name: str, image_size: int, options: EncoderOptions | None = No
 
 def _downloaded(repository: str) -> Path:
     """Return the repository's folder in Hugging Face's cache. The network is asked only if the cache lacks it."""
-    import huggingface_hub
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
-    if folder := _in_hub_cache(repository):
-        return folder
-    say(f"Downloading {repository} from Hugging Face, once.")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        config = Path(huggingface_hub.hf_hub_download(repository, CONFIG))
-        if "model_type" in config.read_text(encoding="utf-8"):  # timm's models have no preprocessor file.
-            with suppress(errors.EntryNotFoundError):
-                huggingface_hub.hf_hub_download(repository, PREPROCESSOR)
-        return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS)).parent
+        with suppress(errors.LocalEntryNotFoundError):
+            return _fetched(repository, local_files_only=True)
+        say(f"Downloading {repository} from Hugging Face, once.")
+        return _fetched(repository, local_files_only=False)
     except errors.GatedRepoError as error:
         raise Error(
             f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, wait for access, and "
             "run `hf auth login`."
         ) from error
     except Exception as error:  # The hub's errors, and those of its HTTP client.
+        if is_for_want_of_room(error) or (isinstance(error, OSError) and error.errno in NO_RIGHT):
+            cause = getattr(error, "strerror", None) or first_line(error)
+            raise Error(
+                f"Could not download {repository} to {constants.HF_HUB_CACHE}: {cause}. Set HF_HOME to a writable "
+                "folder that has room."
+            ) from error
         raise Error(
             f"Could not download {repository}: there is no network, or no such model with {WEIGHTS} "
             f"({type(error).__name__}). Copy the weights to a folder and pass --backbone FOLDER (see "
@@ -75,10 +77,10 @@ def _downloaded(repository: str) -> Path:
         ) from error
 
 
-def _in_hub_cache(repository: str) -> Path | None:
-    import huggingface_hub
+def _fetched(repository: str, local_files_only: bool) -> Path:
+    from huggingface_hub import errors, hf_hub_download
 
-    if "/" not in repository:
-        return None
-    config, weights = (huggingface_hub.try_to_load_from_cache(repository, file) for file in (CONFIG, WEIGHTS))
-    return Path(config).parent if isinstance(config, str) and isinstance(weights, str) else None
+    hf_hub_download(repository, CONFIG, local_files_only=local_files_only)
+    with suppress(errors.EntryNotFoundError):  # timm's models have none.
+        hf_hub_download(repository, PREPROCESSOR, local_files_only=local_files_only)
+    return Path(hf_hub_download(repository, WEIGHTS, local_files_only=local_files_only)).parent

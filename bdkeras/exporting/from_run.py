@@ -7,12 +7,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bdkeras.backbones import import_layers_of
 from bdkeras.exporting.writing import Format, write_verified
 from bdkeras.plugins import loaded_plugins
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.kept_work import is_whole_archive
+from bdkeras.runs.samples import read_samples
 from bdkeras.runtime import backend_name, keras, keras_defaults
 from bdscreen.console import say
 from bdscreen.errors import Error, first_line
@@ -25,12 +25,18 @@ def export_run(run: RunFolder, metadata: Metadata, format: Format, path: Path, c
         _export_in_another_process(run, format, path)
         return
     advice = f"The trained model is safe in {run.keras_model}; `bdkeras export {run.path}` tries again."
+    samples = read_samples(run, metadata)
     with keras_defaults():
-        write_verified(classifier or load_classifier(run), metadata, np.load(run.samples), format, path, advice)
+        write_verified(classifier or load_classifier(run), metadata, samples, format, path, advice)
 
 
 def load_classifier(run: RunFolder) -> Any:
     """Load a run's model.keras onto the CPU, without running any code from the file."""
+    if not is_whole_archive(run.keras_model):
+        raise Error(
+            f"{run.keras_model} is missing or damaged. The run's own `bdkeras fit` command makes it again if the last "
+            "checkpoint is there, and trains again with --overwrite."
+        )
     saving = keras.saving  # This loads Keras, which the layers need.
     import_module("bdkeras.layers")
     if record := run.read_record():

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from bdscreen.files import writing_to
 from bdscreen.images.reading import Pixels
 from bdscreen.model.sessions import open_session
 from bdscreen.parallel import map_ahead
@@ -181,7 +182,8 @@ def _with_fixed_scales(model: onnx.ModelProto, names: list[str], samples: Pixels
     from onnxruntime.quantization import QuantType, quantize_static
 
     feeds = ({"image": image[None]} for image in samples)
-    with tempfile.TemporaryDirectory() as folder, _quietly():
+    advice = "Set TMPDIR to a writable folder that has room."
+    with writing_to(tempfile.gettempdir(), advice), tempfile.TemporaryDirectory() as folder, _quietly():
         result = Path(folder, "model.onnx")
         quantize_static(
             model,

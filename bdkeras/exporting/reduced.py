@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 from scipy.stats import binom
 
-from bdkeras.data.listing import NOVEL_CLASS, list_labeled
+from bdkeras.data.listing import NOVEL_CLASS
 from bdkeras.exporting.quantization import to_fp16, to_int8
 from bdkeras.novelty.calibration import moved_like
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.labels_used import labeled_files
 from bdscreen import __version__, console
 from bdscreen.errors import Error, first_line
 from bdscreen.files import native, path_hash, replacing
@@ -103,6 +104,8 @@ def _converted(source: Path, precision: str, images: Pixels) -> onnx.ModelProto:
     try:
         model = onnx.load(source)
         return to_fp16(model) if precision == "fp16" else to_int8(model, images)
+    except OSError:
+        raise
     except Exception as error:  # onnxruntime's tools raise many kinds.
         raise Error(f"The conversion to {precision} failed: {first_line(error)}.") from error
 
@@ -161,7 +164,9 @@ def _comparison_images(run: RunFolder, folder: Path | None, metadata: Metadata) 
     paths = set(find_images([folder]) if folder else _training_images(run))
     shuffled = sorted(paths, key=lambda path: path_hash(str(path)))
     sample = [path for path in shuffled if path.exists()][: IMAGES_FOR_FITTING + IMAGES_COMPARED]
-    results = map_ahead(lambda path: read_image(path, metadata.image_size, metadata.resize), sample)
+    results = map_ahead(
+        lambda path: read_image(path, metadata.image_size, metadata.resize, rendering=metadata.rendering), sample
+    )
     images = [image for image in results if isinstance(image, np.ndarray)]
     if len(images) < FEWEST_IMAGES:
         raise Error(
@@ -173,7 +178,13 @@ def _comparison_images(run: RunFolder, folder: Path | None, metadata: Metadata) 
 
 def _training_images(run: RunFolder) -> list[Path]:
     """Return the paths of the run's readable pool images, and of its labelled images."""
-    with run.pool_predictions.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
-        pool = [Path(native(row["path"])) for row in csv.DictReader(file) if row["status"] == "ok"]
-    labeled, _ = list_labeled(source for source in run.read_sources()["labeled"] if source.exists())
-    return pool + [path for path, _ in labeled]
+    try:
+        with run.pool_predictions.open(encoding="utf-8", errors="surrogateescape", newline="") as file:
+            rows = csv.DictReader(file)
+            if not {"path", "status"} <= set(rows.fieldnames or ()):
+                raise csv.Error("other columns")
+            pool = [Path(native(row["path"])) for row in rows if row["status"] == "ok"]
+    except (FileNotFoundError, csv.Error):
+        console.warn(f"{run.pool_predictions} is missing or damaged, so the comparison has no pool images.")
+        pool = []
+    return pool + list(labeled_files(run))

@@ -11,6 +11,7 @@ from bdkeras.backbones.encoder import ENCODER, family_of
 from bdkeras.exporting.signature import input_spec, serving_function
 from bdkeras.exporting.verification import verify
 from bdscreen.errors import UsageError
+from bdscreen.files import writing_to
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata
 
@@ -24,8 +25,9 @@ def write_saved_model(classifier: keras.Model, metadata: Metadata, samples: Pixe
         family = family_of(classifier.get_layer(ENCODER))
         if family and not family.runs_in_keras:
             raise UsageError(f"A SavedModel cannot hold {family.title}, which TensorFlow does not run. Export to ONNX.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as name:
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing_to(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as name:
         staging = Path(name)
         (staging / "metadata.json").write_text(metadata.to_json(), encoding="utf-8")
         module = tf.Module()

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from bdkeras.runtime import cause_of
 from bdscreen.console import say
-from bdscreen.errors import Error, UsageError
+from bdscreen.errors import Error, UsageError, in_words
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata
 
@@ -35,6 +35,8 @@ def write_verified(
         difference = write(classifier, metadata, samples, path)
     except UsageError:
         raise
+    except OSError as error:
+        raise Error(f"The export to {path} failed: {in_words(error)} {advice}") from error
     except Exception as error:  # Converters raise many kinds.
         raise Error(f"The export to {path} failed: {cause_of(error)}. {advice}") from error
     say(f"Wrote {path}, which matches the Keras model to {difference:.0e}.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bdkeras.backbones.pretrained import Pretrained
-from bdkeras.data.cache import store_of
+from bdkeras.data.cache import forget_misread, store_of
 from bdkeras.data.dataset import Keys, read_batches
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store, key_of
@@ -28,7 +28,12 @@ LONG_SECONDS = 1800
 def feature_store(weights: Pretrained, settings: Settings, encoder: Any) -> Store:
     """Open the cache of this backbone's features, which all runs with the same image size and grid share."""
     return store_of(
-        weights.digest, settings.data.resize, settings.image_size, settings.frozen.grid, tuple(encoder.output.shape[1:])
+        weights.digest,
+        settings.data.resize,
+        settings.image_size,
+        settings.frozen.grid,
+        tuple(encoder.output.shape[1:]),
+        settings.data.rendering,
     )
 
 
@@ -68,9 +73,12 @@ def encode(
     the work batch by batch, and none waits for another. Returns the unreadable files.
     """
     labeled = dict.fromkeys(keys[path] for path, _ in listing.answered)
+    forget_misread(store, ((key, path) for path, key in keys.items()))
     missing = store.lacking([*labeled, *sorted(keys[path] for path in listing.unlabeled)])
     size, resize = settings.image_size, settings.data.resize
-    read = partial(read_batches, keys=keys, size=size, resize=resize, at_once=run.at_once)
+    read = partial(
+        read_batches, keys=keys, size=size, resize=resize, at_once=run.at_once, rendering=settings.data.rendering
+    )
     reasons: dict[Path, str] = {}
     reached: list[bytes] = []
     # The clock and the progress after each of the first batches that were encoded here.

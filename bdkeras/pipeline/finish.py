@@ -5,7 +5,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import keras
-import numpy as np
 
 from bdkeras.backbones import name_without_path
 from bdkeras.data.dataset import content_fingerprint, content_keys
@@ -13,19 +12,19 @@ from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
 from bdkeras.novelty.findings import novel_image_findings, with_share_of_draws
-from bdkeras.pipeline.run_files import write_image_files
+from bdkeras.pipeline.run_files import write_examples_again, write_image_files
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.pipeline.threshold import with_threshold
 from bdkeras.runs.description import describe
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.samples import write_samples
 from bdkeras.runtime import backend_name
 from bdscreen import console
+from bdscreen.errors import Error
 from bdscreen.files import replacing
-from bdscreen.images.reading import read_image
 from bdscreen.model.metadata import Metadata, Provenance
 
-VERIFICATION_IMAGES = 7
 GUARD_NOTE = ", after the distance guard's penalties"
 
 
@@ -36,7 +35,13 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     """
     run, record = inputs.run, trained.record
     metadata = with_threshold(inputs, trained, _describe_model(inputs, trained))
-    findings: Findings = {**trained.findings, **_score(inputs, trained, metadata)}
+    findings = trained.findings.copy()
+    try:
+        findings |= _score(inputs, trained, metadata)
+    except Error as error:
+        if not keep_model:  # The figures are all that is wanted.
+            raise
+        console.warn(f"the model is saved with no test figures; `bdkeras evaluate` can give them. {error}")
     if (held_out := trained.held_out) and not held_out.never_held_out:
         known = held_out.novelty[held_out.calibrating & held_out.fair]
         findings |= novel_image_findings(known, held_out.pool_novelty, metadata.threshold)
@@ -44,9 +49,8 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     if not keep_model:
         return findings
 
-    with replacing(run.keras_model) as temporary:
-        trained.classifier.save(temporary)
-    _save_samples(run, trained.images.dataset.labeled_paths, metadata)
+    _save_classifier(run, trained.classifier)
+    write_samples(run, [*trained.images.dataset.labeled_paths, *trained.images.pool], metadata)
     if pool := write_image_files(inputs, trained, metadata):
         findings["pool"] = pool
     findings["unreadable_images"] = len(trained.images.unreadable)
@@ -58,6 +62,26 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     gc.collect()  # The export needs the memory that training held.
     export_and_report(run, metadata, trained.classifier)
     return findings
+
+
+def restore(inputs: Inputs, trained: Trained, damaged: list[Path]) -> None:
+    """Write a finished run's `damaged` files again, if its last checkpoint has given the very same classifier."""
+    run, metadata = inputs.run, trained.record.metadata
+    assert metadata
+    names = " and ".join(map(str, damaged))
+    if model_id(trained.classifier, metadata.class_names) != metadata.model_id:
+        console.warn(f"{names} cannot be made again: here, the last checkpoint does not give exactly the same model.")
+        return
+    if run.keras_model in damaged:
+        _save_classifier(run, trained.classifier)
+    if run.examples in damaged:
+        write_examples_again(inputs, trained, metadata)
+    console.say(f"Made {names} again from the last checkpoint.")
+
+
+def _save_classifier(run: RunFolder, classifier: keras.Model) -> None:
+    with replacing(run.keras_model) as temporary:
+        classifier.save(temporary)
 
 
 def export_and_report(run: RunFolder, metadata: Metadata, classifier: keras.Model | None = None) -> None:
@@ -99,7 +123,7 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
         threshold=method.threshold,
         calibration={"source": "method", "rule": method.threshold_rule + (GUARD_NOTE if has_guard else "")},
         provenance=provenance,
-    )
+    ).with_rendering(settings.data.rendering)
 
 
 def _score(inputs: Inputs, trained: Trained, metadata: Metadata) -> Findings:
@@ -111,18 +135,10 @@ def _score(inputs: Inputs, trained: Trained, metadata: Metadata) -> Findings:
     results = trained.classify([path for path, _ in images])
     outputs = [outputs for _, outputs in with_progress("Scoring the test images", len(images), results)]
     own = gathered(metadata.class_names, listing.test, outputs[: len(listing.test)])
-    tested = content_keys(path for path, _ in listing.test).values()
+    tested = content_keys(own.paths).values()
     labeled = (inputs.keys[path] for path, _ in listing.answered)
-    findings["test"] = with_overlap(figures(own, metadata, metadata.threshold), tested, labeled)
+    findings["test"] = with_overlap(figures(own, metadata, metadata.threshold), tested, labeled, inputs.keys.values())
     if listing.other_test:
         everything = gathered(metadata.class_names, images, outputs)
         findings["cross_dataset"] = figures(everything, metadata, metadata.threshold)
     return findings
-
-
-def _save_samples(run: RunFolder, labeled_paths: list[Path], metadata: Metadata) -> None:
-    """Keep a few labelled images, on which every later export is compared with the Keras model."""
-    paths = (labeled_paths * VERIFICATION_IMAGES)[:VERIFICATION_IMAGES]
-    images = [read_image(path, metadata.image_size, metadata.resize) for path in paths]
-    with replacing(run.samples) as temporary:
-        np.save(temporary, np.stack([image for image in images if isinstance(image, np.ndarray)]))

@@ -262,7 +262,7 @@ def _encode_images(
     """Fill the feature cache. A resumed run keeps the pool that it began with, however the cache has changed."""
     keys = inputs.keys
     if inputs.record:
-        allowed, deadline = inputs.run.read_image_keys(), None
+        allowed, deadline = inputs.run.image_keys_if_whole(), None
     pool = [path for path in inputs.listing.unlabeled if allowed is None or keys[path] in allowed]
     listing = replace(inputs.listing, unlabeled=pool)
     unreadable = encode(inputs.encoding(encoder), store, listing, keys, inputs.settings, deadline)

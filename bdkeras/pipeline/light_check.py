@@ -37,6 +37,8 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
     listing = Listing(labeled=[(dataset.labeled_paths[row], "") for row in chosen], unlabeled=[], test=[])
     encode(encoder_runner(encoder, inputs.devices), store, listing, inputs.keys, full, None)
     chosen = np.array([row for row in chosen if dataset.labeled_keys[row] in store])
+    if not len(chosen) or np.bincount(labels[chosen]).max() < 2:  # Their files have gone since they were encoded.
+        return Findings()
 
     at_both_sizes = (
         dataset.inputs[dataset.labeled.rows[chosen]],

@@ -5,6 +5,7 @@ from functools import cache
 import keras
 import numpy as np
 
+from bdkeras.data.cache import name_ending
 from bdkeras.data.dataset import decode
 from bdkeras.data.listing import class_numbers
 from bdkeras.data.store import Store, content_key
@@ -23,9 +24,11 @@ def monitor_on(inputs: Inputs, class_names: list[str], threshold: float) -> Moni
     """Decode the test images, and return a function that scores a classifier on them."""
     test, settings, run = inputs.listing.test, inputs.settings, inputs.run
     size, resize = settings.image_size, settings.data.resize
-    store = Store(run.scratch / f"test-{resize}-{size}", (size, size, 3), np.uint8)
+    store = Store(
+        run.scratch / f"test-{resize}-{size}{name_ending(settings.data.rendering)}", (size, size, 3), np.uint8
+    )
     keys = {path: content_key(path) for path, _ in test}
-    decode(keys, store, size, resize)
+    decode(keys, store, size, resize, settings.data.rendering)
     readable = [(keys[path], label) for path, label in test if keys[path] in store]
     if not any(label in class_names for _, label in readable):
         raise Error("train.test_every needs readable test images of the known classes, and there are none.")
@@ -51,5 +54,5 @@ def best_on_test(run: RunFolder, last_stage_start: int) -> dict[str, float]:
     rows = [
         row for row in read_metrics(run.metrics) if "test_inlier_accuracy" in row and row["step"] > last_stage_start
     ]
-    best = max(rows, key=lambda row: row["test_inlier_accuracy"])
+    best = max(rows, key=lambda row: row["test_inlier_accuracy"], default={})
     return {name.removeprefix("test_"): value for name, value in best.items()}

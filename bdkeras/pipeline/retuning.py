@@ -17,9 +17,10 @@ from bdkeras.pipeline.adapted_stage import AdaptedStage
 from bdkeras.pipeline.encoding import encode
 from bdkeras.pipeline.frozen import classify_through_cache, junk_features
 from bdkeras.pipeline.frozen_stage import trained
-from bdkeras.pipeline.steps import Inputs, Trained, classify_training
+from bdkeras.pipeline.steps import Inputs, Trained, classify_training, store_pixels
 from bdscreen import console
 from bdscreen.model.file import Outputs
+from bdscreen.parallel import batched
 
 # The tuned model may contradict this much more of the seeds than the frozen one does.
 TOLERANCE = 0.01
@@ -42,6 +43,8 @@ def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encode
     store = Store(folder, images.store.shape, images.store.dtype)
     listing = replace(inputs.listing, unlabeled=images.pool)
     unreadable = encode(inputs.encoding(encoder), store, listing, inputs.keys, inputs.settings, None)
+    _encode_lost(inputs, encoder, store, stage.dataset)
+    unreadable = {path: reason for path, reason in unreadable.items() if inputs.keys[path] not in store}
     dataset = stage.dataset.read_from(store)
     stage.read_again(dataset, junk_features(inputs, encoder, store))
     heads = stage.heads(trained(stage.fresh_job()))
@@ -64,6 +67,14 @@ def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encode
         ),
         held_out=held_out and replace(held_out, source="frozen-cross-validation"),
     )
+
+
+def _encode_lost(inputs: Inputs, encoder: keras.Model, store: Store, dataset: Dataset) -> None:
+    """Encode the training images whose files have gone or changed, from the pixels that fine-tuning read."""
+    pixels, _ = store_pixels(inputs, {})
+    run = inputs.encoding(encoder)
+    for keys in batched(store.lacking(dataset.labeled_keys + dataset.pool_keys), run.at_once):
+        store.add(keys, run(pixels.array()[pixels.rows_of(keys)]))
 
 
 def _outputs(heads: keras.Model, dataset: Dataset, inputs: Inputs) -> Outputs:

@@ -5,7 +5,7 @@ Keras takes seconds to load, so it is imported only once the input has passed it
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -15,13 +15,16 @@ from bdkeras.backbones.family import Pretrained
 from bdkeras.data import dataset as datasets
 from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.dataset import Keys
-from bdkeras.data.listing import Listing
+from bdkeras.data.listing import Listing, options_of
+from bdkeras.data.rendering_advice import advise_on_rendering
 from bdkeras.data.sources import list_images
 from bdkeras.devices.cluster import current_cluster, worker_count
 from bdkeras.methods import METHODS
 from bdkeras.methods.open_set.bdmatch import BDMatch
+from bdkeras.pipeline import earlier_runs
+from bdkeras.pipeline.mending import complete, files_to_restore
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import Record, RunFolder, read_keys, request_of
+from bdkeras.runs.folder import OVERWRITE_ADVICE, Record, RunFolder, read_keys, request_of
 from bdkeras.runs.kept_work import was_edited
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
@@ -68,7 +71,7 @@ def fit_run(
         _assist_chief(settings, devices(), began)
         return Findings()
     with run.claimed():
-        listing = list_images(settings, run.scratch)
+        listing = _listing_of_earlier_run(settings, run, overwrite) or list_images(settings, run.scratch)
         if len(listing.labeled) + len(listing.unlabeled) > FILES_QUICK_TO_CHECK:
             devices()
         if needs_test:
@@ -91,24 +94,36 @@ def _fit_as_chief(
     record = _record_to_continue(settings, run, listing, keys, overwrite)
     _require_workers_agree(settings, listing, keys)
     settings = _as_begun(settings, record)
-    if current_cluster().any_worker(bool(record and record.metadata)):
-        assert record
-        _require_same_validation(settings, run, record, listing, keys)
-        _complete(run, record)
-        return record.findings
+    if record and current_cluster().size == 1:  # Other workers have no record to go by.
+        listing, keys = earlier_runs.without_newly_readable(record, listing, keys, settings.data.rendering)
+    finished = record if record and record.metadata else None
+    damaged = files_to_restore(run, finished) if finished else []
+    has_nothing_to_train = current_cluster().any_worker(bool(finished and not damaged))
+    if finished:
+        _require_same_validation(settings, run, finished, listing, keys)
+    else:
+        _require_no_label_lost(settings, run)
+    if has_nothing_to_train:
+        assert finished
+        complete(run, finished, settings, keys)
+        return finished.findings
 
-    _require_no_label_lost(settings, run)
-    datasets.check_labels(listing, keys)
+    datasets.check_labels(listing, keys, settings.data.rendering)
+    advise_on_rendering([path for path, _ in listing.labeled], settings.data.rendering)
     validation = _validation_images(settings, listing, keys)
     trained_on, held_back = _with_examples_held_back(settings, listing, keys)
     devices = chosen_devices()
     weights = _find_weights(settings)
     with _working_on(devices):
-        from bdkeras.pipeline.finish import finish
+        from bdkeras.pipeline.finish import finish, restore
         from bdkeras.pipeline.steps import Inputs
 
         inputs = Inputs(settings, run, trained_on, keys, validation, devices, began, record, held_back)
-        return finish(inputs, _train(inputs, weights), keep_model)
+        if not finished:
+            return finish(inputs, _train(inputs, weights), keep_model)
+        restore(inputs, _train(inputs, weights), damaged)
+    complete(run, finished, settings, keys, restored=True)
+    return finished.findings
 
 
 def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
@@ -126,6 +141,17 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
 
                 inputs = Inputs(settings, run, listing, keys, validation=[], devices=devices, began=began, record=None)
                 _train(inputs, _find_weights(settings))
+
+
+def _listing_of_earlier_run(settings: Settings, run: RunFolder, overwrite: bool) -> Listing | None:
+    """Return the images as version 0.1.0 listed them, if it began the folder's run on those."""
+    if (record := earlier_runs.earlier_record(run, overwrite)) and not settings.data.tfds:
+        with suppress(Error):
+            listing = earlier_runs.earlier_listing(settings, run, record)
+            if earlier_runs.is_of(record, *_identify(settings, listing)):
+                console.say(f"An earlier version began {run.path}, so folders and class names are taken as given.")
+                return listing
+    return None
 
 
 def _as_begun(settings: Settings, record: Record | None) -> Settings:
@@ -164,18 +190,6 @@ def _working_on(devices: "Devices") -> Iterator[None]:
         yield
 
 
-def _complete(run: RunFolder, record: Record) -> None:
-    """Write what a run whose training has finished still lacks."""
-    assert record.metadata
-    if run.onnx_model.exists() and run.report.exists():
-        console.say(f"{run.path} has already finished, and was left as it is. Pass --overwrite to train again.")
-        return
-    with keras_defaults():
-        from bdkeras.pipeline.finish import export_and_report
-
-        export_and_report(run, record.metadata)
-
-
 def _identify(settings: Settings, listing: Listing) -> tuple[Listing, Keys]:
     """Hash the training files, and leave out a split's contradictions and what `data.pool_keys` does not list."""
     keys = datasets.identify(listing)
@@ -209,7 +223,11 @@ def _with_examples_held_back(settings: Settings, listing: Listing, keys: Keys) -
 
 
 def _validation_images(settings: Settings, listing: Listing, keys: Keys) -> list[Path]:
-    given = [path for source in settings.data.val for path in known_images(source, listing.class_names)]
+    given = [
+        path
+        for source in settings.data.val
+        for path in known_images(source, listing.class_names, options_of(settings.data))
+    ]
     return unseen(given, set(keys.values()))
 
 
@@ -221,12 +239,22 @@ def _record_to_continue(
         if record := run.read_record():
             run.require_same_request(record, settings)
             run.require_same_data(record, datasets.fingerprint(listing, keys, record.unreadable_keys))
+            _require_pool_known(settings, run, record)
     except Error:
         if overwrite:
             return None
         raise
     # An unfinished run resumes even with --overwrite: "the same command again" must never cost its checkpoints.
     return None if overwrite and record and record.metadata else record
+
+
+def _require_pool_known(settings: Settings, run: RunFolder, record: Record) -> None:
+    """Refuse to resume a run that has lost the list of the pool images with which it began."""
+    needs_list = record.metadata is None and settings.pretrained and record.clock_chose_pool
+    if needs_list and run.image_keys.exists() and not run.has_image_keys():
+        raise Error(
+            f"{run.image_keys} is damaged, and alone knew which pool images fitted the time. {OVERWRITE_ADVICE}"
+        )
 
 
 def _require_possible(settings: Settings, run: RunFolder) -> None:

@@ -33,13 +33,24 @@ def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> P
     """Write all those files, and return what the pool's rows add up to; or None if it has no readable image."""
     used = _labels_used(inputs, trained)
     write_labels_used(inputs.run, used)
-    held_back = set(inputs.held_back)
-    examples = _of_each_class([entry.label for entry in used if entry.label.path not in held_back])
+    examples = _examples(inputs, used)
     # One call for both, because each would trace the model anew.
     results = trained.classify_training([label.path for label in examples] + trained.images.pool)
-    _write_examples(inputs.run.examples, examples, islice(results, len(examples)), metadata.model_id)
+    _write_examples(inputs.run.examples, examples, islice(results, len(examples)), metadata)
     results = with_progress("Screening", len(trained.images.pool), results)
     return _screen_pool(inputs, results, metadata, answered={entry.key for entry in used})
+
+
+def write_examples_again(inputs: Inputs, trained: Trained, metadata: Metadata) -> None:
+    """Write only the pictures of the labelled images."""
+    examples = _examples(inputs, _labels_used(inputs, trained))
+    results = trained.classify_training([label.path for label in examples])
+    _write_examples(inputs.run.examples, examples, results, metadata)
+
+
+def _examples(inputs: Inputs, used: list[UsedLabel]) -> list[Label]:
+    held_back = set(inputs.held_back)
+    return _of_each_class([entry.label for entry in used if entry.label.path not in held_back])
 
 
 def _labels_used(inputs: Inputs, trained: Trained) -> list[UsedLabel]:
@@ -70,8 +81,8 @@ def _of_each_class(labels: list[Label]) -> list[Label]:
     return list(islice(filter(None, chain.from_iterable(zip_longest(*by_class.values()))), MOST_EXAMPLES))
 
 
-def _write_examples(file: Path, labels: list[Label], results: Results, model_id: str) -> None:
-    pictures = map_ahead(lambda label: thumbnail(label.path, EXAMPLE_SIDE), labels)
+def _write_examples(file: Path, labels: list[Label], results: Results, metadata: Metadata) -> None:
+    pictures = map_ahead(lambda label: thumbnail(label.path, EXAMPLE_SIDE, metadata.rendering), labels)
     shown = [
         (None if label.name == NONE_OF_THESE else label.name, picture, outputs["embedding"])
         for label, picture, (_, outputs) in zip(labels, pictures, results, strict=True)
@@ -79,7 +90,7 @@ def _write_examples(file: Path, labels: list[Label], results: Results, model_id:
     ]
     if shown:
         names, addresses, embeddings = zip(*shown, strict=True)
-        write_text(file, Examples(model_id, list(names), list(addresses), np.stack(embeddings)).to_json())
+        write_text(file, Examples(metadata.model_id, list(names), list(addresses), np.stack(embeddings)).to_json())
 
 
 def _screen_pool(inputs: Inputs, results: Results, metadata: Metadata, answered: set[bytes]) -> PoolFindings | None:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bdkeras.augment.views import PixelViews
+from bdkeras.data.cache import forget_misread
 from bdkeras.data.dataset import Dataset, Keys, read_batches
 from bdkeras.data.store import Store, key_of
 from bdkeras.networks.inference import Runner
@@ -24,11 +25,13 @@ def second_views(run: Runner, store: Store, dataset: Dataset, keys: Keys, settin
     recipe = augment.model_dump_json(include=WEAK_VIEW_SETTINGS).encode()
     view_key = {image_keys[image]: key_of(image_keys[image] + recipe) for image in chosen}
 
+    forget_misread(store, ((view_key[key], path) for path, key in keys.items() if key in view_key))
     lacking = set(store.lacking(view_key.values()))
     if missing := [key for key in view_key if view_key[key] in lacking]:
         make_view = PixelViews(augment)
         with console.progress("Encoding second views", len(missing)) as advance:
-            for batch in read_batches(missing, keys, settings.image_size, settings.data.resize, run.at_once):
+            data = settings.data
+            for batch in read_batches(missing, keys, settings.image_size, data.resize, run.at_once, data.rendering):
                 if batch.images:
                     draws = [np.random.default_rng(list(key)).random(make_view.draws_per_image) for key in batch.images]
                     views = make_view("weak", np.stack(list(batch.images.values())), np.array(draws, np.float32))

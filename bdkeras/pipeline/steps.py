@@ -9,6 +9,7 @@ from typing import Literal
 import keras
 import numpy as np
 
+from bdkeras.data.cache import name_ending
 from bdkeras.data.dataset import Dataset, Keys, assemble, decode, fingerprint
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import Store
@@ -18,14 +19,16 @@ from bdkeras.networks.encoder_runner import encoder_runner
 from bdkeras.networks.inference import Results, Runner, classify_stored, runner
 from bdkeras.novelty.held_out import HeldOut
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import Record, RunFolder, request_of
+from bdkeras.runs.folder import READER, Record, RunFolder, request_of
 from bdkeras.settings.schema import Settings
 from bdkeras.training import loop
 from bdkeras.training.job import Job
 from bdkeras.training.time_limit import steps_until
 from bdscreen import console
+from bdscreen.files import writing_to
 from bdscreen.images.reading import ResizeRule
 from bdscreen.model.file import run_files
+from bdscreen.model.metadata import format_version_for
 from bdscreen.outputs.cells import as_text, path_as_text
 
 
@@ -103,10 +106,10 @@ class Trained:
 def store_pixels(inputs: Inputs, keys: Keys) -> tuple[Store, dict[Path, str]]:
     """Decode files into the run's scratch folder. Return the store, and the reason for each unreadable file."""
     settings = inputs.settings
-    size = settings.data.crop_from or settings.image_size
+    size, rendering = settings.data.crop_from or settings.image_size, settings.data.rendering
     resize: ResizeRule = "stretch" if settings.data.crop_from else settings.data.resize
-    store = Store(inputs.run.scratch / f"{resize}-{size}", (size, size, 3), np.uint8)
-    return store, decode(keys, store, size, resize)
+    store = Store(inputs.run.scratch / f"{resize}-{size}{name_ending(rendering)}", (size, size, 3), np.uint8)
+    return store, decode(keys, store, size, resize, rendering)
 
 
 def gather_images(listing: Listing, keys: Keys, store: Store, unreadable: Mapping[Path, str]) -> Images:
@@ -137,6 +140,7 @@ def begin_run(inputs: Inputs, images: Images, steps: int) -> Record:
     """Write down what this run is, so that it can be resumed and repeated. A resumed run keeps its record."""
     settings, run, keys = inputs.settings, inputs.run, inputs.keys
     record = inputs.record
+    pool_is_cut = bool(settings.data.pool_keys) or len(images.pool) < len(inputs.listing.unlabeled)
     if record is None:
         unreadable_keys = sorted({keys[path].hex() for path in images.unreadable})
         whole = replace(inputs.listing, novel=inputs.listing.novel + inputs.held_back)
@@ -145,14 +149,19 @@ def begin_run(inputs: Inputs, images: Images, steps: int) -> Record:
             data_fingerprint=fingerprint(whole, keys, unreadable_keys),
             unreadable_keys=unreadable_keys,
             steps=steps,
+            format_version=format_version_for(settings.data.rendering),
+            reader=READER,
         )
-        pool_is_cut = bool(settings.data.pool_keys) or len(images.pool) < len(inputs.listing.unlabeled)
         run.start(record, settings, pool_is_cut)
+    else:
+        run.mend_config(settings, record.steps, pool_is_cut)
+        if run.image_keys.exists() and not run.has_image_keys():
+            console.warn(f"{run.image_keys} is damaged, so it is written again.")
     run.write_image_keys(
         {*images.dataset.labeled_keys, *images.dataset.pool_keys, *(keys[path] for path in images.pool)}
     )
-    if images.unreadable:
-        _write_skipped(run, images.unreadable)
+    if skipped := {**images.unreadable, **inputs.listing.passed_over}:
+        _write_skipped(run, skipped)
     return record
 
 
@@ -177,7 +186,12 @@ def classify_files(classifier: keras.Model, inputs: Inputs, paths: list[Path]) -
     """Read image files as `predict` does, and yield the classifier's outputs for each."""
     settings, run = inputs.settings, runner(classifier, inputs.devices)
     return run_files(
-        run, paths, settings.image_size, settings.data.resize, run.at_once if inputs.devices.gpus else None
+        run,
+        paths,
+        settings.image_size,
+        settings.data.resize,
+        run.at_once if inputs.devices.gpus else None,
+        settings.data.rendering,
     )
 
 
@@ -196,6 +210,6 @@ def with_progress(description: str, count: int, results: Results) -> Results:
 
 def _write_skipped(run: RunFolder, unreadable: Mapping[Path, str]) -> None:
     rows = [(path_as_text(str(path)), as_text(reason)) for path, reason in unreadable.items()]
-    with run.skipped.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+    with writing_to(run.skipped), run.skipped.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         csv.writer(file).writerows([("path", "error"), *rows])
     console.say(f"All skipped files are listed in {run.skipped}.")

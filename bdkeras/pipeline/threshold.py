@@ -6,6 +6,7 @@ from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdscreen import console
+from bdscreen.errors import Error
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.metadata import Metadata
 
@@ -16,8 +17,7 @@ def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Meta
     With `--catch-novel`, the examples of "none of these" set it instead.
     """
     settings = inputs.settings.novelty
-    if settings.threshold == "calibrated" and inputs.validation:
-        novelty = novelty_of(trained.classify(inputs.validation), len(inputs.validation))
+    if settings.threshold == "calibrated" and len(novelty := _validation_novelty(inputs, trained)):
         metadata = calibrated(metadata, novelty, supported_share(settings.keep_known, len(novelty)), "validation")
     elif settings.threshold == "calibrated" and trained.held_out:
         metadata = calibrated_on_held_out(metadata, trained.held_out, settings.keep_known)
@@ -28,6 +28,16 @@ def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Meta
     if settings.catch_novel:
         console.warn("no novel example could be held out, so --catch-novel has no effect.")
     return metadata
+
+
+def _validation_novelty(inputs: Inputs, trained: Trained) -> np.ndarray:
+    """Return the novelty of the `--val` images. That none can be read by now must not cost the trained model."""
+    if inputs.validation:
+        try:
+            return novelty_of(trained.classify(inputs.validation), len(inputs.validation))
+        except Error as error:
+            console.warn(f"the threshold is set without --val; `bdkeras calibrate` can set it later. {error}")
+    return np.empty(0)
 
 
 def _unseen_examples(inputs: Inputs, trained: Trained) -> tuple[np.ndarray, np.ndarray]:

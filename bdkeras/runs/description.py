@@ -1,6 +1,5 @@
 """Describing a run folder or a model file."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Literal, TypedDict, cast
 
@@ -9,7 +8,7 @@ from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
 from bdscreen.files import StrPath
 from bdscreen.model.file import ModelFile
-from bdscreen.model.metadata import Calibration, Provenance
+from bdscreen.model.metadata import Calibration, Metadata, Provenance
 
 
 class Description(TypedDict, total=False):
@@ -26,7 +25,14 @@ class Description(TypedDict, total=False):
     calibration: Calibration
     provenance: Provenance
     format_version: int
+    channels: list[int]
+    scale: list[float]
     findings: Findings
+
+
+def finished(metadata: Metadata, findings: Findings) -> Description:
+    """Describe a finished run by its model's metadata and its findings."""
+    return cast(Description, {"status": "finished", **metadata.as_dict(), "findings": findings})
 
 
 def describe(model: StrPath) -> Description:
@@ -39,7 +45,7 @@ def describe(model: StrPath) -> Description:
         status, metadata = "not exported", record.metadata
     else:
         status, metadata = "finished", ModelFile(model).metadata
-    description = cast(Description, {"status": status, **asdict(metadata)})
+    description = cast(Description, {"status": status, **metadata.as_dict()})
     if record:
         description["findings"] = record.findings
     return description

@@ -7,7 +7,7 @@ class Metrics(TypedDict):
     """Figures on labelled images. One that those images cannot give is None."""
 
     inlier_accuracy: float | None
-    overall_accuracy: float
+    overall_accuracy: float | None
     balanced_accuracy: float | None
     geometric_mean: float | None
     minority_accuracy: float | None
@@ -40,8 +40,8 @@ class Evaluation(Metrics):
     """What `evaluate` returns. `unreadable` gives the reason for each file that was passed over.
 
     `ranges` has the 95% range of the figure of each name, and `class_ranges` that of each class's recall, be the class
-    known or novel. `trained_on` counts the images whose labels the model was trained on, if there are any. The runs of
-    version 0.1.0 lack the optional keys.
+    known or novel. `trained_on` counts the images whose labels the model was trained on, and `in_pool` those that it
+    saw without a label, if there are any. The runs of version 0.1.0 lack the optional keys.
     """
 
     novel_classes: list[str]
@@ -55,6 +55,7 @@ class Evaluation(Metrics):
     trade_off: NotRequired[list[TradeOff]]
     referral: NotRequired[ReferralFigures]
     trained_on: NotRequired[int]
+    in_pool: NotRequired[int]
 
 
 class SuspectLabel(TypedDict):

@@ -10,31 +10,39 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from filelock import FileLock, Timeout
 
-from bdkeras.backbones import absolute_name
+from bdkeras.data.labels import LabelOptions
 from bdkeras.data.store import KEY_BYTES
+from bdkeras.runs.config_file import sources_in, write_config
 from bdkeras.runs.findings import Findings
 from bdkeras.settings.recipes import PATH_KEYS, flattened
 from bdkeras.settings.schema import Settings, WrnSettings
-from bdscreen.console import warn
+from bdscreen.console import warn, warn_once
 from bdscreen.errors import Error, UsageError, first_line
-from bdscreen.files import StrPath, replacing, write_text
+from bdscreen.files import StrPath, replacing, write_text, writing_to
 from bdscreen.images.formats import is_clutter
 from bdscreen.model.examples import FILE_NAME as EXAMPLES_NAME
 from bdscreen.model.file import ONNX_NAME
 from bdscreen.model.metadata import Metadata
+from bdscreen.model.updates import DRAFT, finish_update
 
-FORMAT_VERSION = 1
+# The newest that can be read. A run is written in format 1 unless it has `data.channels` or `data.scale`.
+FORMAT_VERSION = 2
+# The rules by which folders, tables and images are read. Version 0.1.0 had rules 1.
+READER = 2
 OVERWRITE_ADVICE = "Choose another --out, or pass --overwrite to replace it."
+
+
+class DamagedRecordError(Error):
+    """A run.json that cannot be read."""
 
 
 @dataclass(kw_only=True)
 class Record:
     """run.json: what was asked for, what was settled by the clock, and what came of it."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     request: dict[str, Any]
     data_fingerprint: str
     unreadable_keys: list[str] = field(default_factory=list)
@@ -43,11 +51,17 @@ class Record:
     findings: Findings = field(default_factory=Findings)
     # Of the images that set the threshold. None without --val, and in the runs of version 0.1.0.
     validation_fingerprint: str | None = None
+    reader: int = 1
 
     @property
     def features(self) -> str:
         """A pretrained run's `frozen.features`, which version 0.1.0 had no setting for."""
         return self.request.get("frozen.features", "first-release")
+
+    @property
+    def clock_chose_pool(self) -> bool:
+        """Whether a time limit may have cut a pretrained run's pool, so that only image_keys.npy knows it."""
+        return bool(self.request.get("time_limit")) and not self.request.get("finetune.whole_pool")
 
 
 class RunFolder:
@@ -59,7 +73,9 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.keras_model = self.path / "model.keras"
         self.onnx_model = self.path / ONNX_NAME
+        self.reduced_models = [self.path / f"model-{precision}.onnx" for precision in ("fp16", "int8")]
         self.saved_model = self.path / "saved_model"
+        self.saved_metadata = self.saved_model / "assets" / "metadata.json"
         self.samples = self.path / "samples.npy"
         self.checkpoints = self.path / "checkpoints"
         self.adaptation = self.checkpoints / "adaptation.npz"
@@ -79,6 +95,7 @@ class RunFolder:
 
     def read_record(self) -> Record | None:
         """Return the run's record, or None if the folder has none."""
+        finish_update(self.path)
         if not self.record_file.is_file():
             return None
         try:
@@ -91,25 +108,46 @@ class RunFolder:
             known = {entry.name: stored[entry.name] for entry in fields(Record) if entry.name in stored}
             if known.get("metadata"):
                 known["metadata"] = Metadata.from_json(json.dumps(known["metadata"]), self.record_file)
-            return Record(**known)
-        except (ValueError, KeyError, TypeError) as error:
-            raise Error(f"{self.record_file} is damaged, or bdkeras did not write it.") from error
+            record = Record(**known)
+            if not (isinstance(record.request, dict) and isinstance(record.findings, dict)):
+                raise TypeError("the request or the findings are not an object")
+            return record
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            if not self.is_a_run():
+                raise DamagedRecordError(f"{self.record_file} is damaged, or bdkeras did not write it.") from error
+            alone = f" {self.onnx_model} works without it." if self.onnx_model.exists() else ""
+            raise DamagedRecordError(
+                f"{self.record_file} is damaged. Put back a copy, or train again with `bdkeras fit --overwrite`.{alone}"
+            ) from error
 
     def write_record(self, record: Record) -> None:
         """Replace run.json, atomically."""
-        write_text(self.record_file, json.dumps(asdict(record), indent=1) + "\n")
+        stored = asdict(record) | {"metadata": record.metadata and record.metadata.as_dict()}
+        write_text(self.record_file, json.dumps(stored, indent=1) + "\n")
 
     def read_sources(self) -> dict[str, list[Path]]:
         """Return the files and folders that the run's images came from, by setting; none if config.yaml is lost."""
-        try:
-            data = yaml.safe_load(self.config.read_bytes())["data"]
-            return {key: [Path(source) for source in data.get(key, [])] for key in PATH_KEYS}
-        except (OSError, yaml.YAMLError, KeyError, TypeError):
-            return {key: [] for key in PATH_KEYS}
+        sources = sources_in(self.config)
+        if sources is None and self.config.exists():
+            warn_once(f"{self.config} is damaged. The run's own `bdkeras fit` command writes it again.")
+        return sources or {key: [] for key in PATH_KEYS}
 
     def read_image_keys(self) -> set[bytes] | None:
         """Return the content keys of the images that this run trains on, or None if they are not written yet."""
-        return read_keys(self.image_keys) if self.image_keys.exists() else None
+        try:
+            return read_keys(self.image_keys) if self.image_keys.exists() else None
+        except UsageError as error:
+            raise Error(f"{error} The run's own `bdkeras fit` command writes it again.") from error
+
+    def image_keys_if_whole(self) -> set[bytes] | None:
+        """Return those keys, or None if image_keys.npy is missing or damaged."""
+        with suppress(Error):
+            return self.read_image_keys()
+        return None
+
+    def has_image_keys(self) -> bool:
+        """Tell whether image_keys.npy is there and whole."""
+        return self.image_keys_if_whole() is not None
 
     def write_image_keys(self, keys: set[bytes]) -> None:
         """Write down which images this run trains on."""
@@ -124,12 +162,13 @@ class RunFolder:
             raise UsageError(f"{self.path} is a file, so it cannot be the run folder.")
         if existed and not self.is_a_run() and any(not is_clutter(entry.name) for entry in self.path.iterdir()):
             raise UsageError(f"{self.path} holds other files and is not a run folder. Choose a new or empty one.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise Error(f"Another `fit` is using {self.path}. Wait for it, or choose another --out.") from None
+        with writing_to(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / ".lock", timeout=0)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise Error(f"Another `fit` is using {self.path}. Wait for it, or choose another --out.") from None
         try:
             yield
         except Error:
@@ -143,10 +182,20 @@ class RunFolder:
     def is_a_run(self) -> bool:
         """Tell whether bdkeras wrote this folder's run.json, which other tools write too.
 
-        It looks without parsing, so that a damaged run can be overwritten.
+        It looks without parsing, so that a damaged run can be overwritten. If nothing is left of the file's content,
+        two of the others must be as only a run has them.
         """
-        text = self.record_file.read_bytes() if self.record_file.is_file() else b""
-        return b'"request"' in text and b'"backbone"' in text
+        if not self.record_file.is_file():
+            return False
+        if _holds(self.record_file, b'"request"', b'"backbone"'):
+            return True
+        signs = (
+            _holds(self.config, b"pool_includes_labeled:", b"horizon_share:"),
+            self.image_keys.is_file(),
+            any(self.checkpoints.glob(f"step-{'[0-9]' * 9}.npz")),
+            self.samples.is_file() and self.pool_predictions.is_file(),
+        )
+        return sum(signs) >= 2
 
     def require_same_request(self, record: Record, settings: Settings) -> None:
         """Raise an Error that names the first setting in which the folder's run differs."""
@@ -173,48 +222,55 @@ class RunFolder:
 
         With `pool_is_cut`, the run uses only a part of the pool that its settings name, and config.yaml says which.
         """
-        models = (self.onnx_model, self.keras_model, self.samples, self.result, self.examples)
+        finish_update(self.path)
+        models = (self.onnx_model, *self.reduced_models, self.keras_model, self.samples, self.result, self.examples)
         # labels_used.csv stays until the end, as it may be this run's own --labeled.
         records = (self.groups, self.group_record, self.label_record, self.image_keys)
         for file in (*models, *records, self.report, self.metrics, self.skipped, self.pool_predictions):
             file.unlink(missing_ok=True)
-        for precision in ("fp16", "int8"):
-            (self.path / f"model-{precision}.onnx").unlink(missing_ok=True)
-        for folder in (self.checkpoints, self.tensorboard, self.saved_model):
+        for folder in (self.checkpoints, self.tensorboard, self.saved_model, self.path / DRAFT):
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
         self.write_record(record)
-        self._write_config(settings, record.steps, pool_is_cut)
+        write_config(self.config, settings, record.steps, self.image_keys.name if pool_is_cut else None)
 
-    def _write_config(self, settings: Settings, steps: int, pool_is_cut: bool) -> None:
-        """Write config.yaml: a recipe that repeats this run from any working directory, whatever the clock says."""
-        recipe: dict[str, Any] = settings.as_recipe() | {"steps": steps, "time_limit": None}
-        recipe["data"].pop("pool_keys", None)
-        if pool_is_cut:
-            recipe["data"]["pool_keys"] = self.image_keys.name
-        for key in recipe["data"].keys() & PATH_KEYS:
-            recipe["data"][key] = [str(Path(path).absolute()) for path in recipe["data"][key]]
-        if settings.data.folder:
-            recipe["data"]["folder"] = str(settings.data.folder.absolute())
-        recipe["backbone"] = absolute_name(settings.backbone)
-        if (tfds := recipe["data"]["tfds"]) and tfds["data_dir"] and "://" not in tfds["data_dir"]:
-            tfds["data_dir"] = str(Path(tfds["data_dir"]).expanduser().absolute())
-        write_text(self.config, yaml.safe_dump(recipe, sort_keys=False))
+    def mend_config(self, settings: Settings, steps: int, pool_is_cut: bool) -> bool:
+        """Write config.yaml again if it is lost or damaged, and return whether it was. A damaged one is set aside."""
+        if sources_in(self.config) is not None:
+            return False
+        if self.config.exists():
+            aside = self.config.replace(self.config.with_suffix(".damaged"))
+            warn(f"{self.config} is damaged, so it is written again. The old one is now {aside.name}.")
+        write_config(self.config, settings, steps, self.image_keys.name if pool_is_cut else None)
+        return True
 
 
 def run_of(model_file: Path) -> RunFolder | None:
-    """Return the run whose own model.onnx this is, if any."""
+    """Return the run whose own model.onnx this is, if any. One whose record cannot be read is none, with a warning."""
     run = RunFolder(model_file.parent)
-    return run if model_file == run.onnx_model and run.is_a_run() else None
+    if model_file != run.onnx_model or not run.is_a_run():
+        return None
+    try:
+        run.read_record()
+    except DamagedRecordError:
+        warn_once(f"{run.record_file} is damaged, so {model_file} is used without what its run knows.")
+        return None
+    return run
+
+
+def _holds(file: Path, *words: bytes) -> bool:
+    content = file.read_bytes() if file.is_file() else b""
+    return all(word in content for word in words)
 
 
 def read_keys(file: Path) -> set[bytes]:
     """Return the content keys in a run's image_keys.npy."""
     try:
-        rows = np.load(file)
+        with file.open("rb") as stream:
+            rows = np.lib.format.read_array(stream)
         if rows.dtype != np.uint8 or rows.shape[1:] != (KEY_BYTES,):
             raise ValueError(f"it holds {rows.dtype} of shape {rows.shape}")
-    except (OSError, ValueError, EOFError, AttributeError) as error:
+    except (OSError, ValueError, EOFError) as error:
         raise UsageError(f"{file} cannot be read as a run's image_keys.npy: {first_line(error)}.") from error
     return {row.tobytes() for row in rows}
 
@@ -231,13 +287,18 @@ def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str |
 
 def spelled_out(request: Mapping[str, Any]) -> dict[str, Any]:
     """Return a request with the settings that it leaves out while they are at their defaults."""
-    return dict(flattened({"wrn": WrnSettings().model_dump(), "novelty.catch_novel": None})) | dict(request)
+    unset = dict.fromkeys(("novelty.catch_novel", "data.channels", "data.scale"))
+    return dict(flattened({"wrn": WrnSettings().model_dump(), **unset})) | dict(request)
 
 
 def request_of(settings: Settings) -> dict[str, Any]:
     """Return the settings that make a run the same run. Images go by content, so their paths may change."""
     places = {f"data.{key}" for key in (*PATH_KEYS, "folder", "tfds.data_dir", "pool_keys")}
-    free = places | {"train.log_every", "train.checkpoint_every", "train.xla", "train.steps_per_execution"}
+    # The fingerprint has the labels that these lead to.
+    label_options = {f"data.{key}" for key in LabelOptions._fields}
+    free = (
+        places | label_options | {"train.log_every", "train.checkpoint_every", "train.xla", "train.steps_per_execution"}
+    )
     request = {key: value for key, value in flattened(settings.as_recipe()) if key not in free}
     return request | {
         f"data.{key}": "given" if getattr(settings.data, key) else "absent" for key in ("val", "test", "other_test")

@@ -1,12 +1,12 @@
 """Results of slow steps, kept on disk so that neither a stopped run nor a later command repeats them."""
 
-from contextlib import suppress
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
 import numpy as np
 
 from bdkeras.data.store import content_key
+from bdscreen.console import warn_once
 from bdscreen.files import replacing
 
 
@@ -17,9 +17,16 @@ def keep(file: Path, arrays: dict[str, np.ndarray]) -> None:
 
 
 def kept(file: Path) -> dict[str, np.ndarray]:
-    """Return the arrays, or none if the file is missing or damaged, as they can be made again."""
-    with suppress(FileNotFoundError, BadZipFile, EOFError, ValueError), file.open("rb") as stream:
-        return dict(np.load(stream))
+    """Return the arrays; or none if the file is missing, or with a warning if it is damaged."""
+    try:
+        with file.open("rb") as stream:
+            return dict(np.load(stream))
+    except FileNotFoundError:
+        pass
+    except (PermissionError, MemoryError):
+        raise
+    except Exception:  # A damaged archive raises many kinds.
+        warn_once(f"{file} is damaged, and is not used.")
     return {}
 
 
@@ -32,3 +39,14 @@ def was_edited(table: Path, file: Path) -> bool:
     """Tell whether someone has saved anything else as the table since `keep_beside`."""
     written = kept(file).get("table_key")
     return written is not None and table.exists() and table.stat().st_size > 0 and written != content_key(table).hex()
+
+
+def is_whole_archive(file: Path) -> bool:
+    """Tell whether a ZIP file, such as model.keras, is there and passes its checksums."""
+    try:
+        with ZipFile(file) as archive:
+            return archive.testzip() is None
+    except (PermissionError, MemoryError):
+        raise
+    except Exception:  # A damaged archive raises many kinds.
+        return False

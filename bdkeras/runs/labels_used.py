@@ -9,7 +9,7 @@ import numpy as np
 
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.label_csv import COLUMNS, write_label_csv
-from bdkeras.data.labels import NONE_OF_THESE, Label
+from bdkeras.data.labels import NONE_OF_THESE, Label, LabelOptions
 from bdkeras.data.listing import list_labeled
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import keep_beside, kept
@@ -71,6 +71,7 @@ def labeled_files(run: RunFolder | None) -> Keys:
     if used := read_labels_used(run):
         return {entry.label.path: entry.key for entry in used}
     with suppress(Error):
-        labeled, _ = list_labeled(source for source in run.read_sources()["labeled"] if source.exists())
+        sources = filter(Path.exists, run.read_sources()["labeled"])
+        labeled, _ = list_labeled(sources, LabelOptions(as_given=True))  # As version 0.1.0 read them.
         return content_keys(path for path, _ in labeled)
     return {}
