@@ -1,6 +1,7 @@
 """The `bdkeras` command. It parses, calls the function of the same name, and prints."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ from bdkeras.plugins import load_plugin
 from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.text import aligned
 from bdkeras.runtime import hide_gpus
-from bdkeras.training.interrupts import Interrupted
 from bdscreen import cli as screening
 
 PROFILES = ["light", "standard", "strong"]
+# How to go on after Ctrl-C or a full disk.
+RESUME = "Run the same command to resume: encoded images, finished folds and checkpoints are kept."
+SCORE_AGAIN = "Run the same command again: what a frozen backbone has encoded is kept."
 
 
 class Commands(click.Group):
-    """Lists the commands in the order of their use, and gives a stopped run its exit status."""
+    """Lists the commands in the order of their use, and explains a failure or a stop in reading their options."""
 
     command_class = screening.Command
 
@@ -26,11 +29,9 @@ class Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        # A command's options are read before it starts, and a plug-in takes seconds to load.
+        with screening.failures_explained():
             return super().invoke(ctx)
-        except Interrupted as stop:
-            click.echo(stop, err=True)
-            raise click.exceptions.Exit(stop.exit_status) from None
 
 
 @click.group(cls=Commands, context_settings=screening.HELP_OPTIONS)
@@ -42,7 +43,7 @@ def main() -> None:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
-@main.command()
+@main.command(way_on=RESUME)
 @click.argument("directory", default="bdkeras-demo", metavar="[DIR]")
 def demo(directory: str) -> None:
     """Try it all on handwritten digits, with no download."""
@@ -52,17 +53,14 @@ def demo(directory: str) -> None:
 
 
 def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
-    import yaml
+    from bdkeras.settings.recipe_text import parsed_value  # It loads every setting, which --help must not wait for.
 
     settings = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not equals:
             raise click.BadParameter(f"'{pair}' should look like key=value.")
-        try:
-            settings[key.strip()] = yaml.safe_load(value)
-        except (yaml.YAMLError, ValueError):
-            settings[key.strip()] = value
+        settings[key.strip()] = parsed_value(key.strip(), value)
     return settings
 
 
@@ -105,13 +103,34 @@ set_option = click.option(
 )
 
 
+LABEL_OPTIONS = (
+    click.option("--path-column", metavar="NAME", help="The label table's column of images, if that is unclear."),
+    click.option("--label-column", metavar="NAME", help="Its column of classes."),
+    click.option("--image-folder", metavar="DIR", help="The folder of its images."),
+    click.option("--as-given", is_flag=True, help="Seek no splits, tables, masks or other spellings of a class."),
+)
+channels_option = click.option(
+    "--channels", metavar="4,3,2", help="The one to three channels or bands to use, as grey or as red, green and blue."
+)
+scale_option = click.option(
+    "--scale", metavar="LOW,HIGH", help="The values for black and white in images of more than 8 bits, such as 0,4095."
+)
+
+
+def label_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that say how labels are read."""
+    for option in reversed(LABEL_OPTIONS):
+        command = option(command)
+    return command
+
+
 def _print_model(description: Any, model: str) -> None:
     from bdkeras.reports.model_text import closing_lines  # It loads NumPy, which --help must not wait for.
 
     click.echo(aligned(closing_lines(description, model)))
 
 
-@main.command()
+@main.command(way_on=SCORE_AGAIN)
 @click.argument("pool", nargs=-1, required=True, metavar="POOL...")
 @click.option("--model", metavar="MODEL", help="A run folder or an ONNX file. Leave it out for the first labels.")
 @click.option("--count", type=int, default=30, show_default=True, metavar="N", help="How many images to pick.")
@@ -120,6 +139,9 @@ def _print_model(description: Any, model: str) -> None:
 @click.option("--labeled", multiple=True, metavar="PATH", help="Labels that MODEL's run does not have. Repeatable.")
 @click.option("--profile", type=click.Choice(PROFILES), help="Without --model: the one that fit will be given.")
 @click.option("--backbone", metavar="B", help="Without --model: the pretrained one that fit will be given.")
+@label_options
+@channels_option
+@scale_option
 @device_option
 def suggest(**arguments: Any) -> None:
     """Pick the images to label next.
@@ -139,13 +161,13 @@ def suggest(**arguments: Any) -> None:
     click.echo(aligned(lines))
 
 
-@main.command()
+@main.command(way_on=RESUME)
 @click.argument("recipe", required=False)
 @click.option(
     "--labeled",
     multiple=True,
     metavar="PATH",
-    help="Class folders, or a CSV of path and label. Repeatable: a later CSV corrects earlier labels.",
+    help="Class folders, a label table or a data set's folder. Repeatable: a later table corrects earlier labels.",
 )
 @click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder of any images. Repeatable.")
 @click.option(
@@ -157,6 +179,9 @@ def suggest(**arguments: Any) -> None:
 @click.option("--val", metavar="PATH", help="Other known images, on which to calibrate the threshold.")
 @click.option("--test", metavar="PATH", help="Labelled images on which to score the model. They decide nothing.")
 @data_option
+@label_options
+@channels_option
+@scale_option
 @click.option("--out", required=True, metavar="RUN", help="The run folder.")
 @click.option("--method", metavar="M", help="bdmatch (the default) or a rival; docs/research/choosing.md says which.")
 @click.option(
@@ -188,7 +213,7 @@ def fit(**arguments: Any) -> None:
     _print_model(bdkeras.fit(**arguments), arguments["out"])
 
 
-@main.command()
+@main.command(way_on=SCORE_AGAIN)
 @click.argument("model")
 @click.argument("test_dir")
 @screening.report_option
@@ -196,27 +221,29 @@ def fit(**arguments: Any) -> None:
 @screening.catch_novel_option
 @screening.threshold_option
 @screening.refer_option
+@label_options
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a model on labelled test images.
 
-    MODEL is a run folder or an ONNX file. TEST_DIR has a folder for each class; classes are matched by name,
-    and any other folder is novel.
+    MODEL is a run folder or an ONNX file. TEST_DIR has a folder for each class, or is a label table. Classes are
+    matched by name, and any other is novel.
     """
     result = bdkeras.evaluate(**arguments)
     click.echo(json.dumps(result, indent=1) if as_json else aligned(evaluation_lines(result)))
 
 
-@main.command()
+@main.command(way_on=SCORE_AGAIN)
 @click.argument("a")
 @click.argument("b")
 @click.argument("test", required=False)
 @screening.report_option
+@label_options
 @json_option
 def compare(as_json: bool, **arguments: Any) -> None:
     """Tell whether model B is better than model A.
 
-    Each is a run folder or an ONNX file. TEST has a folder for each class, or is a label CSV. Without it, two runs
+    Each is a run folder or an ONNX file. TEST has a folder for each class, or is a label table. Without it, two runs
     are compared on their fair labels, as each was held out.
     """
     from bdkeras.reports.comparison_text import changed_lines, comparison_lines
@@ -226,7 +253,7 @@ def compare(as_json: bool, **arguments: Any) -> None:
     click.echo(json.dumps(result, indent=1) if as_json else aligned(lines))
 
 
-@main.command()
+@main.command(way_on="No half-written model is left. Run the same command to export again.")
 @click.argument("run")
 @click.option("--format", type=click.Choice(["onnx", "savedmodel"]), default="onnx", show_default=True)
 @click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", show_default=True)
@@ -243,7 +270,7 @@ def export(**arguments: Any) -> None:
 main.add_command(screening.main)
 
 
-@main.command()
+@main.command(way_on="Run the same command to resume: finished runs are kept, and the tables have them.")
 @click.argument("recipe")
 @click.option("--out", required=True, metavar="DIR", help="The folder for the runs and the tables.")
 @click.option("--methods", metavar="A,B", callback=_parse_list, help="The rows. 'bdmatch:*' is with all its ablations.")
@@ -270,11 +297,12 @@ def benchmark(**arguments: Any) -> None:
         raise bdkeras.Error(f"{len(result['failed'])} of the runs failed. The table names them and their causes.")
 
 
-@main.command()
+@main.command(way_on="The model has its old threshold or the new one, in all its files. Run the same command again.")
 @click.argument("model")
 @click.argument("known_dir")
 @click.option("--keep-known", type=float, metavar="SHARE", help="The share of known images to keep; 0.95 by default.")
 @click.option("--out", metavar="PATH", help="Write this ONNX file, and leave MODEL as it is.")
+@label_options
 def calibrate(**arguments: Any) -> None:
     """Set the threshold again, from new known images.
 

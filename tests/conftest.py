@@ -8,22 +8,42 @@ import bdkeras
 from bdkeras.runtime import load_keras
 from helpers import TINY, register_tiny_backbone, write_task
 
-if "PYTEST_XDIST_WORKER" in os.environ:
-    # The processes fill the cores already, and idle threads that spin would slow them down.
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
-        os.environ.setdefault(name, "1")
-load_keras()
+# These files go first, so that no process is left with a long one while the others have finished.
+LONGEST = [
+    *("every_method", "pretrained", "gpus", "keras_model_cases", "resume", "workers", "keras_model", "jax", "export"),
+    *("stages", "callers_state", "trainer", "released_runs", "speed_settings", "backbone_families", "tutorial"),
+    *("keras_cv", "released_programs", "dinov3", "reports", "plugins", "screening", "suggest"),
+]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):
+        # This process only starts the others. They fill the cores, and idle threads that spin would slow them down.
+        # NumPy reads these as it is imported, so they must be inherited.
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+            os.environ.setdefault(name, "1")
+        config.option.loadscopereorder = False  # It would put the files with the most tests first.
+        return
+
+    load_keras()
     import tensorflow as tf
 
+    # An export ends with this, which would undo the freezing below.
+    gc.unfreeze = lambda: None
     # Every fit in this process then runs on two replicas; the commands that tests start run on one.
     tf.config.set_visible_devices([], "GPU")
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        places = {f"test_{name}.py": place for place, name in enumerate(LONGEST)}
+        items.sort(key=lambda item: places.get(item.path.name, len(places)))
 
 
 def pytest_runtest_setup():

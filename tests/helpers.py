@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 import subprocess
 import sys
@@ -10,7 +12,7 @@ from PIL import Image
 from bdkeras import backbones
 from bdkeras.backbones import base
 from bdkeras.cli import main
-from bdkeras.runtime import keras
+from bdkeras.runtime import keras, load_keras
 
 # The names sort differently as text and as numbers.
 COLORS = {"1": (220, 40, 40), "2": (40, 220, 40), "10": (40, 40, 220), "other": (128, 128, 128)}
@@ -27,13 +29,22 @@ TINY = {
 }
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
 # The tests' steps take far longer to compile than to run. This is set here so that the commands they start have it too.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+)
 ENVIRONMENT = {key: value for key, value in os.environ.items() if not key.startswith("TF_")} | {
     "CUDA_VISIBLE_DEVICES": "-1",
     "PYTHONPATH": str(Path(__file__).parent),
 }
 # For commands that tests start.
-WITH_TINY = "import helpers; helpers.register_tiny_backbone()\n"
+UNCOLLECTED = "import helpers; helpers.stop_collecting_garbage()\n"
+WITH_TINY = f"{UNCOLLECTED}helpers.register_tiny_backbone()\n"
+# Quicker, for tests in which it does not matter when and how the command loads Keras.
+WITH_KERAS = f"{WITH_TINY}helpers.load_keras_alone()\n"
+# For a fit whose model.onnx and report.html are not looked at.
+UNEXPORTED = f"{WITH_KERAS}from bdkeras.pipeline import finish; finish.export_and_report = lambda *_: None\n"
 TINIEST_FLAGS = [*TINY_FLAGS, "--backbone", "tiny", "--set", "augment.operations=0"]
 
 
@@ -44,6 +55,23 @@ def register_tiny_backbone(patch=setattr):
         return keras.layers.ReLU()(base.batch_norm(base.convolution(images, 8, 3, 2), momentum))
 
     patch(backbones, "BUILT_IN", backbones.BUILT_IN | {"tiny": base.Backbone(layers, 8, 0.9)})
+
+
+def stop_collecting_garbage():
+    """Spares a short process the seconds that it takes to walk TensorFlow's objects, while it runs and as it ends."""
+    gc.disable()
+    gc.unfreeze = lambda: None
+    atexit.register(gc.freeze)
+
+
+def load_keras_alone():
+    """Loads Keras without the libraries that it imports only because they are installed."""
+    optional = {"pandas", "sklearn", "matplotlib", "jax"} - {os.environ.get("KERAS_BACKEND"), *sys.modules}
+    sys.modules.update(dict.fromkeys(optional))
+    load_keras()
+    for name in optional:
+        del sys.modules[name]
+    gc.freeze()
 
 
 def write_image(path, color=(0, 0, 0), seed=0):
@@ -124,10 +152,8 @@ def softmax(x, axis=-1):
 
 def signal_during_step(step, number):
     """Code that makes a fit send itself a signal at an exact step, which another process could not time."""
-    return f"""{WITH_TINY}
+    return f"""{WITH_KERAS}
 import os
-from bdkeras.runtime import load_keras
-load_keras()
 from bdkeras.training.job import Job
 run = Job.run
 def signalling(self, start=0):

@@ -49,7 +49,7 @@ def test_calibrating_a_run_needs_no_tensorflow_and_reaches_all_its_files(run, ta
 
 def test_calibrating_into_another_file_leaves_the_model_alone(run, task, tmp_path):
     before = contents(run)
-    result = bdkeras.calibrate(run, task, keep_known=0.9, out=tmp_path / "new.onnx")
+    result = bdkeras.calibrate(run, task, as_given=True, keep_known=0.9, out=tmp_path / "new.onnx")
     # Of all the task's images, only the 20 under test/ were not trained on.
     assert len(result["calibration"]["known_novelty"]) == 20
     with pytest.raises(bdkeras.Error, match="needs other images"):

@@ -54,7 +54,7 @@ def test_a_backend_that_keras_json_names_is_used_and_exported_from(arguments, tm
     (tmp_path / "keras.json").write_text(json.dumps({"backend": "jax"}))
     environment = {name: value for name, value in ENVIRONMENT.items() if name != "KERAS_BACKEND"}
     arguments |= {"labeled": str(arguments["labeled"]), "out": str(tmp_path / "run"), "method": "supervised"}
-    program = f"import keras, bdkeras\n{WITH_TINY}\nbdkeras.fit(**{arguments!r})"
+    program = f"import gc; gc.disable()\nimport keras, bdkeras\n{WITH_TINY}\nbdkeras.fit(**{arguments!r})"
     subprocess.run([sys.executable, "-c", program], env=environment | {"KERAS_HOME": str(tmp_path)}, check=True)
     described = bdkeras.info(tmp_path / "run")
     assert described["status"] == "finished" and "JAX" in described["provenance"]["device"]

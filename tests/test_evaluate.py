@@ -43,11 +43,11 @@ def test_classes_are_matched_by_name(folders, run, task, tmp_path):
         right += [] if folder in ("0", "other") else [row.closest_class == folder]
     result = json.loads(invoke("evaluate", run, tmp_path, "--json").stdout)
     recalls = [labels.count(name) / len(labels) for name, labels in answers.items()]
-    assert result["overall_accuracy"] == pytest.approx(np.mean(recalls))
+    assert result["overall_accuracy"] == (pytest.approx(np.mean(recalls)) if right else None)
     assert result["inlier_accuracy"] == (np.mean(right) if right else None)
     assert result["novel_images"] == (10 if "other" in folders else 0)
     assert (result["auroc"] is None) == (len(folders) <= 2)
-    assert ("n/a" in invoke("evaluate", run, tmp_path).stdout) == (len(folders) <= 2)
+    assert ("n/a" in invoke("evaluate", run, tmp_path).stdout) == (len(folders) == 2)
 
 
 def test_an_image_under_two_labels_is_named(run, task, tmp_path):

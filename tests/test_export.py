@@ -26,7 +26,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", [*CASES, "default"])
-def test_keras_savedmodel_and_onnx_agree(case, run, task, tmp_path, tiny_backbone):
+def test_keras_savedmodel_and_onnx_agree(case, run, task, tmp_path, tiny_backbone, monkeypatch):
+    if case == "resnet18":  # A second replica would double the time of its long trace.
+        monkeypatch.setattr("bdkeras.devices.on_tensorflow.local_places", lambda kind: ["/device:CPU:0"])
     if case == "default":
         shutil.copytree(run, tmp_path / "run")
     else:

@@ -10,7 +10,7 @@ import bdkeras
 from bdkeras.data.digits import write_digits
 from bdkeras.methods.resolving import resolve
 from bdkeras.runs.metrics_log import read_metrics
-from helpers import TINY, TINY_FLAGS, finish, invoke, start, without, write_image
+from helpers import TINIEST_FLAGS, TINY, finish, invoke, start, without, write_image
 
 
 def test_the_run_folder(run):
@@ -41,7 +41,7 @@ def test_config_yaml_is_a_recipe_for_the_same_run(run, task):
     assert resolve(run / "config.yaml", {}) == resolve(None, given)
 
 
-def test_untidy_input_from_several_places(task, tmp_path):
+def test_untidy_input_from_several_places(task, tmp_path, tiny_backbone):
     labeled = shutil.copytree(task / "labeled", tmp_path / "labeled")
     (labeled / "1" / "broken.jpg").write_text("not a picture")
     write_image(tmp_path / "more" / "x.png", seed=5000)
@@ -50,7 +50,7 @@ def test_untidy_input_from_several_places(task, tmp_path):
     command = (
         *("fit", "--labeled", labeled, "--labeled", tmp_path / "labels.csv", "--out", tmp_path / "run"),
         *("--unlabeled", task / "unlabeled", "--unlabeled", tmp_path / "more"),
-        *("--method", "supervised", "--steps", 1, *TINY_FLAGS),
+        *("--method", "supervised", "--steps", 1, *TINIEST_FLAGS),
     )
     result = invoke(*command)
     assert result.exit_code == 0

@@ -27,7 +27,7 @@ from bdkeras.runtime import cause_of
 from bdkeras.settings.training import TrainSettings
 from bdkeras.training import forecast
 from bdkeras.training.job import Job
-from helpers import COLORS, TINIEST_FLAGS, TINY, finish, invoke, pass_cpus_off_as_gpus, start, write_image
+from helpers import COLORS, TINIEST_FLAGS, TINY, UNCOLLECTED, finish, invoke, pass_cpus_off_as_gpus, start, write_image
 from test_trainer import DATASET, arrays_of, job_on
 from tiny_dinov2 import SIZE, write_tiny_dinov2
 
@@ -200,7 +200,7 @@ def test_the_first_line_names_the_device(plug_in, task, tmp_path):
 
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="TensorFlow has no CUDA here")
 def test_insisting_on_a_gpu_fails_at_once_with_tensorflow_s_reason(tmp_path):
-    result = finish(start("fit", "cifar10", "--device", "gpu", "--out", tmp_path / "run"))
+    result = finish(start("fit", "cifar10", "--device", "gpu", "--out", tmp_path / "run", before=UNCOLLECTED))
     assert result.returncode == 1 and result.stderr.count("\n") == 1
     assert "No GPU can be used" in result.stderr and "cuInit" in result.stderr and "VISIBLE_DEVICES" in result.stderr
     assert not (tmp_path / "run").exists()

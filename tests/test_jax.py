@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import bdkeras
-from helpers import ENVIRONMENT, TINIEST_FLAGS, TINY, WITH_TINY, finish, start, without
+from helpers import ENVIRONMENT, TINIEST_FLAGS, TINY, WITH_KERAS, finish, start, without
 
 pytestmark = pytest.mark.skipif(not find_spec("jax"), reason="needs the jax extra")
 CASES = {
@@ -52,7 +52,7 @@ def two_steps(method, snapshot=None):
 def test_both_backends_give_the_same_losses_and_updates(tmp_path, tiny_backbone):
     expected = {method: two_steps(method) for method in CASES}
     (file := tmp_path / "steps.pickle").write_bytes(pickle.dumps(expected))
-    program = f"""{WITH_TINY}
+    program = f"""{WITH_KERAS}
 import pathlib, pickle, sys, test_jax
 file = pathlib.Path({str(file)!r})
 results = {{name: test_jax.two_steps(name, before) for name, (before, *_) in pickle.loads(file.read_bytes()).items()}}
@@ -69,7 +69,7 @@ assert "tensorflow" not in sys.modules"""
 
 def test_a_run_without_tensorflow_exports_where_there_is_one(task, tmp_path):
     words = ("fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 40, *TINIEST_FLAGS)
-    result = finish(start(*words, "--out", tmp_path, before=WITH_TINY + without("tensorflow"), KERAS_BACKEND="jax"))
+    result = finish(start(*words, "--out", tmp_path, before=without("tensorflow") + WITH_KERAS, KERAS_BACKEND="jax"))
     assert result.returncode == 0 and "with JAX" in result.stderr and "bdkeras export" in result.stderr, result.stderr
     assert bdkeras.info(tmp_path)["status"] == "not exported"
     assert finish(start("export", tmp_path, KERAS_BACKEND="jax")).returncode == 0

@@ -15,7 +15,7 @@ from bdkeras.data.batches import BatchDrawer, View
 from bdkeras.methods import METHODS
 from bdkeras.models import BDMatch, paired
 from bdkeras.models.feed import Feed, read_pair
-from helpers import ENVIRONMENT
+from helpers import ENVIRONMENT, WITH_KERAS
 
 LABELS = np.arange(12) % 3
 # Each class is bright in one colour channel.
@@ -227,7 +227,7 @@ def test_data_that_would_mislead_is_refused_whenever_it_comes(data, message, com
 
 @pytest.mark.skipif(not find_spec("jax"), reason="needs the jax extra")
 def test_a_model_trained_on_jax_is_exported_from_tensorflow(tmp_path):
-    program = f"""
+    program = f"""{WITH_KERAS}
 import sys, keras, numpy as np
 import test_keras_model_cases as cases
 keras.utils.set_random_seed(0)

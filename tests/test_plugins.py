@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import bdkeras
-from helpers import TINY_FLAGS, finish, invoke, start
+from helpers import TINY_FLAGS, UNCOLLECTED, finish, invoke, start
 
 PAGE = (Path(__file__).parents[1] / "docs" / "research" / "adding-a-method.md").read_text(encoding="utf-8")
 BACKBONE = """
@@ -29,11 +29,12 @@ def test_a_method_and_a_backbone_from_plugins_train_and_export(task, tmp_path):
     refused = invoke(*words)
     assert refused.exit_code == 2 and "--plugin" in refused.stderr
 
-    result = finish(start(*words, "--plugin", method, "--plugin", backbone))
+    result = finish(start(*words, "--plugin", method, "--plugin", backbone, before=UNCOLLECTED))
     assert result.returncode == 0, result.stderr
     provenance = bdkeras.info(run)["provenance"]
     assert (provenance["method"], provenance["backbone"]) == ("follower", "lab-net")
 
     refused = invoke("export", run, "--out", tmp_path / "again.onnx")
     assert refused.exit_code == 1 and "--plugin" in refused.stderr
-    assert finish(start("export", run, "--out", tmp_path / "again.onnx", "--plugin", backbone)).returncode == 0
+    result = finish(start("export", run, "--out", tmp_path / "again.onnx", "--plugin", backbone, before=UNCOLLECTED))
+    assert result.returncode == 0

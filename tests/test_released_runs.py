@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 import bdkeras
 from bdscreen.model.file import ModelFile
@@ -66,6 +67,8 @@ def test_a_finished_run_calibrates(name):
 @pytest.mark.parametrize("name", STOPPED)
 def test_a_stopped_run_ends_as_it_would_have(name, capsys):
     assert bdkeras.info(name) == {"status": "unfinished", "step": 7, "steps": 12}
+    # The release passed over this format, so the run that it began must not take it in.
+    Image.new("RGB", (8, 8)).save("task/unlabeled/scan.jp2")
     described = bdkeras.fit(out=name, **RUNS[name]["arguments"])
     assert "Resuming from step 7 of 12" in capsys.readouterr().err
     assert_answers_as_released(name, name, tolerance=2e-3)

@@ -12,8 +12,21 @@ import bdkeras
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.folder import RunFolder
 from bdkeras.training.job import Job
-from helpers import TINIEST_FLAGS, TINY, WITH_TINY, contents, finish, invoke, signal_during_step, start, write_image
+from helpers import (
+    TINIEST_FLAGS,
+    TINY,
+    UNEXPORTED,
+    WITH_KERAS,
+    WITH_TINY,
+    contents,
+    finish,
+    invoke,
+    signal_during_step,
+    start,
+    write_image,
+)
 
+TINIEST = TINY | {"backbone": "tiny"}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
 
@@ -58,7 +71,7 @@ def test_20_steps_a_kill_and_a_resume_equal_40_steps(command, straight, tmp_path
     killed = finish(start(*command, tmp_path, before=signal_during_step(33, signal.SIGKILL)))
     assert killed.returncode == -signal.SIGKILL
     assert bdkeras.info(tmp_path) == {"status": "unfinished", "step": 20, "steps": 40}
-    assert "Resuming from step 20" in finish(start(*command, tmp_path, "--overwrite", before=WITH_TINY)).stderr
+    assert "Resuming from step 20" in finish(start(*command, tmp_path, "--overwrite", before=WITH_KERAS)).stderr
     assert_same_result(tmp_path, straight[0])
     assert (tmp_path / "metrics.jsonl").read_text() == (straight[0] / "metrics.jsonl").read_text()
 
@@ -71,7 +84,7 @@ def test_signals_save_first_and_a_cut_off_checkpoint_falls_back(command, straigh
         assert f"saved at step {step} of 40" in stopped.stderr and "Traceback" not in stopped.stderr
     newest = max((tmp_path / "checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-100])
-    resumed = finish(start(*command, tmp_path, before=WITH_TINY))
+    resumed = finish(start(*command, tmp_path, before=UNEXPORTED))
     assert f"{newest.name} is cut off" in resumed.stderr and "Resuming from step 7" in resumed.stderr
     assert_same_result(tmp_path, straight[0])
 
@@ -107,12 +120,11 @@ def test_a_finished_run_is_left_alone(run, task, fit_arguments, tmp_path):
     assert contents(copy).items() >= contents(run).items()
 
 
-def test_overwrite_replaces_the_run_and_spares_the_user_s_files(run, task, tmp_path):
+def test_overwrite_replaces_the_run_and_spares_the_user_s_files(run, task, tmp_path, tiny_backbone):
     copy = shutil.copytree(run, tmp_path / "run")
     (copy / "notes.txt").write_text("mine")
-    result = bdkeras.fit(
-        out=copy, labeled=task / "labeled", method="supervised", steps=2, settings=TINY, overwrite=True
-    )
+    arguments = {"labeled": task / "labeled", "method": "supervised", "steps": 2, "settings": TINIEST}
+    result = bdkeras.fit(out=copy, overwrite=True, **arguments)
     assert result["provenance"]["method"] == "supervised"
     assert [path.name for path in (copy / "checkpoints").iterdir()] == ["step-000000002.npz"]
     assert (copy / "notes.txt").read_text() == "mine"
@@ -132,7 +144,7 @@ def test_two_fits_cannot_share_a_folder(command, tmp_path):
     assert result.returncode == 1 and "Another `fit` is using" in result.stderr
 
 
-def test_a_non_finite_loss_keeps_the_last_good_checkpoint(fit_arguments, tmp_path, monkeypatch):
+def test_a_non_finite_loss_keeps_the_last_good_checkpoint(fit_arguments, tmp_path, monkeypatch, tiny_backbone):
     run = Job.run
 
     def poisoned(job, start=0):
@@ -146,7 +158,7 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(fit_arguments, tmp_pat
     with pytest.raises(
         bdkeras.Error, match=r"finite at step 26; the checkpoint of step 20 is kept.*learning_rate=0.01"
     ):
-        bdkeras.fit(out=tmp_path, method="supervised", **fit_arguments)
+        bdkeras.fit(out=tmp_path, method="supervised", **fit_arguments | {"settings": TINIEST})
     step, arrays = Checkpoints(tmp_path / "checkpoints").load_newest()
     assert step == 20 and all(np.isfinite(array).all() for array in arrays.values())
 
@@ -154,6 +166,6 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(fit_arguments, tmp_pat
 def test_a_newer_run_format_is_refused(run, tmp_path):
     record = json.loads((run / "run.json").read_text())
     assert record["format_version"] == 1
-    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 2}))
-    with pytest.raises(bdkeras.Error, match="run format 2"):
+    (tmp_path / "run.json").write_text(json.dumps(record | {"format_version": 3}))
+    with pytest.raises(bdkeras.Error, match="run format 3"):
         bdkeras.export(tmp_path)

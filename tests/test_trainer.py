@@ -69,8 +69,8 @@ def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
         np.testing.assert_allclose(rate, one.trainer.step.method_state["positive_rate"].numpy(), atol=1e-7)
 
 
-def test_replicas_keep_the_same_batch_norm_statistics_and_averages():
-    job = job_on(2, method="supervised")
+def test_replicas_keep_the_same_batch_norm_statistics_and_averages(tiny_backbone):
+    job = job_on(2, method="supervised", backbone="tiny")
     network = job.trainer.network
     expected, steps = network.get_weights(), job.run()
     for _ in range(3):
@@ -86,8 +86,10 @@ def test_replicas_keep_the_same_batch_norm_statistics_and_averages():
     np.testing.assert_allclose(stem, expected[0], atol=1e-6)
 
 
-def test_weight_decay_is_coupled_and_spares_biases_and_scales():
-    plain, decayed = (job_on(1, method="supervised", train={"weight_decay": decay}) for decay in (0, 0.1))
+def test_weight_decay_is_coupled_and_spares_biases_and_scales(tiny_backbone):
+    plain, decayed = (
+        job_on(1, method="supervised", backbone="tiny", train={"weight_decay": decay}) for decay in (0, 0.1)
+    )
     before = [weight.numpy() for weight in plain.trainer.network.trainable_weights]
     next(plain.run()), next(decayed.run())
     pairs = zip(plain.trainer.network.trainable_weights, decayed.trainer.network.trainable_weights, strict=True)
@@ -132,9 +134,9 @@ def test_batches_grow_to_divide_among_devices():
     }
 
 
-def test_l2ac_s_attractor_learns_the_same_on_two_devices(monkeypatch):
-    monkeypatch.setattr(sys.modules["bdkeras.backbones.wide_resnet"], "batch_norm", lambda inputs, *_: inputs)
-    one, two = (job_on(replicas, method="l2ac", train={"optimizer": "adam"}) for replicas in (1, 2))
+def test_l2ac_s_attractor_learns_the_same_on_two_devices(monkeypatch, tiny_backbone):
+    monkeypatch.setattr(base, "batch_norm", lambda inputs, *_: inputs)
+    one, two = (job_on(replicas, method="l2ac", backbone="tiny", train={"optimizer": "adam"}) for replicas in (1, 2))
     next(one.run()), next(two.run())
     first, second = (job.trainer.step.method_state["kernel_2_mean"].numpy() for job in (one, two))
     assert np.any(first)

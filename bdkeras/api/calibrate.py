@@ -1,54 +1,110 @@
 """`bdkeras calibrate`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from bdkeras.api.info import info
 from bdkeras.data.calibration_images import known_images, unseen
+from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.exporting.metadata_update import copy_with_metadata
 from bdkeras.exporting.writing import require_replaceable
 from bdkeras.novelty.calibration import calibrated
 from bdkeras.reports.run_report import write_run_report
-from bdkeras.runs.description import Description
-from bdkeras.runs.folder import run_of
+from bdkeras.runs.description import Description, finished
+from bdkeras.runs.folder import RunFolder
 from bdkeras.settings.training import NoveltySettings
+from bdscreen import console
+from bdscreen.errors import Error
 from bdscreen.files import StrPath, write_text
-from bdscreen.model.file import ModelFile
+from bdscreen.model.file import ModelFile, locate
+from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_keeping
+from bdscreen.model.updates import updating
 
 
 def calibrate(
-    model: StrPath, known_dir: StrPath, *, keep_known: float = NoveltySettings().keep_known, out: StrPath | None = None
+    model: StrPath,
+    known_dir: StrPath,
+    *,
+    keep_known: float = NoveltySettings().keep_known,
+    out: StrPath | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_folder: StrPath | None = None,
+    as_given: bool = False,
 ) -> Description:
     """Set a model's threshold from known images that it was not trained on, and return `info` of the result.
 
+    In a run folder, the record, the report and every export change together or not at all.
+
     Args:
         model: A run folder or an ONNX file.
-        known_dir: Images of the known classes, in class folders or not.
+        known_dir: Images of the known classes, in class folders or not, or a label table.
         keep_known: The share of known images that the threshold should keep.
         out: An ONNX file to write, leaving `model` as it is. Without it, `model` itself changes.
+        path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
     """
-    model_file = ModelFile(model)
+    path, options = locate(model), label_options(path_column, label_column, image_folder, as_given)
     if out is not None:
         require_replaceable(Path(out), "onnx")
-    run = run_of(model_file.path)
-    trained_on = run.read_image_keys() if run else None
-    images = unseen(known_images(Path(known_dir), model_file.metadata.class_names), trained_on or set())
-    threshold_keeping(keep_known, [0.0] * len(images))  # Refuse an unsupported rate before the slow part.
-    novelty = novelty_of(model_file.run_files(images), len(images))
-    metadata = calibrated(model_file.metadata, novelty, keep_known, "calibrate")
+    target, run = Path(out or path), RunFolder(path.parent)
+    is_of_run = path == run.onnx_model and run.is_a_run()
+    if is_of_run and target.resolve() == path.resolve():
+        with run.claimed():
+            _calibrate_run(run, Path(known_dir), options, keep_known)
+        return info(run.path)
+    model_file = ModelFile(path)
+    images = _fresh_images(model_file, run if is_of_run else None, Path(known_dir), options, keep_known)
+    copy_with_metadata(path, _measured(model_file, images, keep_known), target)
+    return info(target)
 
-    if out is not None or run is None:
-        copy_with_metadata(model_file.path, metadata, Path(out or model_file.path))
-        return info(out or model_file.path)
-    with run.claimed():
-        record = run.read_record()
-        assert record
-        record.metadata = metadata
-        run.write_record(record)
-        copy_with_metadata(run.onnx_model, metadata, run.onnx_model)
-        if (asset := run.saved_model / "assets" / "metadata.json").exists():
-            write_text(asset, metadata.to_json())
-        description = info(run.path)
-        write_run_report(run, description, metadata)
-    return description
+
+def _calibrate_run(run: RunFolder, known_dir: Path, options: LabelOptions, keep_known: float) -> None:
+    record = run.read_record()
+    assert record
+    model = ModelFile(run.onnx_model)
+    images = _fresh_images(model, run, known_dir, options, keep_known)
+    metadata = record.metadata = _measured(model, images, keep_known)
+    # Each has its own scale of novelty, so each is measured on the images itself.
+    reduced = {other.path: _measured(other, images, keep_known) for other in _reduced_models(run, metadata)}
+    has_saved_model = run.saved_metadata.exists()
+    with updating(run.path) as folder:
+        draft = RunFolder(folder)
+        for path, own in {run.onnx_model: metadata, **reduced}.items():
+            copy_with_metadata(path, own, folder / path.name)
+        if has_saved_model:
+            write_text(draft.saved_metadata, metadata.to_json())
+        draft.write_record(record)
+        write_run_report(run, finished(metadata, record.findings), metadata, draft.report)
+    for path, own in reduced.items():
+        console.say(f"Updated {path} too: on the same images, its threshold is {own.threshold:.4g}.")
+    if has_saved_model:
+        console.say(f"Updated {run.saved_model} too.")
+
+
+def _fresh_images(
+    model: ModelFile, run: RunFolder | None, known_dir: Path, options: LabelOptions, keep_known: float
+) -> list[Path]:
+    trained_on = run.read_image_keys() if run else None
+    images = unseen(known_images(known_dir, model.metadata.class_names, options), trained_on or set())
+    threshold_keeping(keep_known, [0.0] * len(images))  # Refuse an unsupported rate before the slow part.
+    return images
+
+
+def _measured(model: ModelFile, images: list[Path], keep_known: float) -> Metadata:
+    return calibrated(model.metadata, novelty_of(model.run_files(images), len(images)), keep_known, "calibrate")
+
+
+def _reduced_models(run: RunFolder, metadata: Metadata) -> Iterator[ModelFile]:
+    """Yield the run's exports in lower precision, and warn of any file of such a name that is not one."""
+    for path in filter(Path.exists, run.reduced_models):
+        try:
+            model = ModelFile(path)
+        except Error as error:
+            console.warn(f"one export is left as it is. {error}")
+            continue
+        if model.metadata.model_id.startswith(metadata.model_id):
+            yield model
+        else:
+            console.warn(f"{path} is left as it is, as it was made from another model.")

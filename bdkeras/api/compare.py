@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bdkeras.data.dataset import Keys, content_keys
+from bdkeras.data.labels import label_options
 from bdkeras.data.listing import Labeled
 from bdkeras.evaluation.cached_model import outputs_for
 from bdkeras.evaluation.comparison import Answered, Comparison, compared
-from bdkeras.evaluation.scoring import list_test_images
+from bdkeras.evaluation.scoring import list_test_images, no_class_matches
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import UsedLabel, labeled_files, read_labels_used
 from bdscreen import console
@@ -21,20 +22,36 @@ from bdscreen.model.file import ModelFile
 Answers = dict[Path, str | None]
 
 
-def compare(a: StrPath, b: StrPath, test: StrPath | None = None, *, report: StrPath | None = None) -> Comparison:
+def compare(
+    a: StrPath,
+    b: StrPath,
+    test: StrPath | None = None,
+    *,
+    report: StrPath | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_folder: StrPath | None = None,
+    as_given: bool = False,
+) -> Comparison:
     """Tell whether model B is better than model A, and return what `compare --json` prints.
 
     Args:
         a, b: Run folders or ONNX files. Each is used at its own threshold.
-        test: Class folders or a label CSV. Without it, the two runs' fair labels are used, each as it was held out.
+        test: Class folders or a label table. Without it, the two runs' fair labels are used, each as it was held out.
         report: An .html file for the figures and the images that changed.
+        path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
     """
     report = require_output(report, ".html")
-    test_images = None if test is None else list_test_images(Path(test))
     models = ModelFile(a), ModelFile(b)
-    images, answers = _on_held_out_labels(models) if test_images is None else _on_test_images(models, test_images)
     class_names = models[0].metadata.class_names, models[1].metadata.class_names
     known = {*class_names[0], *class_names[1]}
+    if test is None:
+        images, answers = _on_held_out_labels(models)
+    else:
+        options = label_options(path_column, label_column, image_folder, as_given)
+        images, answers = _on_test_images(models, list_test_images(Path(test), sorted(known), options))
+        if known.isdisjoint(labels := {label for _, label in images}):
+            console.warn(no_class_matches(sorted(labels), sorted(known)))
     answered = [
         Answered(path, label if label in known else None, answers[0][path], answers[1][path])
         for path, label in images
@@ -45,7 +62,7 @@ def compare(a: StrPath, b: StrPath, test: StrPath | None = None, *, report: StrP
     if report:
         from bdkeras.reports.comparison_report import write_comparison_report
 
-        write_comparison_report(report, result, str(a), str(b))
+        write_comparison_report(report, result, str(a), str(b), models[1].metadata.rendering)
         console.say(f"Wrote {report}.")
     return result
 

@@ -11,7 +11,7 @@ from bdkeras.runs.findings import Evaluation
 from bdscreen import predict
 from bdscreen.console import say
 from bdscreen.errors import UsageError
-from bdscreen.files import StrPath
+from bdscreen.files import StrPath, writing_to
 
 MARKER = ".bdkeras-demo"
 
@@ -30,10 +30,11 @@ def demo(directory: StrPath = "bdkeras-demo") -> DemoResult:
     folder = Path(directory)
     if folder.exists() and not (folder / MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise UsageError(f"{folder} holds other files. Give the demo a new or empty folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / MARKER).touch()
     say(f"Writing handwritten digits to {folder}: 0 to 5 are known, with 10 labels each, and 6 to 9 are novel.")
-    write_digits(folder)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / MARKER).touch()
+        write_digits(folder)
     labeled, unlabeled, test, run, rows = (
         folder / name for name in ("labeled", "unlabeled", "test", "run", "predictions.csv")
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bdkeras.data.dataset import content_keys
+from bdkeras.data.labels import label_options
 from bdkeras.evaluation.cached_model import outputs_for
 from bdkeras.evaluation.scoring import figures, gathered, list_test_images, with_overlap
 from bdkeras.runs.findings import Evaluation
@@ -11,6 +12,7 @@ from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files
 from bdscreen import console
 from bdscreen.files import StrPath, require_output
+from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import ModelFile
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.thresholds import choose_threshold
@@ -25,22 +27,29 @@ def evaluate(
     threshold: float | None = None,
     catch_novel: float | None = None,
     refer: str | Iterable[str] = (),
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_folder: StrPath | None = None,
+    as_given: bool = False,
 ) -> Evaluation:
     """Score a model on labelled images, and return what `evaluate --json` prints.
 
     Args:
         model: A run folder or an ONNX file.
-        test_dir: Class folders or a label CSV. Classes are matched by name, and any other is novel.
+        test_dir: Class folders or a label table. Classes are matched by name, and any other is novel.
         report: An .html file for the confusion matrix, the ROC curve and the worst mistakes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
         catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.
         refer: Known classes that go to a person too. The figures then count what reaches a person as flagged.
+        path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
     """
     report = require_output(report, ".html")
-    images = list_test_images(Path(test_dir))
+    require_existing([Path(test_dir)])
     model_file = ModelFile(model)
-    metadata = model_file.metadata
+    metadata, run = model_file.metadata, run_of(model_file.path)
+    label_reading = label_options(path_column, label_column, image_folder, as_given)
+    images = list_test_images(Path(test_dir), metadata.class_names, label_reading)
     options = {"--threshold": threshold, "--keep-known": keep_known, "--catch-novel": catch_novel}
     rule = next((f"from {name} {value:g}" for name, value in options.items() if value is not None), None)
     threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
@@ -49,10 +58,11 @@ def evaluate(
     keys = content_keys(path for path, _ in images)
     scored = gathered(metadata.class_names, images, outputs_for(model_file, keys, "Evaluating"))
     result = figures(scored, metadata, threshold, rule, referred)
-    result = with_overlap(result, keys.values(), labeled_files(run_of(model_file.path)).values())
+    trained_on = run.image_keys_if_whole() if run else None
+    result = with_overlap(result, [keys[path] for path in scored.paths], labeled_files(run).values(), trained_on or ())
     if report:
         from bdkeras.reports.evaluation_report import write_evaluation_report
 
-        write_evaluation_report(report, scored, result)
+        write_evaluation_report(report, scored, result, metadata.rendering)
         console.say(f"Wrote {report}.")
     return result

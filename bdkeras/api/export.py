@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Literal, get_args
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.writing import Format, require_replaceable
 from bdkeras.runs.folder import RunFolder
-from bdscreen.console import counted, say
+from bdscreen.console import counted, say, warn
 from bdscreen.errors import Error, UsageError, suggestion
 from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.examples import examples_in
+from bdscreen.model.file import loads
 from bdscreen.model.metadata import Metadata
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ def export(
     path = Path(out) if out else _default_path(folder, format, precision)
     require_replaceable(path, format)
     examples = examples_in(folder.path, record.metadata.model_id) if with_examples else None
+    if with_examples and examples is None and folder.examples.exists():
+        raise Error(f"{folder.examples} cannot be used. The run's own `bdkeras fit` command makes it again.")
     if with_examples and examples is None:
         raise Error(f"{folder.path} has no pictures of its labelled images. Version 0.1.0 kept none; fit it again.")
     if precision == "fp32":
@@ -88,7 +91,9 @@ def _export_reduced(
 
     if path.resolve() == folder.onnx_model.resolve():
         raise UsageError(f"{path} is the run's fp32 model. Choose another --out.")
-    if not folder.onnx_model.exists():
+    if not loads(folder.onnx_model):
+        if folder.onnx_model.exists():
+            warn(f"{folder.onnx_model} is damaged, so it is exported again.")
         export_run(folder, metadata, "onnx", folder.onnx_model)
     write_reduced(folder, precision, path, images, force)
 

@@ -1,6 +1,6 @@
 """`bdkeras fit`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
@@ -37,13 +37,19 @@ def fit(
     settings: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     device: Device = "auto",
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_folder: StrPath | None = None,
+    as_given: bool = False,
+    channels: str | int | Sequence[int] | None = None,
+    scale: str | Sequence[float] | None = None,
 ) -> Description:
     """Train a classifier that can also answer "novel", and return `info(out)`. The same call again resumes it.
 
     Args:
         recipe: A YAML file of settings, or the name of a shipped one. The other arguments override it.
         out: The run folder.
-        labeled: Class folders, or CSV files of path and label. A CSV corrects the sources before it.
+        labeled: Class folders, label tables, or a data set's folder. A table corrects the sources before it.
         unlabeled: Folders of any images.
         novel: Examples of "none of these": folders, images, or CSV files of paths.
         catch_novel: Set the threshold to catch this share of novel images, such as 0.9, judged by those examples.
@@ -62,6 +68,11 @@ def fit(
         settings: Any other settings, as `--set` takes them: {"train.learning_rate": 0.01}.
         overwrite: Replace the run that is in `out`.
         device: "gpu" insists on a GPU, and "cpu" trains on the CPU. "auto" uses all that there are.
+        path_column, label_column: The columns of a label table that name the image and its class.
+        image_folder: The folder of a label table's images.
+        as_given: Take every folder for a class, every mask for an image, and every spelling for a class of its own.
+        channels: The one to three channels or bands to use, counted from 1, such as (4, 3, 2). The model keeps them.
+        scale: The values that become black and white in images of more than 8 bits. The model keeps them.
     """
     began = monotonic()
     arguments = {
@@ -72,6 +83,12 @@ def fit(
         "data.val": val,
         "data.test": test,
         "data.folder": data,
+        "data.path_column": path_column,
+        "data.label_column": label_column,
+        "data.image_folder": image_folder,
+        "data.as_given": as_given or None,
+        "data.channels": channels,
+        "data.scale": scale,
         "finetune.enabled": finetune or None,
         "augment.presets": [augment] if isinstance(augment, str) else sorted(set(augment)),
         "method": method,

@@ -1,13 +1,14 @@
 """`bdkeras suggest`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.label_csv import has_answers, write_label_csv
-from bdkeras.data.labels import NONE_OF_THESE, in_draw_order
+from bdkeras.data.labels import NONE_OF_THESE, in_draw_order, label_options
 from bdkeras.data.listing import list_labeled, list_pool
+from bdkeras.data.rendering_advice import advise_on_rendering
 from bdkeras.methods.resolving import resolve
 from bdkeras.novelty.picking import pick
 from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
@@ -45,6 +46,12 @@ def suggest(
     profile: str | None = None,
     backbone: str | None = None,
     device: Device = "auto",
+    path_column: str | None = None,
+    label_column: str | None = None,
+    image_folder: StrPath | None = None,
+    as_given: bool = False,
+    channels: str | int | Sequence[int] | None = None,
+    scale: str | Sequence[float] | None = None,
 ) -> Suggestion:
     """Pick the images to label next, and write them as a CSV that `fit` takes once it is filled in.
 
@@ -54,27 +61,39 @@ def suggest(
         model: A run folder or an ONNX file. Without it, the picks are a first set that covers the pool.
         count: The number of images. A third are drawn at random, as only those can measure a model.
         report: An .html file on which to label them by keyboard.
-        labeled: Class folders or label CSVs of images that are labelled already, beside those of a run folder.
+        labeled: Class folders or label tables of images that are labelled already, beside those of a run folder.
         profile, backbone: Without `model`, the pretrained backbone that `fit` will be given.
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
+        path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
+        channels, scale: Without `model`, those that `fit` will be given.
     """
     sources, label_sources = as_paths(pool), as_paths(labeled)
-    encoder_flags = {name: value for name, value in {"profile": profile, "backbone": backbone}.items() if value}
+    flags: dict[str, object] = {
+        "profile": profile,
+        "backbone": backbone,
+        "data.channels": channels,
+        "data.scale": scale,
+    }
+    encoder_flags = {name: value for name, value in flags.items() if value not in (None, "")}
     _check_options(sources, count, bool(model and encoder_flags), device)
     require_existing([*sources, *label_sources])
+    options = label_options(path_column, label_column, image_folder, as_given)
     file, report = _replaceable(out), require_output(report, ".html")
-    labels, _ = list_labeled(label_sources)
+    labels, _ = list_labeled(label_sources, options)
     model_file = None if model is None else ModelFile(model, device)
     run = run_of(model_file.path) if model_file else None
 
     done = labeled_files(run) | content_keys(path for path, _ in labels)
     if model_file and not done:
         console.warn(f"{model} does not say which images are labelled already. Give their labels as --labeled.")
-    keys = done | _unlabeled_sample(sources, done)
+    keys = done | _unlabeled_sample(sources, done, as_given)
     if model_file:
         of_run = {entry.label.path: entry.label.name for entry in read_labels_used(run)} if run else {}
         seen = seen_by_model(model_file, keys, of_run | dict(labels))
+        rendering = model_file.metadata.rendering
     elif (settings := resolve(None, encoder_flags)).pretrained:
+        rendering = settings.data.rendering
+        advise_on_rendering(list(keys), rendering)
         seen = seen_by_backbone(settings, keys, device)
     else:
         raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
@@ -88,10 +107,10 @@ def suggest(
     metadata = model_file.metadata if model_file else None
     rows = [pick_row(seen.paths[each.index], each, own, metadata) for each, own in zip(picks, outputs, strict=True)]
     write_label_csv(file, COLUMNS, rows)
-    next_command = next_fit(sources, [*label_sources, file], run, encoder_flags)
+    next_command = next_fit(sources, [*label_sources, file], run, encoder_flags | options._asdict())
     if report:
         classes = sorted({name for _, name in labels} - {NONE_OF_THESE})
-        write_picks_page(report, rows, outputs, model_file, classes, file, next_command)
+        write_picks_page(report, rows, outputs, model_file, classes, file, next_command, rendering)
     return {"picks": rows, "next": next_command}
 
 
@@ -102,7 +121,9 @@ def _check_options(sources: list[Path], count: int, model_and_backbone: bool, de
     if count < 1:
         raise UsageError(f"--count must be 1 or more, and not {count}.")
     if model_and_backbone:
-        raise UsageError("--model has its own backbone. Leave out --profile and --backbone.")
+        raise UsageError(
+            "--model has its own backbone and reading. Leave out --profile, --backbone, --channels and --scale."
+        )
 
 
 def _replaceable(out: StrPath) -> Path:
@@ -119,9 +140,9 @@ def _replaceable(out: StrPath) -> Path:
     return file
 
 
-def _unlabeled_sample(sources: list[Path], done: Keys) -> Keys:
+def _unlabeled_sample(sources: list[Path], done: Keys, as_given: bool) -> Keys:
     """Return the first of the pool's unlabelled images in its draw order, with one file for each."""
-    files = {key: path for path, key in reversed(content_keys(list_pool(sources, "suggest")).items())}
+    files = {key: path for path, key in reversed(content_keys(list_pool(sources, "suggest", as_given)).items())}
     order = in_draw_order(files.keys() - set(done.values()))
     if len(order) > POOL_LIMIT:
         console.say(f"Picking from a random {POOL_LIMIT:,} of the {len(order):,} unlabelled images.")

@@ -15,7 +15,7 @@ from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder, first_change, request_of
 from bdkeras.runtime import cause_of
 from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.errors import Error, in_words
 from bdscreen.files import write_text
 from bdscreen.inputs.scanning import find_images
 from bdscreen.model.sessions import Device, NoGpuError
@@ -62,7 +62,7 @@ def run_table(
                 except NoGpuError:
                     raise
                 except Exception as error:  # One run's trouble, of whatever kind, must not cost the others.
-                    cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {cause_of(error)}."
+                    cause = _cause(error)
                     errors[index][seed] = cause
                     console.warn(f"{run.path} failed. {cause}")
     finally:
@@ -76,6 +76,12 @@ def run_table(
     return {**tables, "failed": failed}
 
 
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return in_words(error)
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {cause_of(error)}."
+
+
 def _run_cell(
     cell: Cell, seed: int, run: RunFolder, stamp: Stamp, keep_model: bool, overwrite: bool, device: Device
 ) -> Figures:
@@ -85,9 +91,12 @@ def _run_cell(
     settings = cell.settings.model_copy(update={"seed": seed})
     request = request_of(settings) | {"images": stamp(places_of(settings))}
     if run.result.exists() and (run.onnx_model.exists() or not keep_model):
-        stored = json.loads(run.result.read_bytes())
-        if not first_change(stored["request"], request):
-            return stored["figures"]
+        try:
+            stored = json.loads(run.result.read_bytes())
+            if not first_change(stored["request"], request):
+                return dict(stored["figures"])
+        except (ValueError, KeyError, TypeError):
+            console.warn(f"{run.result} is damaged, so it is made again.")
     console.say(f"\n== {cell.case}, {cell.method}, seed {seed}")
     figures = _figures(fit_run(settings, run, overwrite, monotonic(), keep_model, needs_test=True, device=device))
     write_text(run.result, json.dumps({"request": request, "figures": figures}, indent=1) + "\n")

@@ -9,7 +9,7 @@ import onnx
 import onnx.utils
 
 from bdkeras.backbones.onnx_graph import IMAGE, TOKENS
-from bdkeras.data.cache import store_of
+from bdkeras.data.cache import forget_misread, store_of
 from bdkeras.data.dataset import IMAGES_PER_WRITE, Keys, read_batches
 from bdkeras.data.store import Store
 from bdkeras.runs.folder import run_of
@@ -49,7 +49,9 @@ def _cut_at_the_tokens(model: ModelFile) -> tuple[onnx.utils.Extractor, Store] |
         shape = tuple(size.dim_value for size in tokens.type.tensor_type.shape.dim[1:])
         grid = record.request["frozen.grid"]
         with suppress(OSError):  # Scoring needs no writable cache.
-            store = store_of(provenance["backbone_digest"], metadata.resize, metadata.image_size, grid, shape)
+            store = store_of(
+                provenance["backbone_digest"], metadata.resize, metadata.image_size, grid, shape, metadata.rendering
+            )
             return onnx.utils.Extractor(graph), store
     return None
 
@@ -57,6 +59,7 @@ def _cut_at_the_tokens(model: ModelFile) -> tuple[onnx.utils.Extractor, Store] |
 def _through_cache(
     model: ModelFile, graph: onnx.utils.Extractor, store: Store, keys: Keys
 ) -> Iterator[Outputs | Unreadable]:
+    forget_misread(store, ((key, path) for path, key in keys.items()))
     missing = store.lacking(keys.values())
     reasons = _encode(model, graph, store, missing, keys) if missing else {}
     heads = open_session(graph.extract_model([TOKENS], list(OUTPUTS)).SerializeToString())
@@ -83,9 +86,8 @@ def _encode(
 
     reasons: dict[Path, str] = {}
     with console.progress("Encoding", len(missing)) as advance:
-        for batch in read_batches(
-            list(missing), keys, model.metadata.image_size, model.metadata.resize, IMAGES_PER_WRITE
-        ):
+        size, resize, rendering = model.metadata.image_size, model.metadata.resize, model.metadata.rendering
+        for batch in read_batches(list(missing), keys, size, resize, IMAGES_PER_WRITE, rendering):
             reasons |= batch.unreadable
             if batch.images:
                 parts = map_ahead(encode, batched(batch.images.values(), model.batch_size))

@@ -68,7 +68,7 @@ def open_set_metrics(
         fpr95 = _mean(novelty[~known] <= keeping_95_percent)
     return {
         "inlier_accuracy": _mean(closest[known] == truth[known]),
-        "overall_accuracy": float(np.mean(list(recalls.values()))),  # BDMatch's Eq. 16
+        "overall_accuracy": _mean(list(recalls.values())) if known.any() else None,  # BDMatch's Eq. 16
         "balanced_accuracy": _mean(list(closed_set_recalls.values())),
         "geometric_mean": _geometric_mean(np.array(list(closed_set_recalls.values()))),
         "minority_accuracy": _mean([recall for number, recall in closed_set_recalls.items() if number in rarer]),

@@ -2,12 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from bdkeras.data.conflicts import require_one_label_each
+from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.listing import NOVEL_CLASS, Labeled, fair_test_images
+from bdkeras.data.phrases import some_of
 from bdkeras.evaluation.metrics import Scored, answered_right, open_set_metrics, rarer_classes, reaching_a_person
 from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
 from bdkeras.runs.findings import Evaluation, Metrics, TradeOff
@@ -21,14 +24,23 @@ from bdscreen.model.shares import share_range
 from bdscreen.model.thresholds import CATCH_RATES
 
 
-def list_test_images(source: Path) -> Labeled:
-    """Return the images in class folders or a label CSV, once each, and refuse one that has two labels."""
+def list_test_images(source: Path, class_names: Sequence[str], options: LabelOptions = AUTOMATIC) -> Labeled:
+    """Return the images in class folders or a label table, once each, and refuse any that have two labels."""
     require_existing([source])
+    images = fair_test_images([source], class_names, options)
+    require_one_label_each(images, os.path.realpath)
     first_seen: dict[str, tuple[Path, str]] = {}
-    for path, label in fair_test_images([source]):
-        if (other := first_seen.setdefault(os.path.realpath(path), (path, label))[1]) != label:
-            raise Error(f"{path} is labelled both '{other}' and '{label}'. Keep one label.")
+    for path, label in images:
+        first_seen.setdefault(os.path.realpath(path), (path, label))
     return list(first_seen.values())
+
+
+def no_class_matches(labels: Sequence[str], class_names: Sequence[str]) -> str:
+    """Return the warning for test images that are all of other classes than the model's."""
+    return (
+        f"no class matches. The test images have {some_of(labels)}, and the model has {some_of(class_names)}. "
+        "All count as novel, so there is no accuracy."
+    )
 
 
 def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs | Unreadable]) -> Scored:
@@ -46,7 +58,9 @@ def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs 
     console.warn_unreadable(unreadable)
     if not labels:
         raise Error("None of the test images could be read.")
-    if absent := [name for name in class_names if name not in labels]:
+    if set(labels).isdisjoint(class_names):
+        console.warn(no_class_matches(sorted(set(labels)), class_names))
+    elif absent := [name for name in class_names if name not in labels]:
         console.warn(f"there are no test images of {', '.join(absent)}; the figures cover the other classes.")
     return Scored(class_names, paths, labels, np.stack(scores), np.stack(novelty), unreadable)
 
@@ -144,10 +158,19 @@ def novelty_of(results: Iterable[tuple[Path, Outputs | Unreadable]], count: int)
     return np.stack(novelty)
 
 
-def with_overlap(result: Evaluation, tested: Iterable[bytes], labeled: Iterable[bytes]) -> Evaluation:
-    """Return the figures with a count of the test images that are labelled ones too, given the content keys of both."""
-    trained_on = set(labeled)
-    if not (count := sum(key in trained_on for key in tested)):
-        return result
-    console.warn(f"the model was trained on the labels of {count:,} of the test images, which flatters it.")
-    return result | {"trained_on": count}
+def with_overlap(
+    result: Evaluation, tested: Collection[bytes], labeled: Iterable[bytes], trained_on: Iterable[bytes] = ()
+) -> Evaluation:
+    """Return the figures with counts of the test images that training used, all given by their content keys.
+
+    Those of `trained_on` that are not `labeled` were in the pool.
+    """
+    labeled = set(labeled)
+    pool = set(trained_on) - labeled
+    if count := sum(key in labeled for key in tested):
+        console.warn(f"{count:,} of the {len(tested):,} test images are copies of labelled training images.")
+        result = result | {"trained_on": count}
+    if count := sum(key in pool for key in tested):
+        console.warn(f"{count:,} of the {len(tested):,} test images were in the pool that the model was trained on.")
+        result = result | {"in_pool": count}
+    return result

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bdkeras.evaluation.comparison import Comparison
 from bdkeras.reports.comparison_text import change_in_words, comparison_lines
+from bdscreen.images.rendering import Rendering
 from bdscreen.parallel import map_ahead
 from bdscreen.report.page import write_page
 from bdscreen.report.pictures import thumbnail
@@ -12,13 +13,15 @@ IMAGES_OF_A_KIND = 120
 KINDS = {"Now wrong": "a", "Now right": "b", "Wrong in another way": None}
 
 
-def write_comparison_report(path: Path, result: Comparison, name_of_a: str, name_of_b: str) -> None:
+def write_comparison_report(
+    path: Path, result: Comparison, name_of_a: str, name_of_b: str, rendering: Rendering
+) -> None:
     """Write one self-contained page about how two models differ."""
     sections = []
     for title, right in KINDS.items():
         images = [image for image in result["changed"] if image["right"] == right]
         shown = images[:IMAGES_OF_A_KIND]
-        pictures = map_ahead(thumbnail, [image["path"] for image in shown])
+        pictures = map_ahead(lambda image: thumbnail(image["path"], rendering=rendering), shown)
         cards = [
             (image["path"], picture, change_in_words(image)) for image, picture in zip(shown, pictures, strict=True)
         ]

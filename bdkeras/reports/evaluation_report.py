@@ -1,5 +1,6 @@
 """`evaluate --report`: the figures, the confusion matrix, the ROC curve and the worst mistakes."""
 
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
@@ -13,6 +14,7 @@ from bdkeras.reports.charts import chart_address, new_chart
 from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.text import percent
 from bdkeras.runs.findings import Evaluation
+from bdscreen.images.rendering import Rendering
 from bdscreen.report.page import write_page
 from bdscreen.report.pictures import thumbnail
 
@@ -38,7 +40,7 @@ class _ConfusionMatrix(TypedDict):
     left_out: int
 
 
-def write_evaluation_report(path: Path, scored: Scored, result: Evaluation) -> None:
+def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rendering: Rendering) -> None:
     """Write one self-contained page about a model's results on test images."""
     closest = scored.scores.argmax(axis=1)
     flagged = scored.novelty.astype(np.float64) > result["threshold"]
@@ -47,6 +49,7 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation) -> N
     refer = [scored.class_names.index(name) for name in result["referral"]["classes"]] if "referral" in result else []
     sent = reaching_a_person(scored.scores, scored.novelty, result["threshold"], refer)
     wrong = ~answered_right(scored.truth, closest, sent, refer)
+    mistakes = partial(_mistakes, scored, answers, rendering)
     write_page(
         path,
         "bdkeras.reports",
@@ -56,24 +59,26 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation) -> N
         matrix=_confusion_matrix(scored.truth, answers, scored.class_names),
         roc=None if result["auroc"] is None else _roc_chart(scored, result),
         mistakes={
-            "Novel images that were missed": _mistakes(scored, answers, wrong & ~known, -scored.novelty),
-            "Known images that were flagged": _mistakes(scored, answers, wrong & known & flagged, scored.novelty),
-            "Wrong classes": _mistakes(scored, answers, wrong & known & ~flagged, scored.scores.max(axis=1)),
+            "Novel images that were missed": mistakes(wrong & ~known, -scored.novelty),
+            "Known images that were flagged": mistakes(wrong & known & flagged, scored.novelty),
+            "Wrong classes": mistakes(wrong & known & ~flagged, scored.scores.max(axis=1)),
         },
     )
 
 
-def _mistakes(scored: Scored, answers: np.ndarray, wrong: np.ndarray, confidence: np.ndarray) -> _Mistakes:
+def _mistakes(
+    scored: Scored, answers: np.ndarray, rendering: Rendering, wrong: np.ndarray, confidence: np.ndarray
+) -> _Mistakes:
     """Count the images that `wrong` marks, and make cards of those that the model was surest about."""
     surest_first = np.flatnonzero(wrong)[np.argsort(-confidence[wrong])]
-    cards = [_card(scored, index, answers[index]) for index in surest_first[:MISTAKES_OF_A_KIND]]
+    cards = [_card(scored, index, answers[index], rendering) for index in surest_first[:MISTAKES_OF_A_KIND]]
     return {"total": int(wrong.sum()), "cards": cards}
 
 
-def _card(scored: Scored, index: int, answer: int) -> _Card:
+def _card(scored: Scored, index: int, answer: int, rendering: Rendering) -> _Card:
     return {
         "path": scored.paths[index],
-        "picture": thumbnail(scored.paths[index]),
+        "picture": thumbnail(scored.paths[index], rendering=rendering),
         "truth": scored.labels[index],
         "answer": "flagged" if answer == NOVEL_CLASS else f"said {scored.class_names[answer]}",
     }

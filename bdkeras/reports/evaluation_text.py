@@ -20,8 +20,16 @@ def evaluation_lines(result: Evaluation) -> Lines:
     lines = [("Test images", images + ("; each figure has its 95% range" if ranges else ""))]
     if trained_on := result.get("trained_on"):
         lines.append(("Warning", f"the model was trained on the labels of {trained_on:,} of them, which flatters it"))
+    if in_pool := result.get("in_pool"):
+        lines.append(("Warning", f"{in_pool:,} of them were in the model's pool, which may flatter it"))
     if "threshold_rule" in result:
         lines.append(("Threshold used", f"{result['threshold']:.4g}, {result['threshold_rule']}"))
+    if not result["known_images"]:
+        lines.append(("No accuracy", f"no class matches the model's: {listed(list(result['class_recall']))}"))
+        lines.append(
+            figure("Novel images flagged", "novel_recall", "or taken for a referred class" if referral else "")
+        )
+        return lines + ([GAP, *_class_lines(result)] if "class_images" in result else [])
     lines += [
         figure("Known images given the right class", "inlier_accuracy", "whether flagged as novel or not"),
         figure("The same, averaged over classes", "balanced_accuracy", "each class counts equally"),

@@ -38,6 +38,17 @@ def closing_lines(description: Description, model: StrPath) -> Lines:
     return lead + model_lines(description)
 
 
+def _rendering_lines(description: Description) -> Lines:
+    lines = []
+    if channels := description.get("channels"):
+        colors = ["grey"] if len(channels) == 1 else ["red", "green", "blue"]
+        shown = [f"{channel} as {color}" for channel, color in zip(channels, colors, strict=False) if channel]
+        lines.append(("Channels", ", ".join(shown)))
+    if scale := description.get("scale"):
+        lines.append(("Scale", f"in images of more than 8 bits, {scale[0]:g} is black and {scale[1]:g} white"))
+    return lines
+
+
 def model_lines(description: Description) -> Lines:
     """Return the details of a trained model, and of what its run found."""
     provenance = description["provenance"]
@@ -50,6 +61,7 @@ def model_lines(description: Description) -> Lines:
         *_count_lines("Examples of none of these", provenance.get("novel_count")),
         *_count_lines("Unlabelled images", provenance.get("unlabeled_count")),
         ("Input", f"{size}×{size} RGB; {RESIZING[description['resize']]}"),
+        *_rendering_lines(description),
         ("Training", _training(provenance)),
         ("Threshold", f"{description['threshold']:.4g}: {rule}"),
         *under("Other thresholds", _trade_off(description)),

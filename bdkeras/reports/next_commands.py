@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bdkeras.backbones import is_pretrained
 from bdkeras.reports.text import Lines, command
+from bdkeras.runs.config_file import sources_in
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
@@ -31,21 +32,30 @@ def next_steps(run: RunFolder, description: Description) -> Lines:
     return [(f"{'Or' if index else 'Next,'} {purpose}", line) for index, (purpose, line) in enumerate(steps)]
 
 
-def next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags: dict[str, str]) -> str:
+def next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags: dict[str, object]) -> str:
     """Return the command that trains on all the labels so far, with the last run's settings and in a new folder."""
     recipe, stem = [], Path("run")
     if run:
-        recipe = [run.config] if run.config.exists() else []
+        recipe = [run.config] if sources_in(run.config) else []
+        sources = run.read_sources()
         record = run.read_record()
         if record and "frozen.features" not in record.request and is_pretrained(record.request["backbone"]):
             # The recipe of version 0.1.0 would keep its weaker features, which take no examples of novel images.
             flags = flags | {"set": "frozen.features=adapted"}
-        labels = ([run.labels_used] if run.labels_used.exists() else run.read_sources()["labeled"]) + labels
+        labels = ([run.labels_used] if run.labels_used.exists() else sources["labeled"]) + labels
         stem = run.path.parent / (run.path.name.rstrip("0123456789").rstrip("-") or "run")
     folders = (Path(f"{stem}-{number}") for number in count(2 if run else 1))
     options = [*(("labeled", path) for path in labels), *(("unlabeled", path) for path in pool), *flags.items()]
     options.append(("out", next(folder for folder in folders if not folder.exists())))
-    return command("fit", *recipe, *(str(word) for name, value in options for word in (f"--{name}", value)))
+    return command("fit", *recipe, *(word for name, value in options for word in _flag(name, value)))
+
+
+def _flag(name: str, value: object) -> list[str]:
+    """Return the words for an argument of `fit`, or none if it is not set."""
+    flag = f"--{name.removeprefix('data.').replace('_', '-')}"
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    return [flag, ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)]
 
 
 def shortened(path: Path) -> Path:

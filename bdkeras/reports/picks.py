@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from bdkeras.novelty.picking import Pick
+from bdscreen.images.rendering import Rendering
 from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.metadata import Metadata
@@ -53,9 +54,10 @@ def write_picks_page(
     classes: list[str],
     file: Path,
     next_command: str,
+    rendering: Rendering,
 ) -> None:
     """Write the page on which the picks are labelled. Its download takes the place of the CSV `file`."""
-    deck = Deck(Judge(model.metadata, model.metadata.threshold, examples_of(model)) if model else None)
+    deck = Deck(Judge(model.metadata, model.metadata.threshold, examples_of(model)) if model else None, rendering)
     images = [Shown(row["path"], own, row["reason"], row["how_picked"]) for row, own in zip(rows, outputs, strict=True)]
     write_page(
         path,

@@ -38,8 +38,11 @@ class _Chart(NamedTuple):
     address: str
 
 
-def write_run_report(run: RunFolder, description: Description, metadata: Metadata) -> None:
-    """Write the run's report.html: how good it is, the labels to check, the pool's groups, and then the details."""
+def write_run_report(run: RunFolder, description: Description, metadata: Metadata, path: Path | None = None) -> None:
+    """Write the run's report.html: how good it is, the labels to check, the pool's groups, and then the details.
+
+    With `path`, the page is written there for now.
+    """
     deck = Deck(Judge(metadata, metadata.threshold, examples_in(run.path, metadata.model_id)))
     findings = description["findings"]
     validation = findings.get("cross_validation")
@@ -53,7 +56,7 @@ def write_run_report(run: RunFolder, description: Description, metadata: Metadat
         for number, images in read_groups(run).items()
     }
     write_page(
-        run.report,
+        path or run.report,
         "bdkeras.reports",
         "run_report.html",
         name=run.path.resolve().name,
