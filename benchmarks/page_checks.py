@@ -60,6 +60,6 @@ def purity(run: RunFolder, truth: dict[str, str]) -> None:
 
 if __name__ == "__main__":
     run, task = map(Path, sys.argv[1:])
-    pool, _ = list_labeled([task / "pool-truth.csv"])
+    pool = list_labeled([task / "pool-truth.csv"])
     purity(RunFolder(run), {path.name: label for path, label in pool})
     faithfulness(ModelFile(run), [path for path, _ in pool])

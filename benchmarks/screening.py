@@ -46,7 +46,7 @@ class Task:
 
 
 def read_task(folder: Path) -> Task:
-    return Task(*(list_labeled([folder / part])[0] for part in ("labeled", "pool-truth.csv", "test")))
+    return Task(*(list_labeled([folder / part]) for part in ("labeled", "pool-truth.csv", "test")))
 
 
 def varied(task: Task, pool: str) -> Task:

@@ -79,7 +79,7 @@ def suggest(
     require_existing([*sources, *label_sources])
     options = label_options(path_column, label_column, image_folder, as_given)
     file, report = _replaceable(out), require_output(report, ".html")
-    labels, _ = list_labeled(label_sources, options)
+    labels = list_labeled(label_sources, options)
     model_file = None if model is None else ModelFile(model, device)
     run = run_of(model_file.path) if model_file else None
 

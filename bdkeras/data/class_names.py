@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from bdkeras.data.labels import NONE_OF_THESE
 from bdkeras.data.phrases import some_of
@@ -31,12 +31,12 @@ def merged_spellings(labels: Iterable[str]) -> dict[str, str]:
     """Return the class of each label. Plain variants get the commonest spelling, and doubtful ones a warning."""
     counts = Counter(labels)
     classes = {NONE_OF_THESE: NONE_OF_THESE}
-    for spellings in _grouped(counts.keys() - {NONE_OF_THESE}, plainly=True):
+    for spellings in _grouped(sorted(counts.keys() - {NONE_OF_THESE}), _plain_key).values():
         best = min(spellings, key=lambda name: (len(name) > len(_without_slips(name)), -counts[name], name))
         classes |= dict.fromkeys(spellings, best)
         if others := [name for name in spellings if name != best]:
             say(f"Took {some_of(others)} for '{best}'. To keep them apart, add --as-given.")
-    for alike in _grouped(set(classes.values()), plainly=False):
+    for alike in _grouped(sorted(set(classes.values())), _loose_key).values():
         if len(alike) > 1:
             warn(f"{some_of(alike)} are separate classes. If they are one, spell them alike.")
     return classes
@@ -44,10 +44,7 @@ def merged_spellings(labels: Iterable[str]) -> dict[str, str]:
 
 def matched_to(class_names: Sequence[str], labels: Iterable[str]) -> dict[str, str]:
     """Return the model's class that each label plainly means, or else the label itself."""
-    plain, loose = defaultdict(list), defaultdict(list)
-    for name in class_names:
-        plain[_plain_key(name)].append(name)
-        loose[_loose_key(name)].append(name)
+    plain, loose = _grouped(class_names, _plain_key), _grouped(class_names, _loose_key)
     classes = {label: label for label in labels}
     for label in sorted(classes.keys() - {*class_names, NONE_OF_THESE}):
         if len(meant := plain[_plain_key(label)]) == 1:
@@ -58,11 +55,11 @@ def matched_to(class_names: Sequence[str], labels: Iterable[str]) -> dict[str, s
     return classes
 
 
-def _grouped(names: Iterable[str], plainly: bool) -> list[list[str]]:
+def _grouped(names: Iterable[str], key: Callable[[str], str]) -> defaultdict[str, list[str]]:
     groups = defaultdict(list)
-    for name in sorted(names):
-        groups[_plain_key(name) if plainly else _loose_key(name)].append(name)
-    return list(groups.values())
+    for name in names:
+        groups[key(name)].append(name)
+    return groups
 
 
 def _without_slips(name: str) -> str:

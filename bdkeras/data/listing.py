@@ -110,12 +110,10 @@ def list_pool(
     return [path for path in chain(*found) if len(found) == 1 or seen.add(str(path))]
 
 
-def list_labeled(
-    sources: Iterable[Path], options: LabelOptions = AUTOMATIC, needs_two: bool = False
-) -> tuple[Labeled, list[Path]]:
-    """Read class folders and label tables. Return (path, label) pairs, and the class folders with no images."""
-    labels, empty_folders = _labels_of(list(sources), "train", options, {}, needs_two=needs_two)
-    return [(label.path, label.name) for label in labels], empty_folders
+def list_labeled(sources: Iterable[Path], options: LabelOptions = AUTOMATIC, needs_two: bool = False) -> Labeled:
+    """Return the (path, label) pairs of class folders and label tables."""
+    labels, _ = _labels_of(list(sources), "train", options, {}, needs_two=needs_two)
+    return [(label.path, label.name) for label in labels]
 
 
 def fair_test_images(
@@ -209,10 +207,10 @@ def _class_folders(root: Path, keep_masks: bool, passed_over: PassedOver) -> dic
     if loose:
         warn(f"left out {counted(len(loose), 'image')} in no class folder, such as {next(iter(loose))}.")
         passed_over |= loose
-    of_masks = [
-        folder for folder, paths in zip(folders, found, strict=True) if not paths and any(find_images([folder]))
-    ]
-    return {folder: paths for folder, paths in zip(folders, found, strict=True) if folder not in of_masks}
+    # A folder whose images were all masks is no class. One with no images at all stays, to be reported as empty.
+    return {
+        folder: paths for folder, paths in zip(folders, found, strict=True) if paths or not any(find_images([folder]))
+    }
 
 
 def class_numbers(labels: list[str], class_names: list[str]) -> np.ndarray:

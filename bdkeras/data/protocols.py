@@ -44,7 +44,7 @@ def folder_source(folder: Path, options: LabelOptions = AUTOMATIC) -> Source:
     is_divided = folder.is_dir() and not options.as_given and bool(split_folders(folder))
     # This layout holds whatever other folders there are.
     is_plain = not is_divided and (folder / "train").is_dir() and bool(subfolders(folder / "train"))
-    train, _ = list_labeled([folder / "train" if is_plain else folder], options, needs_two=True)
+    train = list_labeled([folder / "train" if is_plain else folder], options, needs_two=True)
     class_names = sorted({label for _, label in train}, key=natural_order)
     test: Labeled = []
     if is_divided or (is_plain and (folder / "test").is_dir()):

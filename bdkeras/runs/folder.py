@@ -232,7 +232,7 @@ class RunFolder:
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
         self.write_record(record)
-        write_config(self.config, settings, record.steps, self.image_keys.name if pool_is_cut else None)
+        self._write_config(settings, record.steps, pool_is_cut)
 
     def mend_config(self, settings: Settings, steps: int, pool_is_cut: bool) -> bool:
         """Write config.yaml again if it is lost or damaged, and return whether it was. A damaged one is set aside."""
@@ -241,8 +241,11 @@ class RunFolder:
         if self.config.exists():
             aside = self.config.replace(self.config.with_suffix(".damaged"))
             warn(f"{self.config} is damaged, so it is written again. The old one is now {aside.name}.")
-        write_config(self.config, settings, steps, self.image_keys.name if pool_is_cut else None)
+        self._write_config(settings, steps, pool_is_cut)
         return True
+
+    def _write_config(self, settings: Settings, steps: int, pool_is_cut: bool) -> None:
+        write_config(self.config, settings, steps, self.image_keys.name if pool_is_cut else None)
 
 
 def run_of(model_file: Path) -> RunFolder | None:

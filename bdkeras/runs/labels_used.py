@@ -72,6 +72,6 @@ def labeled_files(run: RunFolder | None) -> Keys:
         return {entry.label.path: entry.key for entry in used}
     with suppress(Error):
         sources = filter(Path.exists, run.read_sources()["labeled"])
-        labeled, _ = list_labeled(sources, LabelOptions(as_given=True))  # As version 0.1.0 read them.
+        labeled = list_labeled(sources, LabelOptions(as_given=True))  # As version 0.1.0 read them.
         return content_keys(path for path, _ in labeled)
     return {}
