@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bdkeras.api.fit import fit
     from bdkeras.api.info import info
     from bdkeras.api.suggest import suggest
-    from bdscreen import predict
+    from bdscreen import predict, serve
 
 __all__ = [
     "Error",
@@ -32,6 +32,7 @@ __all__ = [
     "fit",
     "info",
     "predict",
+    "serve",
     "suggest",
 ]
 
@@ -41,7 +42,7 @@ def __getattr__(name: str) -> Any:
     if name == "models":
         return import_module("bdkeras.models")
     if name in __all__:
-        return getattr(import_module("bdscreen" if name == "predict" else f"bdkeras.api.{name}"), name)
+        return getattr(import_module("bdscreen" if name in ("predict", "serve") else f"bdkeras.api.{name}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

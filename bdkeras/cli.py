@@ -268,6 +268,7 @@ def export(**arguments: Any) -> None:
 
 
 main.add_command(screening.main)
+main.add_command(screening.serve)
 
 
 @main.command(way_on="Run the same command to resume: finished runs are kept, and the tables have them.")

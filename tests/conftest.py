@@ -12,7 +12,7 @@ from helpers import TINY, register_tiny_backbone, write_task
 LONGEST = [
     *("every_method", "pretrained", "gpus", "keras_model_cases", "resume", "workers", "keras_model", "jax", "export"),
     *("stages", "callers_state", "trainer", "released_runs", "speed_settings", "backbone_families", "tutorial"),
-    *("keras_cv", "released_programs", "dinov3", "reports", "plugins", "screening", "suggest"),
+    *("keras_cv", "released_programs", "dinov3", "reports", "plugins", "storage", "screening", "suggest"),
 ]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

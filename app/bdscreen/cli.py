@@ -1,4 +1,4 @@
-"""The `bdscreen` command, which is also `bdkeras predict`."""
+"""The commands `bdscreen` and `bdscreen-serve`, which are also `bdkeras predict` and `bdkeras serve`."""
 
 import io
 import os
@@ -13,10 +13,12 @@ import click
 import bdscreen
 from bdscreen.errors import in_words
 from bdscreen.files import NO_ROOM
+from bdscreen.storage import StorageError
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 # Exit statuses.
 TOO_MANY_NOVEL = 3
+DRIFT = 4
 INTERRUPTED = 130
 START_AGAIN = "Run the same command to start again."
 
@@ -65,7 +67,8 @@ def failures_explained(way_on: str = START_AGAIN) -> Iterator[None]:
         # Training's own has the step that it saved, and the status of its signal.
         message, status = str(stop) or f"Stopped. {way_on}", getattr(stop, "exit_status", INTERRUPTED)
     except bdscreen.Error as error:
-        message, status = f"Error: {error}", error.exit_status
+        advice = f" {way_on}" if isinstance(error, StorageError) else ""
+        message, status = f"Error: {error}{advice}", error.exit_status
     except BrokenPipeError:
         raise  # click ends quietly on this one.
     except OSError as error:
@@ -101,14 +104,16 @@ catch_novel_option = click.option(
 refer_option = click.option(
     "--refer", multiple=True, metavar="CLASS", help="Send this known class to a person too, like novel. Repeatable."
 )
+device_option = click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", show_default=True)
 report_option = click.option("--report", metavar="FILE.html", help="Also write a page with charts and pictures.")
 
 
 @click.command("predict", cls=_Predict, context_settings=HELP_OPTIONS)
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file. Without it, CSV goes to standard output.")
+@click.option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file or URL. Otherwise CSV is printed.")
 @click.option("--resume", is_flag=True, help="Keep the rows that are in --out, and screen only the other files.")
+@click.option("--scores", is_flag=True, help="Give each row the score of every class.")
 @report_option
 @click.option("--sort-into", metavar="DIR", help="Link each image into DIR/CLASS or DIR/novel. Originals stay put.")
 @click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")
@@ -118,7 +123,8 @@ report_option = click.option("--report", metavar="FILE.html", help="Also write a
 @threshold_option
 @refer_option
 @click.option("--max-novel-rate", type=float, metavar="R", help="Exit with status 3 if more than this share is novel.")
-@click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", show_default=True)
+@click.option("--fail-on-drift", is_flag=True, help="Exit with status 4 if the images have changed since training.")
+@device_option
 @click.option("--shard", metavar="I/N", help="Screen only the I-th of N parts, for job arrays.")
 @click.option("--engine", type=click.Choice(["local", "ray"]), default="local", show_default=True)
 @click.version_option(bdscreen.__version__)
@@ -126,10 +132,35 @@ def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -
     """Classify images, and flag those that belong to none of the classes.
 
     MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image file, a quoted glob such as
-    'shots/**/*.jpg', or - for a list of paths on standard input.
+    'shots/**/*.jpg', a URL of any of those such as s3://bucket/shots, or - for a list on standard input.
     """
     result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)
     click.echo(result, err=True)
     if result.too_many_novel:
         click.echo(f"That is above --max-novel-rate {result.max_novel_rate:g}.", err=True)
+    # Drift comes first, as it may be why so many images are flagged.
+    if options["fail_on_drift"] and result.drift and result.drift.images_changed:
+        raise click.exceptions.Exit(DRIFT)
+    if result.too_many_novel:
         raise click.exceptions.Exit(TOO_MANY_NOVEL)
+
+
+@click.command("serve", cls=Command, context_settings=HELP_OPTIONS)
+@click.argument("model")
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 lets other machines in.")
+@click.option("--port", type=int, default=8000, show_default=True, help="0 takes any free one.")
+@click.option("--token", help="Require this bearer token. BDSCREEN_TOKEN does the same, and is not shown by ps.")
+@click.option("--max-upload", type=float, default=32, show_default=True, metavar="MB", help="The largest request.")
+@click.option("--queue", type=int, default=32, show_default=True, help="With this many images in hand, answer 503.")
+@keep_known_option
+@catch_novel_option
+@threshold_option
+@refer_option
+@device_option
+@click.version_option(bdscreen.__version__)
+def serve(model: str, **options: Any) -> None:
+    """Answer over HTTP what `predict` would say of each image that is posted.
+
+    MODEL is a run folder or an ONNX file. The page /docs describes the routes, and lets you try them.
+    """
+    bdscreen.serve(model, **options)

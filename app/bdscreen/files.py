@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from bdscreen.errors import Error, UsageError
+from bdscreen.storage import require_local
 
 StrPath = str | os.PathLike[str]
 
@@ -117,6 +118,7 @@ def require_output(path: StrPath | None, suffix: str) -> Path | None:
     """
     if path is None:
         return None
+    require_local(path, f"A {suffix} file")
     path = Path(path)
     if path.suffix.lower() != suffix or path.is_dir():
         raise UsageError(f"Cannot write {path}: name a file that ends in {suffix}.")

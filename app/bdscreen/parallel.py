@@ -20,9 +20,11 @@ PATIENCE_SECONDS = 0.5
 POLL_SECONDS = 0.02
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 64) -> Iterator[Result]:
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int = 64, threads: int = THREADS
+) -> Iterator[Result]:
     """Yield `function(item)` for each item in order, computed on threads, with at most `ahead` results waiting."""
-    pool = ThreadPoolExecutor(THREADS)
+    pool = ThreadPoolExecutor(threads)
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:

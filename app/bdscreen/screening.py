@@ -17,15 +17,17 @@ from bdscreen.model.ray_engine import RayModelFile
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold, trade_off
+from bdscreen.outputs.drift_watch import DriftWatch
 from bdscreen.outputs.embeddings import open_embeddings
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.resuming import take_over
-from bdscreen.outputs.row_files import can_resume, require_row_path
-from bdscreen.outputs.row_outputs import open_row_output
-from bdscreen.outputs.rows import Prediction, to_row, with_referral
+from bdscreen.outputs.row_files import require_row_path
+from bdscreen.outputs.row_outputs import has_rows, open_row_output
+from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, with_scores
 from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
 from bdscreen.report.output import Gallery
+from bdscreen.storage import is_url, require_local
 
 __all__ = ["Prediction", "Screening", "predict"]
 
@@ -48,13 +50,15 @@ def predict(
     device: Device = "auto",
     shard: str | None = None,
     engine: Literal["local", "ray"] = "local",
+    scores: bool = False,
+    fail_on_drift: bool = False,
 ) -> Screening:
     """Classify every image under `inputs`, and flag those that belong to none of the model's classes.
 
     Args:
         model: A run folder or an ONNX file.
-        inputs: Folders, image files and globs. "-" reads a list of paths from standard input.
-        out: A .csv, .jsonl or .parquet file, or an open text stream for CSV. Without it the rows are returned.
+        inputs: Folders, image files and globs, on disk or at URLs such as s3://. "-" reads a list from standard input.
+        out: A .csv, .jsonl or .parquet file or URL, or a text stream for CSV. Without it the rows are returned.
         resume: Keep the rows that are in `out`, and screen only the other files.
         report: An .html file for the gallery.
         sort_into: A folder that gets a link to each image, under its class or under novel/.
@@ -68,10 +72,15 @@ def predict(
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
         shard: Such as "2/8": screen only that eighth of the images, chosen by their paths.
         engine: "ray" spreads the work over a Ray cluster whose machines see the same files.
+        scores: Give each row the score of every class.
+        fail_on_drift: Insist on a verdict: after all output, raise an Error if the model file cannot tell drift, or if
+            no image could be read. The verdict itself is always in the result's `drift`.
     """
     sources = checked_sources(inputs)
-    out_path = Path(out) if isinstance(out, str | os.PathLike) else None
+    out_path = out if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
+    for place in [sort_into, *sources] if sort_into else ():
+        require_local(place, "With --sort-into, that folder and the images")
     report, embeddings = require_output(report, ".html"), require_output(embeddings, ".npy")
     in_shard = shard_filter(shard)
 
@@ -84,29 +93,41 @@ def predict(
 
     sorter = Sorter(Path(sort_into), copy, metadata, threshold, map(root_of, sources)) if sort_into else None
     scanner = Scanner(excluded=[sorter.root] if sorter else [])
-    resume = resume and out_path is not None and can_resume(out_path)
+    resume = resume and out_path is not None and has_rows(out_path)
     images = filter(in_shard, images_in(sources, scanner, may_be_empty=resume))
 
+    columns = Columns(refers=bool(result.refer), scored=tuple(metadata.class_names) if scores else ())
+    watch = DriftWatch(model_file, result)
+
     with ExitStack() as files:
-        rows = files.enter_context(open_row_output(out, resume, result.rows, bool(result.refer)))
-        take_over(rows.earlier(), metadata.model_id, result, scanner.seen)
+        rows = files.enter_context(open_row_output(out, resume, result.rows, columns))
+        take_over(rows.earlier(), metadata.model_id, scores, result, scanner.seen)
+        saving = open_embeddings(embeddings, model_file, result.resumed, is_url(out)) if embeddings else None
         outputs = _present(
+            watch,  # Before the gallery, which shows its verdict.
             Summary(result, scanner),
             sorter,
             Gallery(report, model_file, result) if report else None,
-            files.enter_context(open_embeddings(embeddings, model_file, result.resumed)) if embeddings else None,
+            files.enter_context(saving) if saving else None,
             rows,  # Last: a written row promises that all else is done for its file.
         )
         for output in outputs:
             output.start(rows.earlier())
-        _screen(images, model_file, outputs, result, show_progress=not _is_terminal(out))
+        _screen(images, model_file, outputs, result, columns, show_progress=not _is_terminal(out))
     for output in outputs:
         output.finish()
+    if fail_on_drift:
+        watch.require_verdict()
     return result
 
 
 def _screen(
-    images: Iterable[str], model: ModelFile, outputs: Sequence[ScreeningOutput], result: Screening, show_progress: bool
+    images: Iterable[str],
+    model: ModelFile,
+    outputs: Sequence[ScreeningOutput],
+    result: Screening,
+    columns: Columns,
+    show_progress: bool,
 ) -> None:
     """Run the model on the images, give each batch to the outputs in their order, and note the time in `result`."""
     extra_arrays = [name for output in outputs for name in output.arrays_needed]
@@ -119,8 +140,10 @@ def _screen(
             ]
             for output in outputs:
                 batch = output.amended(batch)
-            if result.refer:
+            if columns.refers:
                 batch = [Screened(with_referral(row, result.refer), arrays) for row, arrays in batch]
+            if columns.scored:
+                batch = [Screened(with_scores(row, arrays, columns.scored), arrays) for row, arrays in batch]
             for output in outputs:
                 output.add(batch)
             if advance:
@@ -129,7 +152,7 @@ def _screen(
         result.provider = model.provider
 
 
-def _check_options(out: Path | None, resume: bool, copy_alone: bool, max_novel_rate: float | None) -> None:
+def _check_options(out: StrPath | None, resume: bool, copy_alone: bool, max_novel_rate: float | None) -> None:
     if out:
         require_row_path(out)
     elif resume:

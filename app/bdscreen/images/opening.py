@@ -1,4 +1,4 @@
-"""From a path to the source that suits the file's content."""
+"""From a path, or an image in memory, to the source that suits its content."""
 
 import io
 import os
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from bdscreen.files import StrPath
 from bdscreen.images import limits
@@ -19,8 +19,9 @@ from bdscreen.images.formats import (
     is_archive,
     suffix_of,
 )
+from bdscreen.images.in_memory import InMemory, Readable
 from bdscreen.images.limits import Refusal, alone_if, check_memory, pillow_limits
-from bdscreen.images.ordinary import Ordinary
+from bdscreen.images.ordinary import Decoded, Ordinary
 from bdscreen.images.source import Channels, Source
 
 # Tells whether a file's bytes are those that were seen earlier.
@@ -31,13 +32,22 @@ SMALL_BYTES = 2**18
 
 @contextmanager
 def opened(
-    path: StrPath, size: int | None = None, unchanged: Unchanged | None = None, channels: Channels = None
+    image: Readable, size: int | None = None, unchanged: Unchanged | None = None, channels: Channels = None
 ) -> Iterator[Source]:
-    """Open a file within the limits, to be decoded with enough detail for a side of `size`."""
-    status = os.stat(path)  # noqa: PTH116
-    _check_worth_opening(path, status)
-    with pillow_limits, alone_if(status.st_size > limits.LARGE_BYTES), _file(path, status, unchanged) as file:
-        source = _source(file, path, size, channels)
+    """Open an image within the limits, to be decoded with enough detail for a side of `size`."""
+    name, content = (image.name, image.content) if isinstance(image, InMemory) else (image, None)
+    if isinstance(content, Image.Image):
+        with pillow_limits:
+            yield Decoded(content)
+        return
+    length = _length_of_file(name) if content is None else len(content)
+    check_worth_opening(name, length)
+    with (
+        pillow_limits,
+        alone_if(length > limits.LARGE_BYTES),
+        _file(name, length, unchanged) if content is None else io.BytesIO(content) as file,
+    ):
+        source = _source(file, name, size, channels)
         with alone_if(max(source.pixels, source.decoded_bytes // 4) > limits.LARGE_PIXELS):
             try:
                 yield source
@@ -48,8 +58,15 @@ def opened(
                 raise
 
 
-def _file(path: StrPath, status: os.stat_result, unchanged: Unchanged | None) -> BinaryIO:
-    if not unchanged and status.st_size >= SMALL_BYTES:
+def _length_of_file(path: StrPath) -> int:
+    status = os.stat(path)  # noqa: PTH116
+    if not stat.S_ISREG(status.st_mode):
+        raise Refusal("not a regular file")
+    return status.st_size
+
+
+def _file(path: StrPath, length: int, unchanged: Unchanged | None) -> BinaryIO:
+    if not unchanged and length >= SMALL_BYTES:
         return open(path, "rb")  # noqa: PTH123
     # Each system call gives up the interpreter lock, so a small file is read in one.
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
@@ -59,14 +76,13 @@ def _file(path: StrPath, status: os.stat_result, unchanged: Unchanged | None) ->
     return io.BytesIO(content)
 
 
-def _check_worth_opening(path: StrPath, status: os.stat_result) -> None:
-    if not stat.S_ISREG(status.st_mode):
-        raise Refusal("not a regular file")
-    if status.st_size == 0:
+def check_worth_opening(path: StrPath, length: int) -> None:
+    """Raise a Refusal if a file's name or its length in bytes rules it out."""
+    if length == 0:
         raise Refusal("the file is empty")
     if is_archive(path):
         raise Refusal("an archive: unpack it first")
-    if status.st_size > limits.MOST_BYTES:
+    if length > limits.MOST_BYTES:
         raise Refusal(f"too large: the limit is {limits.MOST_BYTES // 2**30} GiB")
     if suffix_of(os.fspath(path)) in CAMERA_RAW_SUFFIXES:
         raise Refusal("camera raw files are not supported")

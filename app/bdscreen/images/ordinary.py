@@ -9,7 +9,7 @@ import pi_heif
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from bdscreen.images import jpeg
-from bdscreen.images.limits import check_memory, check_size
+from bdscreen.images.limits import Refusal, check_memory, check_size
 from bdscreen.images.source import Channels, Raster, Source, shown
 from bdscreen.images.transparency import is_alpha, split_alpha
 
@@ -43,12 +43,16 @@ class Ordinary(Source):
     def __init__(self, file: BinaryIO, size: int | None = None) -> None:
         self._file, self._size = file, size
         # Given a name, Pillow maps the file into memory, and then misreads a TIFF that is stored on its side.
-        self.image = image = Image.open(file, formats=FORMATS)
-        check_size(*image.size)
-        self.pixels = image.width * image.height
-        layout = image.tile[0].args if image.format == "PNG" and image.tile else None
+        self._opened = image = Image.open(file, formats=FORMATS)
+        self._describe(image, layout=image.tile[0].args if image.format == "PNG" and image.tile else None)
         if _is_deep_color_ppm(image):
             raise UnidentifiedImageError
+
+    def _describe(self, image: Image.Image, layout: object) -> None:
+        """Note what the header says. `layout` is how a PNG stores its pixels, in Pillow's words."""
+        check_size(*image.size)
+        self.image = image
+        self.pixels = image.width * image.height
         self._deep_png = layout in ("RGB;16B", "RGBA;16B", "LA;16B")
         self._colors = 1 if image.mode.partition(";")[0] in GREY_MODES or layout == "LA;16B" else 3
         self.deep = self._deep_png or image.mode.startswith(("I", "F"))
@@ -100,7 +104,7 @@ class Ordinary(Source):
 
     def _loaded(self) -> Image.Image:
         if self.image.format in JPEG_FORMATS:
-            return jpeg.load_whole(self.image, self._file, self._size)
+            return jpeg.load_whole(self._opened, self._file, self._size)
         if self.image.format in ("WEBP", "AVIF", "HEIF") and self._ends_in_zeros():
             raise ValueError("it ends in zeros, as an unfinished download does")
         if self.image.format == "HEIF":  # libheif ends the whole process if its threads find no room.
@@ -120,6 +124,18 @@ class Ordinary(Source):
 
         self._file.seek(0)
         return imagecodecs.png_decode(self._file.read())
+
+
+class Decoded(Ordinary):
+    """A picture that a program has made or decoded itself. The rules for colour, alpha and turning apply to it too."""
+
+    def __init__(self, image: Image.Image) -> None:
+        if not image.width or not image.height:
+            raise Refusal("the image has no pixels")
+        self._describe(image, layout=image.mode if image.format in ("PNG", None) else None)
+
+    def _loaded(self) -> Image.Image:
+        return self.image
 
 
 def _is_deep_color_ppm(image: ImageFile.ImageFile) -> bool:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from bdscreen.errors import first_line
-from bdscreen.files import StrPath
 from bdscreen.images.colors import as_srgb
+from bdscreen.images.in_memory import Readable
 from bdscreen.images.limits import MOST_METADATA_BYTES, TOO_MANY_PIXELS, Refusal
 from bdscreen.images.opening import Unchanged, opened
 from bdscreen.images.rendering import AUTOMATIC, Rendering
@@ -28,7 +28,7 @@ class Unreadable:
 
 
 def read_image(
-    path: StrPath, size: int, resize: ResizeRule, unchanged: Unchanged | None = None, rendering: Rendering = AUTOMATIC
+    path: Readable, size: int, resize: ResizeRule, unchanged: Unchanged | None = None, rendering: Rendering = AUTOMATIC
 ) -> Pixels | Unreadable:
     """Return the upright first frame as sRGB, uint8, (size, size, 3), or why that cannot be done.
 
@@ -46,7 +46,7 @@ def read_image(
 
 
 def read_picture(
-    path: StrPath,
+    path: Readable,
     size: int,
     shrink: Callable[[Image.Image], Image.Image],
     unchanged: Unchanged | None = None,
@@ -62,10 +62,11 @@ def read_picture(
                 rendering = replace(rendering, scale=None)
             return shrink(source.upright(as_srgb(source.decode(rendering.channels), rendering)))
     except Exception as error:  # Decoders raise all kinds of things on damaged files.
-        return Unreadable(_reason(error))
+        return Unreadable(reason_for(error))
 
 
-def _reason(error: Exception) -> str:
+def reason_for(error: Exception) -> str:
+    """Return what an error row says of a failure to read."""
     if isinstance(error, Refusal):
         return str(error)
     if isinstance(error, FileNotFoundError):

@@ -5,6 +5,7 @@ import sqlite3
 from functools import lru_cache
 
 from bdscreen.errors import Error
+from bdscreen.storage import is_url
 
 
 class PathSet:
@@ -38,6 +39,8 @@ class FileSet(PathSet):
 
     def add(self, path: str) -> bool:
         """Add a file, and return whether it is new."""
+        if is_url(path):
+            return super().add(path)
         folder, name = os.path.split(path)
         try:
             return super().add(f"{self._real_folder(folder)}{os.sep}{name}")

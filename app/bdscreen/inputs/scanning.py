@@ -7,25 +7,22 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from bdscreen.console import counted, warn
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath, path_hash
-from bdscreen.images.formats import IMAGE_SUFFIXES, holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
+from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
+from bdscreen.inputs.globs import EVERYTHING, Pattern, after, split_glob
 from bdscreen.inputs.path_set import FileSet, PathSet
+from bdscreen.inputs.stored import stored_images
 from bdscreen.parallel import batched
+from bdscreen.storage import is_url
 
 NAMES_SORTED_AT_ONCE = 8192
 SUFFIXES_COUNTED = 20
 OTHER_FILES_NAMED = 3
-WILDCARD = re.compile(r"[*?[]")
-
-# What is left of a glob to match, one part for each level of folders. With no part left, everything matches.
-Pattern = tuple[str, ...]
-EVERYTHING: frozenset[Pattern] = frozenset({()})
 
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -45,18 +42,6 @@ def require_unpacked(sources: Iterable[Path]) -> None:
     for source in sources:
         if source.is_file() and is_archive(source):
             raise UsageError(f"{source} is an archive. Unpack it, and give the folder.")
-
-
-def is_glob(path: str) -> bool:
-    """Return whether an input is a glob. A name that exists stands for itself, whatever characters it holds."""
-    return bool(WILDCARD.search(path)) and not os.path.lexists(path)
-
-
-def split_glob(glob: str) -> tuple[Path, Pattern]:
-    """Split a glob into the folder before its first wildcard, and the pattern from there on."""
-    parts = PurePath(glob).parts
-    fixed = next(index for index in range(len(parts)) if is_glob(str(PurePath(*parts[: index + 1]))))
-    return Path(*parts[:fixed]), parts[fixed:]
 
 
 def shard_filter(shard: str | None) -> Callable[[str], bool]:
@@ -140,7 +125,9 @@ class Scanner:
 
     def at(self, path: str) -> Iterator[str]:
         """Yield the images under a folder, or a file itself whatever it holds."""
-        if os.path.isdir(path):  # noqa: PTH112
+        if is_url(path) and path.endswith("/"):
+            yield from self.stored(path)
+        elif os.path.isdir(path):  # noqa: PTH112
             yield from self._walk(str(PurePath(path)), EVERYTHING)
         elif self.seen.add(path):
             yield path
@@ -150,6 +137,10 @@ class Scanner:
         root, pattern = split_glob(glob)
         if root.is_dir():
             yield from self._walk(str(root), frozenset({pattern}))
+
+    def stored(self, url: str) -> Iterator[str]:
+        """Yield the images that a URL stands for, as `at` and `matching` do on disk."""
+        return stored_images(url, self.seen.add, self.other_files.add)
 
     def listed(self, stream: BinaryIO) -> Iterator[str]:
         """Yield the images that a list of paths names, as the list arrives."""
@@ -172,7 +163,7 @@ class Scanner:
         for entry in _sorted_entries(folder):
             name = entry.removesuffix("/")
             path = prefix + name
-            remaining = _after(patterns, name)
+            remaining = after(patterns, name)
             if entry.endswith("/"):
                 # A link to a folder above would loop, and would bring in that folder's other children.
                 if remaining and not Path(real).is_relative_to(os.path.realpath(path)):
@@ -182,24 +173,6 @@ class Scanner:
                     yield path
                 else:
                     self.other_files.add(path)
-
-
-def _after(patterns: frozenset[Pattern], name: str) -> frozenset[Pattern]:
-    """Return what is left of the patterns once a file or folder of this name has been matched."""
-    if () in patterns:
-        return EVERYTHING
-    remaining: set[Pattern] = set()
-    for pattern in patterns:
-        if pattern[0] == "**":
-            remaining |= {pattern} | _after(frozenset({pattern[1:]}), name)
-        elif fnmatchcase(_lower_suffix(name), _lower_suffix(pattern[0])) or fnmatchcase(name, pattern[0]):
-            remaining.add(pattern[1:])
-    return EVERYTHING if () in remaining else frozenset(remaining)
-
-
-def _lower_suffix(name: str) -> str:
-    suffix = suffix_of(name)
-    return name[: -len(suffix)] + suffix if suffix in IMAGE_SUFFIXES else name
 
 
 def _sorted_entries(folder: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
-"""The INPUT arguments of one screening: folders, files, globs and standard input."""
+"""The INPUT arguments of one screening: folders, files, globs, URLs and standard input."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -7,10 +8,14 @@ from itertools import chain
 from pathlib import Path
 
 from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath
 from bdscreen.images.formats import is_archive
-from bdscreen.inputs.scanning import Scanner, is_glob, require_existing, require_unpacked, split_glob
+from bdscreen.inputs.globs import is_glob, split_glob
+from bdscreen.inputs.handed import is_in_memory
+from bdscreen.inputs.scanning import Scanner, require_existing, require_unpacked
+from bdscreen.inputs.stored import require_stored
+from bdscreen.storage import is_url
 
 STANDARD_INPUT = "-"
 SOURCES_NAMED = 5
@@ -18,12 +23,29 @@ SOURCES_NAMED = 5
 
 def checked_sources(inputs: StrPath | Iterable[StrPath]) -> list[str]:
     """Return the inputs as a list of strings, and refuse one that does not exist, or nothing but archives."""
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    sources = [os.fspath(source) for source in given]
-    require_existing(Path(source) for source in sources if source != STANDARD_INPUT and not is_glob(source))
+    is_one = isinstance(inputs, str | os.PathLike) or not isinstance(inputs, Iterable) or _is_an_image(inputs)
+    sources = [_as_text(source) for source in ([inputs] if is_one else inputs)]  # type: ignore[union-attr]
+    for source in sources:
+        if is_url(source):
+            require_stored(source)
+        elif source != STANDARD_INPUT and not is_glob(source):
+            require_existing([Path(source)])
     if all(is_archive(source) and Path(source).is_file() for source in sources):
         require_unpacked(map(Path, sources))
     return sources
+
+
+def _is_an_image(inputs: object) -> bool:
+    return is_in_memory(inputs) and not isinstance(inputs, io.TextIOBase)  # An open list of paths is iterated.
+
+
+def _as_text(source: object) -> str:
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    raise UsageError(
+        f"predict takes folders, files, globs and URLs, and not a value of type {type(source).__name__}. "
+        "For images in memory, call bdscreen.Predictor(model).predict(images)."
+    )
 
 
 def root_of(source: str) -> Path | None:
@@ -51,6 +73,8 @@ def _scanned(sources: list[str], scanner: Scanner) -> Iterator[str]:
     for source in sources:
         if source == STANDARD_INPUT:
             yield from scanner.listed(sys.stdin.buffer)
+        elif is_url(source):
+            yield from scanner.stored(source)
         elif is_glob(source):
             if len(sources) > 1 and next(Scanner().matching(source), None) is None:
                 console.warn(f"no image matches {source}.")

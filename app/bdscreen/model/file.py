@@ -5,21 +5,24 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath
+from bdscreen.images.fetching import Download, at_hand, downloading
+from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
 from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
 from bdscreen.model.updates import finish_update
 from bdscreen.parallel import batches_ahead
+from bdscreen.storage import require_local
 
-Name = TypeVar("Name", str, Path)
+Name = TypeVar("Name", bound=Readable)
 # A model's outputs by name, for one image or for a batch.
 Outputs = dict[str, np.ndarray]
 Results = list[tuple[Name, Outputs | Unreadable]]
@@ -38,6 +41,7 @@ METADATA_AT_MOST = 2**20
 
 def locate(model: StrPath) -> Path:
     """Return the ONNX file that MODEL stands for: itself, or the one in a run folder."""
+    require_local(model, "The model")
     path = Path(model)
     if not path.exists():
         raise UsageError(f"{path} does not exist.")
@@ -104,6 +108,7 @@ class ModelFile:
         tensors = self._session.get_inputs() + self._session.get_outputs()
         self._shapes = {tensor.name: tensor.shape[1:] for tensor in tensors}
         self._check_shapes()
+        self._pads = True
 
     def _move_to(self, device: Device) -> None:
         """Load the model onto the GPU, if that is asked for or would be faster."""
@@ -143,12 +148,25 @@ class ModelFile:
         """The number of images that are run at once."""
         return batch_size_for(self.metadata.image_size, self.provider == CUDA)
 
-    def screen(self, paths: Sequence[Name], names: Sequence[str] | None = None) -> Results[Name]:
+    def pad_only_if_needed(self) -> None:
+        """Run a short batch as it is from now on, if this model then gives the very same outputs.
+
+        A caller with one image would otherwise wait for a whole batch. A GPU takes about as long for either.
+        """
+        if self.provider == CUDA or self.batch_size == 1:
+            return
+        size = self.metadata.image_size
+        images = np.random.default_rng(0).integers(256, size=(self.batch_size, size, size, 3), dtype=np.uint8)
+        whole = self.run(images, OUTPUTS)
+        parts = [self.run(part, OUTPUTS) for part in np.split(images, [1, 3, 6]) if len(part)]
+        self._pads = any((np.concatenate([part[name] for part in parts]) != whole[name]).any() for name in OUTPUTS)
+
+    def screen(self, paths: Sequence[Name | Download], names: Sequence[str] | None = None) -> Results[Name]:
         """Read and run one batch of files, and return each with its own row of the named outputs."""
 
         def run(images: Pixels) -> Outputs:
             # Some kernels round differently for another batch size, so every batch has the same.
-            padded = np.resize(images, (self.batch_size, *images.shape[1:]))
+            padded = np.resize(images, (self.batch_size, *images.shape[1:])) if self._pads else images
             outputs = self.run(padded, names)
             return {name: values[: len(images)] for name, values in outputs.items()}
 
@@ -156,7 +174,8 @@ class ModelFile:
 
     def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
         """Yield the files' results batch by batch, in order. Each thread decodes a batch and runs it."""
-        return batches_ahead(lambda batch: self.screen(batch, names), paths, self.batch_size)
+        with downloading() as started:
+            yield from batches_ahead(lambda batch: self.screen(batch, names), map(started, paths), self.batch_size)
 
     def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
         """Yield each file with its scores and novelty, or with the reason why it cannot be read."""
@@ -188,9 +207,14 @@ def run_files(
 
 
 def _read_and_run(
-    run: Run, size: int, resize: ResizeRule, rendering: Rendering, paths: Sequence[Name]
+    run: Run, size: int, resize: ResizeRule, rendering: Rendering, paths: Sequence[Name | Download]
 ) -> Results[Name]:
-    return run_batch(run, [(path, read_image(path, size, resize, rendering=rendering)) for path in paths])
+    batch = []
+    for path in paths:
+        file = at_hand(path)
+        pixels = file if isinstance(file, Unreadable) else read_image(file, size, resize, rendering=rendering)
+        batch.append((cast(Name, path.url) if isinstance(path, Download) else path, pixels))
+    return run_batch(run, batch)
 
 
 def run_batch(run: Run, batch: Sequence[tuple[Name, np.ndarray | Unreadable]]) -> Results[Name]:

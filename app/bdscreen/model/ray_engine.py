@@ -13,9 +13,11 @@ from typing import Any
 
 from bdscreen.errors import Error, first_line
 from bdscreen.files import StrPath
+from bdscreen.images.fetching import downloading
 from bdscreen.model.file import ModelFile, Name, Results, batch_size_for
 from bdscreen.model.sessions import Device
 from bdscreen.parallel import batched
+from bdscreen.storage import is_url
 
 BATCHES_IN_A_TASK = 16
 # Ray Data wants a list, so the paths go to it in parts.
@@ -26,7 +28,7 @@ PATH_SEPARATOR = b"\0\0"
 class RayModelFile(ModelFile):
     """A model whose batches are run by the workers of a Ray cluster.
 
-    The model file and the images must be at the same absolute paths on every machine.
+    The model file and the images must be at the same absolute paths or URLs on every machine.
     """
 
     def __init__(self, model: StrPath, device: Device) -> None:
@@ -51,7 +53,7 @@ class RayModelFile(ModelFile):
     def _run_on_cluster(self, ray: Any, paths: list[Name], names: Sequence[str] | None) -> Iterator[Results[Name]]:
         on_gpu = self._device == "gpu"
         tasks = list(batched(paths, BATCHES_IN_A_TASK * batch_size_for(self.metadata.image_size, on_gpu)))
-        items = [{"paths": PATH_SEPARATOR.join(bytes(Path(path).absolute()) for path in task)} for task in tasks]
+        items = [{"paths": PATH_SEPARATOR.join(map(_from_anywhere, task))} for task in tasks]
         dataset = ray.data.from_items(items, override_num_blocks=len(items))
         arguments = (str(self.path.absolute()), self.metadata.model_id, self._device, names)
         # Unless told otherwise, Ray starts a new process for every task that has a GPU.
@@ -76,6 +78,11 @@ class RayModelFile(ModelFile):
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
+def _from_anywhere(path: object) -> bytes:
+    """Return a file's name as it holds in any working directory."""
+    return os.fsencode(str(path) if is_url(path) else Path(str(path)).absolute())
+
+
 @lru_cache(maxsize=1)
 def _opened(path: str, model_id: str, device: Device) -> ModelFile:
     model = ModelFile(path, device)
@@ -91,8 +98,10 @@ def _screen(
     model = _opened(path, model_id, device)
     paths = map(os.fsdecode, row["paths"].split(PATH_SEPARATOR))
     if device == "gpu":
-        batches = model.run_batches(paths, names)
+        batches = list(model.run_batches(paths, names))
     else:  # The task has one core.
-        batches = (model.screen(batch, names) for batch in batched(paths, model.batch_size))
+        with downloading() as started:
+            files = [started(path) for path in paths]
+            batches = [model.screen(batch, names) for batch in batched(files, model.batch_size)]
     outputs = [outputs for batch in batches for _, outputs in batch]
     return {"outputs": pickle.dumps((model.provider, outputs))}

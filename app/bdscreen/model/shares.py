@@ -16,6 +16,13 @@ def share_range(share: float, count: float, z: float = Z) -> list[float]:
     return [max(0.0, min(share, middle - half)), min(1.0, max(share, middle + half))]
 
 
+def falls_short(found: int, count: int, expected: float, expected_from: int) -> bool:
+    """Tell whether `found` of `count` images is clearly below a share that was measured on `expected_from` others."""
+    # On Anscombe's scale the variance does not depend on the share, so the test holds near 0 too.
+    gap = 2 * (math.asin(math.sqrt(expected)) - math.asin(math.sqrt((found + 3 / 8) / (count + 3 / 4))))
+    return count > 0 and gap > Z * math.sqrt(1 / count + 1 / expected_from)
+
+
 def with_range(share: float, count: int) -> str:
     """Return a share of `count` images in whole percent, with its 95% range in brackets."""
     low, high = share_range(share, count)

@@ -83,6 +83,11 @@ def expected_false_flags(metadata: Metadata, threshold: float) -> float | None:
     return share_above(metadata.known_novelty, threshold)
 
 
+def calibration_images(metadata: Metadata) -> int:
+    """Return the number of images that `expected_false_flags` rests on, or 1 if there are none."""
+    return max(1, metadata.calibration.get("fair_images", len(metadata.known_novelty)))
+
+
 def trade_off(calibration: Calibration) -> list[str]:
     """Return a small table of novel images caught against known ones flagged; no lines without novel examples."""
     novel, known = calibration.get("novel_novelty", []), calibration.get("known_novelty", [])

@@ -1,6 +1,7 @@
 """A .npy file of embeddings that grows with the rows."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,18 +19,21 @@ BYTES_PER_VALUE = 4
 
 
 class EmbeddingFile(ScreeningOutput):
-    """Appends each image's embedding to a .npy file. Row i belongs to prediction row i, and is NaN for an error."""
+    """Appends each image's embedding to a .npy file. Row i belongs to prediction row i, and is NaN for an error.
+
+    With `rows_lag`, a stopped job may have written any number of embeddings more than of rows, and not only a batch.
+    """
 
     arrays_needed = ("embedding",)
 
-    def __init__(self, file: AppendedFile, width: int, earlier_rows: int) -> None:
+    def __init__(self, file: AppendedFile, width: int, earlier_rows: int, rows_lag: bool) -> None:
         self._file = file
         self._width = width
         self._count = earlier_rows
         row_bytes = width * BYTES_PER_VALUE
         size = len(self._header()) + earlier_rows * row_bytes
-        # A job that was stopped may have written one batch of embeddings more than of rows.
-        if earlier_rows and not 0 <= file.path.stat().st_size - size <= LARGEST_BATCH * row_bytes:
+        most_ahead = math.inf if rows_lag else LARGEST_BATCH * row_bytes
+        if earlier_rows and not 0 <= file.path.stat().st_size - size <= most_ahead:
             raise Error(
                 f"Cannot resume {file.path}: it does not hold the embeddings of the {earlier_rows:,} rows written "
                 "so far. Leave out --embeddings, or start again without --resume."
@@ -55,7 +59,7 @@ class EmbeddingFile(ScreeningOutput):
 
 
 @contextmanager
-def open_embeddings(path: Path, model: ModelFile, earlier_rows: int) -> Iterator[EmbeddingFile]:
+def open_embeddings(path: Path, model: ModelFile, earlier_rows: int, rows_lag: bool) -> Iterator[EmbeddingFile]:
     """Open a file for the model's embeddings, keeping those of the first `earlier_rows` rows."""
     with AppendedFile(path) as file:
-        yield EmbeddingFile(file, model.embedding_width, earlier_rows)
+        yield EmbeddingFile(file, model.embedding_width, earlier_rows, rows_lag)

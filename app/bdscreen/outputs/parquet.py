@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from bdscreen.console import warn
 from bdscreen.errors import Error, first_line
 from bdscreen.files import native, portable, replacing
-from bdscreen.outputs.row_formats import COLUMNS
-from bdscreen.outputs.rows import Prediction, Referral, to_record
+from bdscreen.outputs.row_formats import COLUMNS, SCORE_PREFIX, score_column
+from bdscreen.outputs.rows import Columns, Prediction, row_of, to_record
 from bdscreen.parallel import batched
 
 ROWS_IN_A_GROUP = 10_000
@@ -21,15 +22,16 @@ def require_pyarrow() -> None:
         raise Error("Parquet needs pyarrow. Install it with `pip install pyarrow`.")
 
 
-def write(rows: Callable[[], Iterable[Prediction]], path: Path) -> None:
-    """Write a Parquet file. `rows` is called more than once, because the columns and their types depend on them."""
+def write(rows: Callable[[], Iterable[Prediction]], path: Path, columns: Columns) -> None:
+    """Write a Parquet file. `rows` is called twice, because the type of the path column depends on them."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     types = dict.fromkeys(COLUMNS, pa.string())
     types |= {"is_novel": pa.bool_(), "novelty": pa.float64(), "confidence": pa.float64()}
-    if isinstance(next(iter(rows()), None), Referral):
+    if columns.refers:
         types["referred"] = pa.bool_()
+    types |= dict.fromkeys(map(score_column, columns.scored), pa.float64())
     names = (portable(row.path) for row in rows())
     binary_paths = any(_valid(name) != name for name in names)
     if binary_paths:
@@ -37,7 +39,10 @@ def write(rows: Callable[[], Iterable[Prediction]], path: Path) -> None:
         types["path"] = pa.binary()
 
     def cells(row: Prediction) -> dict[str, object]:
-        values = {name: _valid(value) if isinstance(value, str) else value for name, value in to_record(row).items()}
+        record = to_record(row)
+        scores = record.pop("scores", None) or {}
+        values = {name: _valid(value) if isinstance(value, str) else value for name, value in record.items()}
+        values |= {score_column(name): score for name, score in scores.items()}
         if binary_paths:
             values["path"] = os.fsencode(row.path)
         return values
@@ -53,16 +58,20 @@ def read(path: Path) -> Iterator[list[Prediction]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    def restored(name: str | bytes) -> str:
-        return os.fsdecode(name) if isinstance(name, bytes) else native(name)
-
     try:
         with path.open("rb") as file:
             for group in pq.ParquetFile(file).iter_batches(ROWS_IN_A_GROUP):
-                kind = Referral if "referred" in group.schema.names else Prediction
-                yield [kind(**row | {"path": restored(row["path"])}) for row in group.to_pylist()]
+                yield [_restored(cells) for cells in group.to_pylist()]
     except (pa.ArrowException, KeyError, TypeError) as error:
         raise Error(f"Cannot resume {path}: `predict` did not write it ({first_line(error)}).") from error
+
+
+def _restored(cells: dict[str, Any]) -> Prediction:
+    scored = [column for column in cells if column.startswith(SCORE_PREFIX)]
+    if scores := {column.removeprefix(SCORE_PREFIX): cells.pop(column) for column in scored}:
+        cells["scores"] = None if cells["status"] == "error" else scores
+    path = cells["path"]
+    return row_of(cells | {"path": os.fsdecode(path) if isinstance(path, bytes) else native(path)})
 
 
 def _valid(text: str) -> str:

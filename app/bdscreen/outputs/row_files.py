@@ -6,18 +6,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bdscreen.errors import Error, UsageError
-from bdscreen.files import AppendedFile, replacing
+from bdscreen.files import AppendedFile, StrPath, replacing
 from bdscreen.outputs import parquet
 from bdscreen.outputs.row_formats import Csv, JsonLines, RowFormat
-from bdscreen.outputs.rows import Prediction
+from bdscreen.outputs.rows import PLAIN, Columns, Prediction
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
+JOURNAL_ENDING = ".unfinished"
 
 
-def require_row_path(path: Path) -> None:
-    """Raise an Error unless rows can be written to a file of this name."""
+def require_row_path(out: StrPath) -> None:
+    """Raise an Error unless rows can be written to a file or URL of this name."""
+    path = Path(out)
     if path.suffix.lower() not in SUFFIXES or path.is_dir():
-        raise UsageError(f"Cannot write rows to {path}: name a file that ends in .csv, .jsonl or .parquet.")
+        raise UsageError(f"Cannot write rows to {out}: name a file that ends in .csv, .jsonl or .parquet.")
     if path.suffix.lower() == ".parquet":
         parquet.require_pyarrow()
 
@@ -27,7 +29,7 @@ def journal_of(path: Path) -> Path:
 
     Parquet is unreadable until it is closed, so its rows wait in a file of JSON Lines.
     """
-    return path.with_name(f"{path.name}.unfinished") if path.suffix.lower() == ".parquet" else path
+    return path.with_name(path.name + JOURNAL_ENDING) if path.suffix.lower() == ".parquet" else path
 
 
 def can_resume(path: Path) -> bool:
@@ -63,7 +65,7 @@ class RowFile:
             except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
                 raise Error(
                     f"Cannot resume {self._file.path}: `predict` did not write it, or it has been edited since, or "
-                    "--refer was set otherwise."
+                    "--refer or --scores was set otherwise."
                 ) from error
 
     def begin(self) -> None:
@@ -78,7 +80,7 @@ class RowFile:
 
 
 @contextmanager
-def open_rows(path: Path, resume: bool = False, refers: bool = False) -> Iterator[RowFile]:
+def open_rows(path: Path, resume: bool = False, columns: Columns = PLAIN) -> Iterator[RowFile]:
     """Open and lock an output for rows. A Parquet file is written from its journal when the block succeeds."""
     journal = journal_of(path)
     is_parquet = journal != path
@@ -87,7 +89,7 @@ def open_rows(path: Path, resume: bool = False, refers: bool = False) -> Iterato
         _restore_journal(path, journal)
     with AppendedFile(journal) as file:
         _lock(file)
-        rows = RowFile(file, Csv(refers) if path.suffix.lower() == ".csv" else JsonLines())
+        rows = RowFile(file, Csv(columns) if path.suffix.lower() == ".csv" else JsonLines())
         size_before = journal.stat().st_size
         try:
             yield rows
@@ -97,7 +99,7 @@ def open_rows(path: Path, resume: bool = False, refers: bool = False) -> Iterato
                 journal.unlink()
             raise
         if is_parquet:
-            parquet.write(rows.earlier, path)
+            parquet.write(rows.earlier, path, columns)
     if is_parquet:
         journal.unlink(missing_ok=True)
 

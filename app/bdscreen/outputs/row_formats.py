@@ -9,11 +9,17 @@ from typing import Protocol
 
 from bdscreen.files import native
 from bdscreen.outputs.cells import as_text, from_text, path_as_text
-from bdscreen.outputs.rows import Prediction, Referral, from_record, to_record
+from bdscreen.outputs.rows import PLAIN, Columns, Prediction, Referral, Scored, from_record, row_of, to_record
 
 COLUMNS = [field.name for field in fields(Prediction)]
 TRUTH = {"true": True, "false": False}
+SCORE_PREFIX = "score_"
 JSON_ROW_START = b'{"path": '
+
+
+def score_column(class_name: str) -> str:
+    """Return the name of the column that holds a class's score, in CSV and in Parquet."""
+    return SCORE_PREFIX + class_name
 
 
 class RowFormat(Protocol):
@@ -34,8 +40,11 @@ class RowFormat(Protocol):
 class Csv:
     """Rows as CSV, with a header. No cell is one that a spreadsheet would run as a formula."""
 
-    def __init__(self, refers: bool = False) -> None:
-        self.header = ",".join(COLUMNS + ["referred"] * refers) + "\r\n"
+    def __init__(self, columns: Columns = PLAIN) -> None:
+        self._columns = columns
+        text = io.StringIO()
+        csv.writer(text).writerow(COLUMNS + ["referred"] * columns.refers + list(map(score_column, columns.scored)))
+        self.header = text.getvalue()
 
     def encode(self, rows: Iterable[Prediction]) -> str:
         """Return a CSV record for each row."""
@@ -52,6 +61,7 @@ class Csv:
                 row.error and as_text(row.error),
                 as_text(row.model),
                 *([str(row.referred).lower()] if isinstance(row, Referral) else []),
+                *(map((row.scores or {}).get, self._columns.scored) if isinstance(row, Scored) else []),
             )
             for row in rows
         )
@@ -73,10 +83,14 @@ class Csv:
         """Return the row that a CSV record holds."""
         cells = next(csv.reader([record]))
         row = self._prediction(*cells[: len(COLUMNS)])
-        if len(cells) == len(COLUMNS):
-            return row
-        [referred] = cells[len(COLUMNS) :]
-        return Referral(**vars(row), referred=TRUTH[referred])
+        values, rest = vars(row).copy(), cells[len(COLUMNS) :]
+        if self._columns.refers:
+            referred, *rest = rest
+            values["referred"] = TRUTH[referred]
+        scores = dict(zip(self._columns.scored, rest, strict=True))
+        if scores:
+            values["scores"] = None if row.status == "error" else {name: float(cell) for name, cell in scores.items()}
+        return row_of(values)
 
     @staticmethod
     def _prediction(*cells: str) -> Prediction:

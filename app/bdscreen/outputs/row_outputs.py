@@ -1,4 +1,4 @@
-"""The three places that rows can go: a file, an open text stream, or a list."""
+"""The three places that rows can go: a file or URL, an open text stream, or a list."""
 
 import os
 import sys
@@ -9,9 +9,11 @@ from typing import TextIO
 
 from bdscreen.files import StrPath, writing_to
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
-from bdscreen.outputs.row_files import RowFile, open_rows
+from bdscreen.outputs.row_files import RowFile, can_resume, open_rows
 from bdscreen.outputs.row_formats import Csv
-from bdscreen.outputs.rows import Prediction
+from bdscreen.outputs.rows import Columns, Prediction
+from bdscreen.outputs.stored_rows import StoredRows, has_stored_rows, open_stored_rows
+from bdscreen.storage import is_url
 
 
 class RowOutput(ScreeningOutput):
@@ -25,7 +27,7 @@ class RowOutput(ScreeningOutput):
 class RowsToFile(RowOutput):
     """Appends the rows to a file, after its earlier ones if the job is resumed."""
 
-    def __init__(self, file: RowFile, resume: bool) -> None:
+    def __init__(self, file: RowFile | StoredRows, resume: bool) -> None:
         self._file = file
         self._resume = resume
 
@@ -45,9 +47,9 @@ class RowsToFile(RowOutput):
 class RowsToStream(RowOutput):
     """Writes the rows as CSV, and flushes each batch so that a pipe's reader gets it at once."""
 
-    def __init__(self, stream: TextIO, refers: bool) -> None:
+    def __init__(self, stream: TextIO, columns: Columns) -> None:
         self._stream = stream
-        self._format = Csv(refers)
+        self._format = Csv(columns)
 
     def start(self, earlier: Iterable[Prediction]) -> None:
         """Write the header."""
@@ -74,15 +76,23 @@ class RowsToList(RowOutput):
         self._rows.extend(row for row, _ in batch)
 
 
+def has_rows(out: StrPath) -> bool:
+    """Return whether an earlier job left rows in this file, or at this URL."""
+    return has_stored_rows(str(out)) if is_url(out) else can_resume(Path(out))
+
+
 @contextmanager
 def open_row_output(
-    out: StrPath | TextIO | None, resume: bool, otherwise: list[Prediction], refers: bool
+    out: StrPath | TextIO | None, resume: bool, otherwise: list[Prediction], columns: Columns
 ) -> Iterator[RowOutput]:
-    """Open the file or stream that `out` names. Without one, the rows go to the list `otherwise`."""
+    """Open the file, URL or stream that `out` names. Without one, the rows go to the list `otherwise`."""
     if out is None:
         yield RowsToList(otherwise)
+    elif isinstance(out, str) and is_url(out):
+        with open_stored_rows(out, resume, columns) as stored:
+            yield RowsToFile(stored, resume)
     elif isinstance(out, str | os.PathLike):
-        with open_rows(Path(out), resume, refers) as file:
+        with open_rows(Path(out), resume, columns) as file:
             yield RowsToFile(file, resume)
     else:
-        yield RowsToStream(out, refers)
+        yield RowsToStream(out, columns)

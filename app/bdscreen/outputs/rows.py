@@ -1,10 +1,11 @@
 """A prediction row, and how a model's outputs become one."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
-from bdscreen.files import StrPath, native, portable
+from bdscreen.files import native, portable
+from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
@@ -34,6 +35,29 @@ class Referral(Prediction):
     referred: bool
 
 
+@dataclass(frozen=True, kw_only=True)
+class Scored(Prediction):
+    """A row under `--scores`, or from a `Predictor`. `scores` has each class's, and is None in an `error` row."""
+
+    scores: dict[str, float] | None = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoredReferral(Scored, Referral):
+    """A row with both additions."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What rows have besides a `Prediction`'s own fields: `referred`, and the scores of the `scored` classes."""
+
+    refers: bool = False
+    scored: tuple[str, ...] = ()
+
+
+PLAIN = Columns()
+
+
 class PredictionRecord(TypedDict):
     """A `Prediction` as a dict: one line of JSON Lines, or one row of Parquet."""
 
@@ -47,6 +71,14 @@ class PredictionRecord(TypedDict):
     error: str | None
     model: str
     referred: NotRequired[bool]
+    scores: NotRequired[dict[str, float] | None]
+
+
+def row_of(values: Mapping[str, Any]) -> Prediction:
+    """Return the row that has just these fields. The additions are subclasses, so that a plain row stays as it is."""
+    if "scores" in values:
+        return (ScoredReferral if "referred" in values else Scored)(**values)
+    return (Referral if "referred" in values else Prediction)(**values)
 
 
 def to_record(row: Prediction) -> PredictionRecord:
@@ -58,24 +90,29 @@ def to_record(row: Prediction) -> PredictionRecord:
 
 def from_record(record: PredictionRecord) -> Prediction:
     """Return the row that `to_record` made this dict from."""
-    localized: dict[str, Any] = {**record, "path": native(record["path"])}
-    return (Referral if "referred" in record else Prediction)(**localized)
+    return row_of({**record, "path": native(record["path"])})
 
 
 def with_referral(row: Prediction, refer: Collection[str]) -> Prediction:
     """Return the row as it is written when the classes in `refer`, if any, go to a person."""
     plain = {name: value for name, value in vars(row).items() if name != "referred"}
-    if not refer:
-        return Prediction(**plain)
-    return Referral(**plain, referred=row.is_novel is not False or row.closest_class in refer)
+    return row_of(plain | {"referred": row.is_novel is not False or row.closest_class in refer} if refer else plain)
 
 
-def error_row(path: StrPath, failure: Unreadable, model_id: str) -> Prediction:
+def with_scores(row: Prediction, result: Outputs | Unreadable, class_names: Sequence[str]) -> Prediction:
+    """Return the row with every class's score."""
+    if isinstance(result, Unreadable):
+        return row_of(vars(row) | {"scores": None})
+    scores = (round(score, 6) for score in result["scores"].tolist())
+    return row_of(vars(row) | {"scores": dict(zip(class_names, scores, strict=True))})
+
+
+def error_row(path: Readable, failure: Unreadable, model_id: str) -> Prediction:
     """Return the row of a file that has no result."""
     return Prediction(path=str(path), status="error", error=failure.reason, model=model_id)
 
 
-def to_row(path: StrPath, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
+def to_row(path: Readable, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
     """Return a file's row, from the model's outputs for it or the reason why it has none."""
     if isinstance(result, Unreadable):
         return error_row(path, result, metadata.model_id)
@@ -91,3 +128,11 @@ def to_row(path: StrPath, result: Outputs | Unreadable, metadata: Metadata, thre
         confidence=round(float(result["scores"][closest]), 6),
         model=metadata.model_id,
     )
+
+
+def scored_row(
+    image: Readable, result: Outputs | Unreadable, metadata: Metadata, threshold: float, refer: Collection[str]
+) -> Scored:
+    """Return an image's row as `--scores` has it."""
+    row = with_referral(to_row(image, result, metadata, threshold), refer)
+    return cast(Scored, with_scores(row, result, metadata.class_names))

@@ -18,6 +18,7 @@ from bdscreen.inputs.path_set import PathSet
 from bdscreen.model.metadata import Metadata
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.rows import NOVEL, Prediction, error_row
+from bdscreen.storage import require_local
 
 MARKER = ".bdscreen-sorted"
 LONGEST_STEM_BYTES = 200
@@ -117,6 +118,7 @@ class Sorter(ScreeningOutput):
     def _place(self, row: Prediction) -> Unreadable | None:
         """Link or copy one row's image, or return why the original can no longer be read."""
         source = Path(row.path)
+        require_local(row.path, "With --sort-into, each image")
         if row.label is None:
             return None
         if lost := _lost(source):

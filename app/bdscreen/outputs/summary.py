@@ -8,18 +8,23 @@ from bdscreen.console import NAMED_AT_MOST, counted, duration, say, warn, warn_u
 from bdscreen.errors import Error
 from bdscreen.inputs.masks import MaskSample
 from bdscreen.inputs.scanning import Scanner
+from bdscreen.model.drift import Drift
 from bdscreen.model.metadata import Metadata
-from bdscreen.model.thresholds import expected_false_flags
+from bdscreen.model.shares import falls_short
+from bdscreen.model.thresholds import calibration_images, expected_false_flags
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.rows import Prediction
 
 CLASSES_LISTED = 20
-STANDARD_ERRORS_OF_DRIFT = 3
+STANDARD_ERRORS_OF_TOO_MANY = 3
 
 
 @dataclass(kw_only=True)
 class Screening:
-    """What `predict` found. The counts include resumed rows; `rows` stays empty when they were written to `out`."""
+    """What `predict` found. The counts include resumed rows; `rows` stays empty when they were written to `out`.
+
+    `drift` is of the newly screened images alone.
+    """
 
     threshold: float
     known: dict[str, int]
@@ -31,6 +36,7 @@ class Screening:
     provider: str = ""
     seconds: float = 0.0
     refer: list[str] = field(default_factory=list)
+    drift: Drift | None = None
     rows: list[Prediction] = field(default_factory=list, repr=False)
     _calibration_images: int = field(default=0, repr=False)
     _resumed_readable: int = field(default=0, repr=False)
@@ -52,6 +58,14 @@ class Screening:
         return self.max_novel_rate is not None and (self.novel_rate or 0) > self.max_novel_rate
 
     @property
+    def too_few_flags(self) -> bool:
+        """Whether clearly fewer of the newly screened images are flagged than false alarms alone would give."""
+        if self.expected_novel_rate is None:
+            return False
+        flagged, images = self.novel - self._resumed_novel, self._readable - self._resumed_readable
+        return falls_short(flagged, images, self.expected_novel_rate, max(1, self._calibration_images))
+
+    @property
     def _readable(self) -> int:
         return self.novel + sum(self.known.values())
 
@@ -63,7 +77,7 @@ class Screening:
         found = f"Known: {', '.join(listed)}."
         if self.errors and not self._readable:
             found = "No file could be read, so nothing was classified. Each row's `error` gives the reason."
-        return "\n".join([headline(self), found, *referrals(self), *drift(self), self._speed()])
+        return "\n".join([headline(self), found, *referrals(self), *flags(self), *drift(self), self._speed()])
 
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
@@ -110,7 +124,7 @@ def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float 
         expected_novel_rate=expected_false_flags(metadata, threshold),
         max_novel_rate=max_novel_rate,
         refer=refer,
-        _calibration_images=max(1, metadata.calibration.get("fair_images", len(metadata.known_novelty))),
+        _calibration_images=calibration_images(metadata),
     )
 
 
@@ -146,6 +160,11 @@ def referrals(screening: Screening) -> list[str]:
 
 
 def drift(screening: Screening) -> list[str]:
+    """Return the lines that say whether the images, and the mix of classes, have changed, if any image was read."""
+    return list(screening.drift.lines) if screening.drift and screening._readable else []
+
+
+def flags(screening: Screening) -> list[str]:
     """Return a line that compares the flagged share with the expected false alarms, if any image was read."""
     rate, expected = screening.novel_rate, screening.expected_novel_rate
     if rate is None:
@@ -157,8 +176,10 @@ def drift(screening: Screening) -> list[str]:
         return [f"{flagged}. The model is not calibrated, so its share of false alarms is unknown."]
     # Both shares are estimates, and the calibration's is usually the rougher.
     variance = expected * (1 - expected) * (1 / screening._calibration_images + 1 / screening._readable)
-    if rate > expected + STANDARD_ERRORS_OF_DRIFT * math.sqrt(variance):
+    if screening.too_few_flags:
+        verdict = "That is too few, even for false alarms alone. Changed images can hide novel ones, so look at some."
+    elif rate > expected + STANDARD_ERRORS_OF_TOO_MANY * math.sqrt(variance):
         verdict = "That is more than false alarms explain: there are novel images, or the known ones have drifted."
     else:
-        verdict = "False alarms alone could explain that."
+        verdict = "False alarms alone could explain that, but few flags do not show that all is well."
     return [f"{flagged}; calibration expects {expected:.1%} if every image is known. {verdict}"]

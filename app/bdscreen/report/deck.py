@@ -14,6 +14,7 @@ from bdscreen.model.metadata import Metadata
 from bdscreen.parallel import map_ahead
 from bdscreen.report.explanation import Explanation, explain
 from bdscreen.report.pictures import OPENED_SIDE, thumbnail
+from bdscreen.storage import is_url
 
 NEAREST_SHOWN = 4
 LABELS_FILE = "labels.csv"
@@ -123,13 +124,14 @@ class Deck:
         return explain(image.outputs, judge.metadata, judge.threshold, judge.refer) if judge and image.outputs else None
 
     def _image_data(self, card: Card) -> _ImageData:
-        shown, path = card.shown, Path(card.shown.path).absolute()
+        shown, file = card.shown, Path(card.shown.path).absolute()
+        path, link = (shown.path, shown.path) if is_url(shown.path) else (portable(str(file)), file.as_uri())
         examples = self._judge.examples if self._judge else None
         return {
             # The picture counts too, so that another image under the same name does not inherit a label.
-            "id": f"{zlib.crc32(card.picture.encode()):x} {path.as_uri()}",
-            "path": portable(str(path)),
-            "link": path.as_uri(),
+            "id": f"{zlib.crc32(card.picture.encode()):x} {link}",
+            "path": path,
+            "link": link,
             "note": shown.note,
             "picked": shown.picked,
             "label": shown.label,

@@ -12,7 +12,7 @@ from bdscreen.model.examples import examples_of
 from bdscreen.model.file import OUTPUTS, ModelFile, Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
-from bdscreen.outputs.summary import Screening, drift, headline, referrals
+from bdscreen.outputs.summary import Screening, drift, flags, headline, referrals
 from bdscreen.report.deck import Card, Deck, Judge, Shown
 from bdscreen.report.grouping import group_by_similarity
 from bdscreen.report.page import write_page
@@ -55,7 +55,8 @@ def write_gallery(path: Path, sample: Sample, result: Screening, model: ModelFil
         result=result,
         metadata=metadata,
         headline=headline(result),
-        remarks=referrals(result) + drift(result),
+        remarks=referrals(result) + flags(result),
+        drift=drift(result),
         histogram=_histogram(sample, metadata, classes),
         groups=groups,
         ungrouped=ungrouped,

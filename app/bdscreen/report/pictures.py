@@ -6,6 +6,7 @@ import io
 from PIL import Image, ImageOps
 
 from bdscreen.files import StrPath
+from bdscreen.images.fetching import at_hand
 from bdscreen.images.reading import Unreadable, read_picture
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 
@@ -28,7 +29,8 @@ def thumbnail(path: StrPath, side: int = THUMBNAIL_SIDE, rendering: Rendering = 
             return image.resize((side, side))
         return ImageOps.contain(image, (side, side))
 
-    image = read_picture(path, side, shrink, rendering=rendering)
+    file = at_hand(path)
+    image = file if isinstance(file, Unreadable) else read_picture(file, side, shrink, rendering=rendering)
     if isinstance(image, Unreadable):
         return None
     image.info = {}  # The page gets passed around, and a photo's tags may say where it was taken.

@@ -1,0 +1,1 @@
+"""The HTTP server behind `serve`. Only this package needs the `serve` extra."""

@@ -1,0 +1,96 @@
+"""Reading a request's images within the limits. Only the bytes that were sent are used: no name is ever opened."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+
+import python_multipart  # noqa: F401 (Starlette would miss it only at the first upload.)
+from fastapi import HTTPException, Request
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
+
+from bdscreen.images.in_memory import InMemory
+
+MOST_IMAGES = 256
+# A client that stalls must not keep its place in the queue, or hold up the end of the server.
+UPLOAD_SECONDS = 60
+HOW_TO_POST = "Post an image's own bytes as the body, or several images as the files of a multipart form."
+
+
+class _Parser(MultiPartParser):
+    """Notes if a form is cut off, where Starlette's would drop the last file without a word."""
+
+    within_a_part = False
+
+    def on_part_begin(self) -> None:
+        super().on_part_begin()
+        self.within_a_part = True
+
+    def on_part_end(self) -> None:
+        super().on_part_end()
+        self.within_a_part = False
+
+
+async def images_of(request: Request, most_bytes: int) -> list[InMemory]:
+    """Return the images that a request holds, or raise an HTTPException that says what is wrong with it."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            if media_type == "multipart/form-data":
+                return await _files(request, most_bytes)
+            body = b"".join([chunk async for chunk in _chunks(request, most_bytes)])
+    except TimeoutError:
+        raise HTTPException(408, f"The upload took over {UPLOAD_SECONDS} seconds.", {"Connection": "close"}) from None
+    except ClientDisconnect:
+        raise HTTPException(400, "The upload was broken off.") from None
+    if not body:
+        raise HTTPException(400, f"The request is empty. {HOW_TO_POST}")
+    if media_type == "application/json" and body.lstrip()[:1] in b'{["':
+        raise HTTPException(415, f"The server takes no JSON, and opens no path or URL. {HOW_TO_POST}")
+    return [InMemory("image 0", body)]
+
+
+async def discard(request: Request, most_bytes: int) -> None:
+    """Read and drop the body of a request that is refused. A client that is still sending would miss the answer."""
+    if request.headers.get("expect", "").lower() == "100-continue":  # This one waits to be asked for its body.
+        return
+    with suppress(HTTPException, TimeoutError, ClientDisconnect):
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for _ in _chunks(request, most_bytes):
+                pass
+
+
+async def _chunks(request: Request, most_bytes: int) -> AsyncGenerator[bytes, None]:
+    """Yield the body as it arrives, and refuse it as soon as it is known to be too long."""
+    too_long = f"The request is over the limit of {most_bytes / 1e6:g} MB, which --max-upload sets."
+    if int(request.headers.get("content-length", 0)) > most_bytes:
+        raise HTTPException(413, too_long)
+    received = 0
+    async for chunk in request.stream():
+        received += len(chunk)
+        if received > most_bytes:
+            raise HTTPException(413, too_long)
+        yield chunk
+
+
+async def _files(request: Request, most_bytes: int) -> list[InMemory]:
+    parser = _Parser(request.headers, _chunks(request, most_bytes), max_files=MOST_IMAGES)
+    parser.spool_max_size = parser.max_part_size = most_bytes  # The server needs no writable disk.
+    try:
+        form = await parser.parse()
+    except MultiPartException as error:
+        raise HTTPException(400, f"The form cannot be read: {error.message} {HOW_TO_POST}") from None
+    try:
+        images = []
+        if parser.within_a_part:
+            raise HTTPException(400, "The form ends within one of its files, so it is not whole.")
+        for index, (field, part) in enumerate(form.multi_items()):
+            # Passing over it would leave the rows out of step with what the client believes it sent.
+            if isinstance(part, str):
+                raise HTTPException(400, f"The form's field '{field[:80]}' has no file name. {HOW_TO_POST}")
+            images.append(InMemory(part.filename or f"image {index}", await part.read()))
+    finally:
+        await form.close()
+    if not images:
+        raise HTTPException(400, f"The form has no file. {HOW_TO_POST}")
+    return images
