@@ -253,7 +253,7 @@ def test_the_same_fit_mends_a_finished_run_and_keeps_its_threshold(capsys):
     keys, samples = run.read_image_keys(), np.load(run.samples)
     for path in (run.onnx_model, run.keras_model, run.config, run.report):
         cut(path)
-    emptied = (run.image_keys, run.samples, run.examples, run.group_record)
+    emptied = (run.image_keys, run.samples, run.examples, run.group_record, run.training_summary)
     for path in emptied:
         path.write_bytes(b"")
     run.metrics.write_bytes(b'{"step": oops}\n\xff\n[]\n' + run.metrics.read_bytes())
@@ -266,6 +266,7 @@ def test_the_same_fit_mends_a_finished_run_and_keeps_its_threshold(capsys):
     assert all(str(path) in said for path in (*emptied, run.onnx_model, run.keras_model, run.config, run.metrics))
     assert run.read_image_keys() == keys and np.load(run.samples).shape == samples.shape
     assert run.read_sources()["labeled"] == [Path("task/labeled").absolute()] and run.examples.stat().st_size
+    assert bdkeras.predict(run.path, "task/test").drift.change is not None
 
 
 def test_a_stopped_run_resumes_past_its_damaged_files(capsys, no_export):

@@ -22,6 +22,7 @@ def test_the_run_folder(run):
         "labels_used.csv",
         "labels_used.npz",
         "examples.json",
+        "training_summary.json",
         "image_keys.npy",
         "checkpoints",
         "tensorboard",

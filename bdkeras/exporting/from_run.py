@@ -13,6 +13,7 @@ from bdkeras.plugins import loaded_plugins
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import is_whole_archive
 from bdkeras.runs.samples import read_samples
+from bdkeras.runs.training_summary import summary_properties
 from bdkeras.runtime import backend_name, keras, keras_defaults
 from bdscreen.console import say
 from bdscreen.errors import Error, first_line
@@ -26,8 +27,9 @@ def export_run(run: RunFolder, metadata: Metadata, format: Format, path: Path, c
         return
     advice = f"The trained model is safe in {run.keras_model}; `bdkeras export {run.path}` tries again."
     samples = read_samples(run, metadata)
+    properties = summary_properties(run, metadata.model_id) if format == "onnx" else {}
     with keras_defaults():
-        write_verified(classifier or load_classifier(run), metadata, samples, format, path, advice)
+        write_verified(classifier or load_classifier(run), metadata, samples, format, path, advice, properties)
 
 
 def load_classifier(run: RunFolder) -> Any:

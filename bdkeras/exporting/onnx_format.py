@@ -133,7 +133,9 @@ def _joined(encoder: onnx.ModelProto, heads: onnx.ModelProto) -> onnx.ModelProto
     return onnx.compose.merge_models(encoder, heads, io_map=[(TOKENS, TOKENS)])
 
 
-def write_onnx(classifier: keras.Model, metadata: Metadata, samples: Pixels, path: Path) -> float:
+def write_onnx(
+    classifier: keras.Model, metadata: Metadata, samples: Pixels, path: Path, properties: dict[str, str] | None = None
+) -> float:
     """Write the classifier as an ONNX file, and return its largest difference from Keras on `samples`.
 
     `path` changes only once the new file has passed that verification.
@@ -141,7 +143,7 @@ def write_onnx(classifier: keras.Model, metadata: Metadata, samples: Pixels, pat
     model = convert(classifier, metadata)
     model.producer_name = "bdkeras"
     model.producer_version = __version__
-    onnx.helper.set_model_props(model, {ONNX_KEY: metadata.to_json()})
+    onnx.helper.set_model_props(model, {**(properties or {}), ONNX_KEY: metadata.to_json()})
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
         return verify(classifier, partial(_run, open_session(temporary)), samples)

@@ -21,9 +21,11 @@ from bdscreen.errors import Error, first_line
 from bdscreen.files import native, path_hash, replacing
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.inputs.scanning import find_images, require_existing
-from bdscreen.model.file import ModelFile
+from bdscreen.model.file import OUTPUTS, ModelFile
 from bdscreen.model.metadata import ONNX_KEY, Metadata, Reduction
 from bdscreen.model.sessions import Device
+from bdscreen.model.training_summary import ONNX_KEY as SUMMARY_KEY
+from bdscreen.model.training_summary import TrainingSummary, summary_of
 from bdscreen.parallel import map_ahead
 
 SMALLEST_AGREEMENT = 0.97
@@ -41,6 +43,7 @@ class _Measurement:
 
     closest: np.ndarray
     novelty: np.ndarray
+    mean_embedding: np.ndarray
     seconds: float
 
     def answers(self, threshold: float) -> np.ndarray:
@@ -67,7 +70,7 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
         console.warn("so few images show only a large loss. Give a folder of a few hundred typical ones as --images.")
     model = _converted(full.path, precision, fitting)
     with replacing(path) as temporary:
-        _write(model, full.metadata, temporary)
+        _write(model, full.metadata, None, temporary)
         before = _measure(full, images)
         after = _measure(ModelFile(temporary, device), images)
         if not np.isfinite(after.novelty).all():
@@ -92,7 +95,8 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
                 f"{SMALLEST_AGREEMENT:.0%}, so it was not written. Pass --force to have it anyway."
             )
         reduction: Reduction = {"precision": precision, "agreement": agreement, "images": len(images)}
-        _write(model, _marked_as_reduced(metadata, reduction, temporary), temporary)
+        summary = _moved(summary_of(full), before, after)
+        _write(model, _marked_as_reduced(metadata, reduction, temporary), summary, temporary)
 
 
 def _disagrees(changes: int, images: int) -> bool:
@@ -133,10 +137,19 @@ def recalibrated(metadata: Metadata, before: np.ndarray, after: np.ndarray) -> M
     return replace(metadata, threshold=float(moved(metadata.threshold)), calibration=calibration)
 
 
-def _write(model: onnx.ModelProto, metadata: Metadata, path: Path) -> None:
+def _moved(summary: TrainingSummary | None, before: _Measurement, after: _Measurement) -> TrainingSummary | None:
+    """Move the summary of the training images as the outputs have moved, or the rounding would look like drift."""
+    if summary is None:
+        return None
+    landmarks = summary.landmarks + (after.mean_embedding - before.mean_embedding)
+    return replace(summary, landmarks=landmarks, novelty=moved_like(summary.novelty, before.novelty, after.novelty))
+
+
+def _write(model: onnx.ModelProto, metadata: Metadata, summary: TrainingSummary | None, path: Path) -> None:
     model.producer_name = "bdkeras"
     model.producer_version = __version__
-    onnx.helper.set_model_props(model, {ONNX_KEY: metadata.to_json()})
+    properties = {SUMMARY_KEY: summary.to_json()} if summary else {}
+    onnx.helper.set_model_props(model, properties | {ONNX_KEY: metadata.to_json()})
     path.write_bytes(model.SerializeToString())
 
 
@@ -144,15 +157,17 @@ def _measure(model: ModelFile, images: Pixels) -> _Measurement:
     batches = np.split(images, range(model.batch_size, len(images), model.batch_size))
     model.run(batches[0])  # The first call is slow, and must not be timed.
     began = perf_counter()
-    scores, novelty = [], []
+    scores, novelty, embeddings = [], [], []
     with console.progress("Comparing", len(images)) as advance:
-        for outputs in map_ahead(lambda batch: model.run(batch, ["scores", "novelty"]), batches):
+        for outputs in map_ahead(lambda batch: model.run(batch, OUTPUTS), batches):
             scores.append(outputs["scores"])
             novelty.append(outputs["novelty"])
+            embeddings.append(outputs["embedding"])
             advance(len(outputs["novelty"]))
     return _Measurement(
         closest=np.concatenate(scores).argmax(axis=1),
         novelty=np.concatenate(novelty).astype(np.float64),
+        mean_embedding=np.concatenate(embeddings).mean(axis=0),
         seconds=perf_counter() - began,
     )
 

@@ -1,5 +1,6 @@
 """Writing a classifier in either format, to a place where nothing else is lost."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,13 +25,22 @@ def require_replaceable(path: Path, format: Format) -> None:
 
 
 def write_verified(
-    classifier: Any, metadata: Metadata, samples: Pixels, format: Format, path: Path, advice: str
+    classifier: Any,
+    metadata: Metadata,
+    samples: Pixels,
+    format: Format,
+    path: Path,
+    advice: str,
+    properties: dict[str, str] | None = None,
 ) -> None:
-    """Export a Keras classifier, compare the result with it on `samples`, and say so. A failure ends with `advice`."""
+    """Export a Keras classifier, compare the result with it on `samples`, and say so. A failure ends with `advice`.
+
+    `properties` are further metadata keys for an ONNX file.
+    """
     from bdkeras.exporting.onnx_format import write_onnx
     from bdkeras.exporting.saved_model import write_saved_model
 
-    write = write_onnx if format == "onnx" else write_saved_model
+    write = partial(write_onnx, properties=properties) if format == "onnx" else write_saved_model
     try:
         difference = write(classifier, metadata, samples, path)
     except UsageError:

@@ -12,7 +12,7 @@ from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
 from bdkeras.novelty.findings import novel_image_findings, with_share_of_draws
-from bdkeras.pipeline.run_files import write_examples_again, write_image_files
+from bdkeras.pipeline.run_files import write_examples_again, write_image_files, write_summary_again
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.pipeline.threshold import with_threshold
 from bdkeras.runs.description import describe
@@ -76,6 +76,8 @@ def restore(inputs: Inputs, trained: Trained, damaged: list[Path]) -> None:
         _save_classifier(run, trained.classifier)
     if run.examples in damaged:
         write_examples_again(inputs, trained, metadata)
+    if run.training_summary in damaged:
+        write_summary_again(inputs, trained, metadata)
     console.say(f"Made {names} again from the last checkpoint.")
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bdkeras.data.dataset import Keys
+from bdkeras.runs import training_summary
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.description import describe
 from bdkeras.runs.folder import Record, RunFolder
@@ -28,6 +29,9 @@ def files_to_restore(run: RunFolder, record: Record) -> list[Path]:
         damaged.append(run.keras_model)
     if run.examples.exists() and examples_in(run.path, record.metadata.model_id) is None:
         damaged.append(run.examples)
+    if training_summary.is_damaged(run, record.metadata.model_id):
+        console.warn(f"{run.training_summary} is damaged.")
+        damaged.append(run.training_summary)
     knows_its_pool = run.has_image_keys() or not record.findings.get("pool_left_out")
     return damaged if knows_its_pool and Checkpoints(run.checkpoints).newest_step() == record.steps else []
 

@@ -1,7 +1,7 @@
-"""What a finished run keeps of its images: the pool's rows and groups, the labels, and pictures of the labelled."""
+"""What a finished run keeps of its images: the pool's rows and groups, the labels, pictures, and a summary."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import numpy as np
 from bdkeras.data.labels import NONE_OF_THESE, Label
 from bdkeras.networks.inference import Results
 from bdkeras.novelty.findings import pool_findings
+from bdkeras.novelty.summarizing import summarize
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.runs.findings import PoolFindings
 from bdkeras.runs.groups import write_groups
@@ -17,6 +18,7 @@ from bdkeras.runs.labels_used import UsedLabel, write_labels_used
 from bdscreen import console
 from bdscreen.files import path_hash, write_text
 from bdscreen.images.reading import Unreadable
+from bdscreen.model.drift import Observed
 from bdscreen.model.examples import Examples
 from bdscreen.model.metadata import Metadata
 from bdscreen.outputs.row_files import open_rows
@@ -27,6 +29,7 @@ from bdscreen.report.pictures import EXAMPLE_SIDE, thumbnail
 from bdscreen.report.sample import FLAGGED, TopK
 
 MOST_EXAMPLES = 1000
+POOL_IMAGES_SUMMARIZED = 2000
 
 
 def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> PoolFindings | None:
@@ -35,7 +38,8 @@ def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> P
     write_labels_used(inputs.run, used)
     examples = _examples(inputs, used)
     # One call for both, because each would trace the model anew.
-    results = trained.classify_training([label.path for label in examples] + trained.images.pool)
+    paths = [label.path for label in examples]
+    results = _summarized(inputs, trained, metadata, paths, trained.classify_training(paths + trained.images.pool))
     _write_examples(inputs.run.examples, examples, islice(results, len(examples)), metadata)
     results = with_progress("Screening", len(trained.images.pool), results)
     return _screen_pool(inputs, results, metadata, answered={entry.key for entry in used})
@@ -46,6 +50,29 @@ def write_examples_again(inputs: Inputs, trained: Trained, metadata: Metadata) -
     examples = _examples(inputs, _labels_used(inputs, trained))
     results = trained.classify_training([label.path for label in examples])
     _write_examples(inputs.run.examples, examples, results, metadata)
+
+
+def write_summary_again(inputs: Inputs, trained: Trained, metadata: Metadata) -> None:
+    """Write only the summary of the training images."""
+    paths = [label.path for label in _examples(inputs, _labels_used(inputs, trained))]
+    results = trained.classify_training(paths + trained.images.pool)
+    deque(_summarized(inputs, trained, metadata, paths, results), maxlen=0)
+
+
+def _summarized(inputs: Inputs, trained: Trained, metadata: Metadata, labeled: list[Path], results: Results) -> Results:
+    """Pass on the results of the labelled and the pool images, and write their summary once the last has passed."""
+    labeled_keys = {inputs.keys[path] for path in labeled}
+    # Keys are hashes, so the lowest are a fair sample, whatever the files are called.
+    pool_keys = sorted({inputs.keys[path] for path in trained.images.pool} - labeled_keys)[:POOL_IMAGES_SUMMARIZED]
+    wanted, observed = labeled_keys.union(pool_keys), {}
+    for path, outputs in results:
+        if inputs.keys[path] in wanted and not isinstance(outputs, Unreadable):
+            observed[inputs.keys[path]] = Observed.of(outputs)
+        yield path, outputs
+    of_labeled = [observed[key] for key in sorted(labeled_keys) if key in observed]
+    of_pool = [observed[key] for key in pool_keys if key in observed]
+    if summary := summarize(metadata.model_id, of_labeled, of_pool, len(metadata.class_names), metadata.threshold):
+        write_text(inputs.run.training_summary, summary.to_json())
 
 
 def _examples(inputs: Inputs, used: list[UsedLabel]) -> list[Label]:

@@ -25,6 +25,7 @@ from bdscreen.images.formats import is_clutter
 from bdscreen.model.examples import FILE_NAME as EXAMPLES_NAME
 from bdscreen.model.file import ONNX_NAME
 from bdscreen.model.metadata import Metadata
+from bdscreen.model.training_summary import FILE_NAME as SUMMARY_NAME
 from bdscreen.model.updates import DRAFT, finish_update
 
 # The newest that can be read. A run is written in format 1 unless it has `data.channels` or `data.scale`.
@@ -89,6 +90,7 @@ class RunFolder:
         self.labels_used = self.path / "labels_used.csv"
         self.label_record = self.path / "labels_used.npz"
         self.examples = self.path / EXAMPLES_NAME
+        self.training_summary = self.path / SUMMARY_NAME
         self.result = self.path / "result.json"
         self.image_keys = self.path / "image_keys.npy"
         self.scratch = self.path / ".scratch"
@@ -225,7 +227,7 @@ class RunFolder:
         finish_update(self.path)
         models = (self.onnx_model, *self.reduced_models, self.keras_model, self.samples, self.result, self.examples)
         # labels_used.csv stays until the end, as it may be this run's own --labeled.
-        records = (self.groups, self.group_record, self.label_record, self.image_keys)
+        records = (self.groups, self.group_record, self.label_record, self.image_keys, self.training_summary)
         for file in (*models, *records, self.report, self.metrics, self.skipped, self.pool_predictions):
             file.unlink(missing_ok=True)
         for folder in (self.checkpoints, self.tensorboard, self.saved_model, self.path / DRAFT):
