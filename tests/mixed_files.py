@@ -58,6 +58,6 @@ def write_mixed_files(folder):
     (folder / "cut.jpg").write_bytes((folder / "large.jpg").read_bytes()[:5000])
     (folder / "empty.png").touch()
     (folder / "text.jpg").write_text("no image")
-    for file in [*FORMATS.glob("heic/*"), *FORMATS.glob("exif/*6*")]:
+    for file in [*FORMATS.glob("heic/*_*"), *FORMATS.glob("exif/*6*")]:
         shutil.copy(file, folder)
     return folder

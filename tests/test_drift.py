@@ -75,8 +75,9 @@ def test_the_mix_of_classes_is_told_apart_from_the_images(summary):
 
 
 def test_frames_of_one_scene_count_once_but_a_covered_lens_is_a_change(summary):
-    assert verdict(summary, drawn(1) * 100 + drawn(30, seed=2)).images_changed is False
+    assert verdict(summary, drawn(4) * 30 + drawn(30, seed=2)).images_changed is False
     assert verdict(summary, [Observed(np.zeros(WIDTH), 0, -1.0)] * 30).images_changed
+    assert verdict(summary, drawn(30) + [Observed(np.zeros(WIDTH), 0, -1.0)] * 40).images_changed
 
 
 def test_a_rare_class_has_landmarks():
@@ -150,8 +151,14 @@ def test_a_resumed_job_judges_the_new_images(folder):
     assert predict(*command).exit_code == 0
     folder("days/2", 12, cast=25)
     assert predict(*command).exit_code == 4
-    result = predict(*command)
+    result = predict(*command[:-1])
     assert result.exit_code == 0 and "Drift: cannot tell. That takes 10 newly screened images" in result.stderr
+
+
+def test_a_job_that_failed_on_drift_fails_again_when_it_is_repeated(folder):
+    for name, cast, status in [("same", 0, 0), ("cast", 25, 4)]:
+        command = [folder(name, cast=cast), "--out", f"{name}.csv", "--resume", "--fail-on-drift"]
+        assert [predict(*command).exit_code, predict(*command).exit_code] == [status] * 2
 
 
 def test_few_flags_are_never_an_all_clear(folder):
@@ -166,6 +173,7 @@ def test_an_older_model_says_that_it_cannot_tell(folder):
     assert result.exit_code == 0 and "cannot tell whether" in result.stderr and "no change" not in result.stderr
     assert "cannot tell whether" in Path("page.html").read_text(encoding="utf-8")
     result = predict("cast", "--fail-on-drift", "--out", "rows.csv")
+    assert "40 images: " in result.stderr
     assert (
         result.exit_code == 1 and "nothing to go by" in result.stderr and Path("rows.csv").read_text().count("ok") == 40
     )

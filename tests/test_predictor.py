@@ -104,6 +104,19 @@ def test_a_buffer_or_a_frame_that_changes_is_read_as_it_was_handed_over(predicto
     assert unnamed(predictor.predict(camera())) == expected
 
 
+def test_a_pil_image_that_is_damaged_gets_an_error_row(predictor):
+    picture().save(file := io.BytesIO(), "TGA")
+    rows = predictor.predict([Image.open(io.BytesIO(file.getvalue()[:-500])), Image.open(file)])
+    assert [row.status for row in rows] == ["error", "ok"] and "truncated" in rows[0].error
+
+
+@pytest.mark.parametrize("format", ["AVIF", "GIF", "WEBP", "PNG"])
+def test_each_frame_of_an_animation_is_its_own_image(predictor, format):
+    picture(0).save("moving", format, save_all=True, append_images=[picture(1), picture(2)])
+    with Image.open("moving") as image:
+        assert len({row.novelty for row in predictor.predict(ImageSequence.Iterator(image)) if row.novelty}) == 3
+
+
 def closed(opened):
     with opened:
         return opened

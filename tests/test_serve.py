@@ -185,6 +185,18 @@ def test_a_long_upload_is_refused_before_it_ends(server, media_type, chunked):
     assert server.ask("/predict", bytes(4_000_000))[0] == 200
 
 
+def refusal_through_urllib(server, body):
+    """urllib sends all of a long body before it reads, and asks for the connection to be closed."""
+    with pytest.raises(urllib.error.HTTPError) as refused:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        direct.open(f"http://127.0.0.1:{server.port}/predict", body)
+    return refused.value
+
+
+def test_a_client_that_sends_all_before_it_reads_still_sees_the_refusal(server):
+    assert b"limit of 4 MB" in refusal_through_urllib(server, bytes(40_000_000)).read()
+
+
 def test_a_full_queue_gets_503_and_then_empties(server, image):
     before = server.metrics()
     Path("wait").touch()
@@ -193,11 +205,8 @@ def test_a_full_queue_gets_503_and_then_empties(server, image):
         server.wait_until_in_hand(1)
         taken.append(pool.submit(server.form, [("a", image), ("b", image)]))
         server.wait_until_in_hand(3)
-        # urllib sends all of a long body before it reads, and asks for the connection to be closed.
-        with pytest.raises(urllib.error.HTTPError) as refused:
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            direct.open(f"http://127.0.0.1:{server.port}/predict", bytes(3_900_000))
-        assert refused.value.code == 503 and refused.value.headers["Retry-After"] == "1"
+        refused = refusal_through_urllib(server, bytes(20_000_000))
+        assert refused.code == 503 and refused.headers["Retry-After"] == "1"
         assert server.ask("/health")[1] == {"status": "ok", "model": "mcolors"}
         Path("wait").unlink()
         assert [future.result()[0] for future in taken] == [200, 200]

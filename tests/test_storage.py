@@ -8,9 +8,11 @@ import itertools
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import Counter
 from dataclasses import replace
 from importlib.util import find_spec
@@ -177,6 +179,53 @@ def test_rows_reach_the_store_while_the_job_runs(relay, bucket, monkeypatch):
     assert [len(paths_in(content)) for content in stored] == [0, 16, 32, 40, 40]
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sends signals")
+def test_rows_are_uploaded_in_a_pause_and_on_sigterm_though_a_download_stalls(relay, bucket):
+    out, released = "s3://lab/out/paused.csv", threading.Event()
+    relay.fate = lambda line: released.wait(100) if "/many/39.png" in line else None
+    # The first row is due in 3 seconds, and the second never. Each is noted on standard output as it is written.
+    program = """
+from bdscreen.cli import main
+from bdscreen.outputs import stored_rows
+write = stored_rows.StoredRows.write
+stored_rows.SECONDS_BETWEEN_UPLOADS, stored_rows.WAIT_PER_UPLOAD = 3, 0
+def noted(self, rows):
+    write(self, rows)
+    stored_rows.SECONDS_BETWEEN_UPLOADS = 1000
+    print(flush=True)
+stored_rows.StoredRows.write = noted
+main()"""
+    command = [sys.executable, "-c", program, "model.onnx", "-", "--out", out]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        try:
+            for number in (0, 1):
+                job.stdin.write(b"s3://lab/many/0%d.png\n" % number)
+                job.stdout.readline()
+                wait_until(lambda: len(paths_in(bucket.cat(out))) == 1)
+            job.stdin.write(b"s3://lab/many/39.png\n")
+            wait_until(lambda: any("/many/39.png" in line for line in relay.requests))
+            time.sleep(1)  # The short batch goes to a thread, which then waits for the download.
+            job.send_signal(signal.SIGTERM)
+            assert job.wait(12) == 143 and len(paths_in(bucket.cat(out))) == 2
+        finally:
+            released.set()
+            job.kill()
+
+
+def test_a_folder_whose_name_looks_like_a_glob_stands_for_itself(relay, bucket):
+    bucket.pipe({f"lab/odd/{name}/a.png": Path("many/00.png").read_bytes() for name in ("d[1]", "d1")})
+    for source in ("d[1]", "d[1]/", "d[1]/*.png"):
+        assert [row.path for row in rows_of(f"s3://lab/odd/{source}")] == ["odd/d[1]/a.png"]
+    assert "no image matches s3://lab/odd/e*" in invoke("predict", "model.onnx", "many", "s3://lab/odd/e*").stderr
+
+
 def test_rows_that_cannot_be_uploaded_are_kept_and_named(relay, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     uploads = itertools.count()
@@ -230,6 +279,10 @@ def test_a_list_of_urls_and_the_page(relay):
         (["in", "--embeddings", "s3://lab/e.npy"], 2, "must be on this machine"),
         (["in", "--sort-into", "s3://lab/sorted"], 2, "must be on this machine"),
         ([IN, "--sort-into", "sorted"], 2, "must be on this machine"),
+        (["in", "--out", "s3://rows.csv"], 2, "name a file"),
+        (["in", "--out", "s3://lab/rows.csv/"], 2, "name a file"),
+        (["s3://"], 2, "whole name of a bucket"),
+        (["s3://la*/in"], 2, "whole name of a bucket"),
         (["s4://lab/in"], 2, "Protocol not known"),
         (["zip://a::s3://lab/in.zip"], 2, "chain of URLs"),
     ],
@@ -237,6 +290,7 @@ def test_a_list_of_urls_and_the_page(relay):
 def test_wrong_urls_are_named_and_change_nothing(relay, bucket, words, status, said):
     before, result = sorted(Path().rglob("*")), invoke("predict", "model.onnx", *words)
     assert (result.exit_code, said in result.stderr) == (status, True), result.stderr
+    assert "finishes the job" not in result.stderr
     assert sorted(Path().rglob("*")) == before and not bucket.exists("no-bucket")
 
 

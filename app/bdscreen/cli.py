@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,13 +14,14 @@ import click
 import bdscreen
 from bdscreen.errors import in_words
 from bdscreen.files import NO_ROOM
-from bdscreen.storage import StorageError
+from bdscreen.storage import UnreachableError, is_url
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 # Exit statuses.
 TOO_MANY_NOVEL = 3
 DRIFT = 4
 INTERRUPTED = 130
+TERMINATED = 143
 START_AGAIN = "Run the same command to start again."
 
 
@@ -67,7 +69,7 @@ def failures_explained(way_on: str = START_AGAIN) -> Iterator[None]:
         # Training's own has the step that it saved, and the status of its signal.
         message, status = str(stop) or f"Stopped. {way_on}", getattr(stop, "exit_status", INTERRUPTED)
     except bdscreen.Error as error:
-        advice = f" {way_on}" if isinstance(error, StorageError) else ""
+        advice = f" {way_on}" if isinstance(error, UnreachableError) else ""
         message, status = f"Error: {error}{advice}", error.exit_status
     except BrokenPipeError:
         raise  # click ends quietly on this one.
@@ -79,6 +81,14 @@ def failures_explained(way_on: str = START_AGAIN) -> Iterator[None]:
         return
     click.echo(message, err=True)
     raise click.exceptions.Exit(status)
+
+
+class _Terminated(KeyboardInterrupt):
+    exit_status = TERMINATED
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
 
 
 def _drop_unwritable_output() -> None:
@@ -134,6 +144,9 @@ def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -
     MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image file, a quoted glob such as
     'shots/**/*.jpg', a URL of any of those such as s3://bucket/shots, or - for a list on standard input.
     """
+    if is_url(out):  # The latest rows have yet to be uploaded, and SIGTERM is how containers are stopped.
+        earlier = signal.signal(signal.SIGTERM, _terminate)
+        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
     result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)
     click.echo(result, err=True)
     if result.too_many_novel:

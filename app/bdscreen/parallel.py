@@ -37,10 +37,13 @@ def map_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def batches_ahead(function: Callable[[list[Item]], Result], items: Iterable[Item], size: int) -> Iterator[Result]:
+def batches_ahead(
+    function: Callable[[list[Item]], Result], items: Iterable[Item], size: int, at_end: Callable[[], None] | None = None
+) -> Iterator[Result]:
     """Yield `function(batch)` for batches of `size` items in order, computed on threads.
 
-    If the items are slow to come, as from a pipe, the batches are shorter.
+    If the items are slow to come, as from a pipe, the batches are shorter. However it ends, `at_end` is called before
+    the threads are waited for, to free any that are stuck.
     """
     pool = ThreadPoolExecutor(THREADS)
     waiting: deque[Future[Result]] = deque()
@@ -53,6 +56,8 @@ def batches_ahead(function: Callable[[list[Item]], Result], items: Iterable[Item
             while len(waiting) > most_waiting or (waiting and waiting[0].done()):
                 yield waiting.popleft().result()
     finally:
+        if at_end:
+            at_end()
         pool.shutdown(cancel_futures=True)
 
 

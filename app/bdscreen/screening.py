@@ -97,7 +97,7 @@ def predict(
     images = filter(in_shard, images_in(sources, scanner, may_be_empty=resume))
 
     columns = Columns(refers=bool(result.refer), scored=tuple(metadata.class_names) if scores else ())
-    watch = DriftWatch(model_file, result)
+    watch = DriftWatch(model_file, result, insists=fail_on_drift)
 
     with ExitStack() as files:
         rows = files.enter_context(open_row_output(out, resume, result.rows, columns))

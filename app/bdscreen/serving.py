@@ -68,7 +68,9 @@ def serve(
     threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
     limits = Limits(upload_bytes=round(max_upload * 1e6), queue=queue)
     app = application(model_file, threshold, referred_classes(refer, metadata.class_names), limits, token)
-    config = uvicorn.Config(app, log_level="warning", server_header=False, ws="none", backlog=PENDING_CONNECTIONS)
+    config = uvicorn.Config(
+        app, log_level="warning", server_header=False, ws="none", lifespan="off", backlog=PENDING_CONNECTIONS
+    )
     with _listening(host, port) as listener, _returning_on_sigterm(server := uvicorn.Server(config)):
         address, port = listener.getsockname()[:2]
         if token is None and not ipaddress.ip_address(address).is_loopback:

@@ -15,10 +15,15 @@ NO_EXTRA = 'URLs need an extra: pip install ".[s3]", or "./app[s3]" for bdscreen
 # The clients of the large stores retry within each of these.
 ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 0.5
+WORDS_QUOTED = 40
 
 
 class StorageError(Error):
     """The store cannot be reached, or refuses this client. It says nothing about any one file."""
+
+
+class UnreachableError(StorageError):
+    """A failure that may pass, unlike a refusal."""
 
 
 def is_url(path: object) -> bool:
@@ -165,6 +170,9 @@ def _is_answer(error: BaseException) -> bool:
 
 
 def _failure(verb: str, url: str, error: Exception) -> StorageError:
-    advice = " Check the keys, and what they allow." if isinstance(error, PermissionError) else ""
-    cause = error.__cause__ if isinstance(error, FileNotFoundError) and not _is_answer(error) else None
-    return StorageError(f"Cannot {verb} {url}: {first_line(cause or error)}.{advice}")
+    if _is_answer(error):
+        advice = " Check the keys, and what they allow." if isinstance(error, PermissionError) else ""
+        return StorageError(f"Cannot {verb} {url}: {first_line(error)}.{advice}")
+    cause = error.__cause__ if isinstance(error, FileNotFoundError) else error
+    words = " ".join(str(cause).split()[:WORDS_QUOTED]).rstrip(".") or type(cause).__name__
+    return UnreachableError(f"Cannot {verb} {url}: {words}.")

@@ -1,22 +1,65 @@
 """Downloading images from their URLs, many at once, while the model works on earlier ones."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from bdscreen import storage
 from bdscreen.images.in_memory import InMemory, Readable
 from bdscreen.images.limits import Refusal
 from bdscreen.images.opening import check_worth_opening
 from bdscreen.images.reading import Unreadable, reason_for
+from bdscreen.parallel import POLL_SECONDS
+
+if TYPE_CHECKING:
+    from multiprocessing.pool import AsyncResult, ThreadPool
 
 Named = TypeVar("Named")
+Fetched = InMemory | Unreadable
 
 DOWNLOADS_AT_ONCE = 32
 # A larger file is downloaded only when its turn comes, so that those which wait take little memory.
 LARGEST_AHEAD_BYTES = 2**23
+
+
+class Downloads:
+    """The downloads of one job. Its threads are daemons, so that a store which stalls cannot hold up Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._pool: ThreadPool | None = None
+        self._stopped = False
+
+    def start(self, path: Named) -> "Named | Download":
+        """Start the download of a URL, and return anything else as it is."""
+        if not storage.is_url(path):
+            return path
+        return Download(str(path), self, self._submit(str(path), ahead=True))
+
+    def stop(self) -> None:
+        """Give up what has not arrived. Whoever waits for it gets a CancelledError."""
+        self._stopped = True
+        if self._pool:
+            self._pool.terminate()
+
+    def wait_for(self, download: "Download") -> Fetched:
+        """Return an image once it has arrived."""
+        return self._result(download.early) or self._result(self._submit(download.url, ahead=False))
+
+    def _submit(self, url: str, ahead: bool) -> "AsyncResult[Any]":
+        if self._stopped:
+            raise CancelledError
+        if self._pool is None:
+            from multiprocessing.pool import ThreadPool  # Local files should not wait for this import.
+
+            self._pool = ThreadPool(DOWNLOADS_AT_ONCE)
+        return self._pool.apply_async(_fetch, (url, ahead))
+
+    def _result(self, pending: "AsyncResult[Any]") -> Any:
+        while not pending.ready():
+            if self._stopped:
+                raise CancelledError
+            pending.wait(POLL_SECONDS)
+        return pending.get()
 
 
 @dataclass(frozen=True)
@@ -24,21 +67,8 @@ class Download:
     """An image on its way from a URL. `early` gives None for one that is too large to be fetched ahead."""
 
     url: str
-    early: Future[InMemory | Unreadable | None]
-
-
-@contextmanager
-def downloading() -> Iterator[Callable[[Named], Named | Download]]:
-    """Yield a function that starts the download of a URL, and returns anything else as it is."""
-    pool = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
-
-    def start(path: Named) -> Named | Download:
-        return Download(str(path), pool.submit(_fetch, str(path), ahead=True)) if storage.is_url(path) else path
-
-    try:
-        yield start
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    job: Downloads
+    early: "AsyncResult[Fetched | None]"
 
 
 def at_hand(image: Readable | Download) -> Readable | Unreadable:
@@ -47,11 +77,11 @@ def at_hand(image: Readable | Download) -> Readable | Unreadable:
     A store that cannot be reached raises a StorageError, as an error row would keep --resume from trying again.
     """
     if isinstance(image, Download):
-        return image.early.result() or at_hand(image.url)
+        return image.job.wait_for(image)
     return (storage.is_url(image) and _fetch(str(image), ahead=False)) or image
 
 
-def _fetch(url: str, ahead: bool) -> InMemory | Unreadable | None:
+def _fetch(url: str, ahead: bool) -> Fetched | None:
     try:
         if (size := storage.size_of(url)) is not None:
             check_worth_opening(url, size)

@@ -9,10 +9,13 @@ from bdscreen.files import StrPath
 
 @dataclass(frozen=True)
 class InMemory:
-    """An image under the name that its row will have. Nothing is ever opened by that name."""
+    """An image under the name that its row will have. Nothing is ever opened by that name.
+
+    `content` is an exception if the image's own decoder has failed already.
+    """
 
     name: str
-    content: bytes | Image.Image
+    content: bytes | Image.Image | Exception
 
     def __str__(self) -> str:
         return self.name

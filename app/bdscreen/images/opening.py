@@ -36,6 +36,8 @@ def opened(
 ) -> Iterator[Source]:
     """Open an image within the limits, to be decoded with enough detail for a side of `size`."""
     name, content = (image.name, image.content) if isinstance(image, InMemory) else (image, None)
+    if isinstance(content, Exception):
+        raise content
     if isinstance(content, Image.Image):
         with pillow_limits:
             yield Decoded(content)

@@ -75,18 +75,19 @@ def _content(file: BinaryIO, place: str) -> bytes:
     return bytes(content)
 
 
-def _file_or_picture(image: Image.Image, place: str) -> bytes | Image.Image:
+def _file_or_picture(image: Image.Image, place: str) -> bytes | Image.Image | Exception:
     """Return a copy of a picture; or its file, if Pillow has only opened it, to be decoded as its path would be."""
-    if isinstance(image, ImageFile.ImageFile) and image.tile and image.format in (*FORMATS, "MPO"):
-        if image.fp is None:
-            raise UsageError(f"The file of {place} was closed before it was read. Pass it within its `with` block.")
-        if not image.tell():
-            return _content(image.fp, place)  # type: ignore[arg-type]
+    file = getattr(image, "fp", None)
+    is_undecoded = isinstance(image, ImageFile.ImageFile) and bool(image.tile)
+    if is_undecoded and file and not image.tell() and image.format in (*FORMATS, "MPO"):
+        return _content(file, place)
     try:
         with _reading:
             picture = image.copy()  # The caller may go on to the next frame while this one waits for its turn.
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Pillow cannot give the pixels of {place}: {first_line(error)}.") from error
+    except Exception as error:  # Decoders raise all kinds of things on damaged files.
+        if file is None:
+            raise UsageError(f"The file of {place} was closed too soon. Pass it within its `with` block.") from error
+        return error
     picture.format = image.format
     return picture
 

@@ -11,7 +11,7 @@ from bdscreen import console
 from bdscreen.errors import Error, UsageError
 from bdscreen.files import StrPath
 from bdscreen.images.formats import is_archive
-from bdscreen.inputs.globs import is_glob, split_glob
+from bdscreen.inputs.globs import WILDCARD, is_glob, split_glob
 from bdscreen.inputs.handed import is_in_memory
 from bdscreen.inputs.scanning import Scanner, require_existing, require_unpacked
 from bdscreen.inputs.stored import require_stored
@@ -74,6 +74,8 @@ def _scanned(sources: list[str], scanner: Scanner) -> Iterator[str]:
         if source == STANDARD_INPUT:
             yield from scanner.listed(sys.stdin.buffer)
         elif is_url(source):
+            if len(sources) > 1 and WILDCARD.search(source) and next(Scanner().stored(source), None) is None:
+                console.warn(f"no image matches {source}.")
             yield from scanner.stored(source)
         elif is_glob(source):
             if len(sources) > 1 and next(Scanner().matching(source), None) is None:

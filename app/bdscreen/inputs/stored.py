@@ -24,6 +24,8 @@ def require_stored(url: str) -> None:
     """Raise an Error unless the store answers, and has what a URL names, or the folder where its glob starts."""
     if re.search(r"::\w+://", url):
         raise UsageError(f"{url} is a chain of URLs, and predict takes only plain ones.")
+    if not url.partition("://")[2].strip("/") or "*" in url.split("/")[2]:
+        raise UsageError(f"{url} should start with the whole name of a bucket or a host.")
     if not storage.details(url) and not storage.details(_split(url)[0]):
         raise UsageError(f"{url} does not exist.")
 
@@ -49,7 +51,9 @@ def stored_images(url: str, is_new: Callable[[str], bool], pass_over: Callable[[
 def _split(url: str) -> tuple[str, Pattern]:
     """Split a URL into the folder before its first wildcard, and the pattern from there on, which may be empty."""
     parts = url.removesuffix("/").split("/")
-    fixed = next((index for index in range(3, len(parts)) if WILDCARD.search(parts[index])), len(parts))
+    # As on disk, a name that exists stands for itself, whatever characters it holds.
+    wild = (index for index in range(3, len(parts)) if WILDCARD.search(parts[index]))
+    fixed = next((index for index in wild if not storage.details("/".join(parts[: index + 1]))), len(parts))
     return "/".join(parts[:fixed]), tuple(parts[fixed:])
 
 

@@ -94,10 +94,8 @@ def _image_change(summary: TrainingSummary, embeddings: np.ndarray, labels: np.n
     usual = residuals(landmarks, landmarks, leave_out_own=True)
     found = residuals(embeddings.astype(float), landmarks) - usual.mean(axis=0)
     usual_spread = usual.var(axis=0).sum()
-    distinct = _distinct(found, SAME_SCENE * usual_spread)
-    # Images that are all one scene, as from a covered lens, are a change in themselves.
-    if distinct.sum() >= FEWEST_IMAGES:
-        found, labels = found[distinct], labels[distinct]
+    counted = _counted(found, SAME_SCENE * usual_spread)
+    found, labels = found[counted], labels[counted]
     count = len(found)
     # Near-duplicates among the training images would make their spread too small.
     found /= math.sqrt(max(usual_spread, found.var(axis=0).sum(), TINY))
@@ -122,11 +120,16 @@ def _concentration(shares: np.ndarray) -> float:
     return float(np.sum(known**2))
 
 
-def _distinct(vectors: np.ndarray, squared_distance: float) -> np.ndarray:
-    """Return which vectors are near no earlier one. The frames of one scene must not count as many images."""
+def _counted(vectors: np.ndarray, squared_distance: float) -> np.ndarray:
+    """Return which images count: the first frame of each scene, as a burst must not pass for many images that agree.
+
+    If one scene fills half of them, or there are hardly any others, they all count. That is how a covered lens looks.
+    """
     lengths = np.sum(vectors**2, axis=1)
     is_near = lengths[:, None] + lengths - 2 * vectors @ vectors.T < squared_distance
-    return ~np.tril(is_near, -1).any(axis=1)
+    is_first = ~np.tril(is_near, -1).any(axis=1)
+    is_stuck = is_near.mean(axis=1).max() >= 0.5 or is_first.sum() < FEWEST_IMAGES
+    return is_first | is_stuck
 
 
 def _mix_changed(now: np.ndarray, then: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from bdscreen.console import warn
 from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath
-from bdscreen.images.fetching import Download, at_hand, downloading
+from bdscreen.images.fetching import Download, Downloads, at_hand
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
 from bdscreen.images.rendering import AUTOMATIC, Rendering
@@ -174,8 +174,9 @@ class ModelFile:
 
     def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
         """Yield the files' results batch by batch, in order. Each thread decodes a batch and runs it."""
-        with downloading() as started:
-            yield from batches_ahead(lambda batch: self.screen(batch, names), map(started, paths), self.batch_size)
+        downloads = Downloads()
+        files = map(downloads.start, paths)
+        return batches_ahead(lambda batch: self.screen(batch, names), files, self.batch_size, downloads.stop)
 
     def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
         """Yield each file with its scores and novelty, or with the reason why it cannot be read."""

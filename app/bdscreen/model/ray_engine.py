@@ -13,7 +13,7 @@ from typing import Any
 
 from bdscreen.errors import Error, first_line
 from bdscreen.files import StrPath
-from bdscreen.images.fetching import downloading
+from bdscreen.images.fetching import Downloads
 from bdscreen.model.file import ModelFile, Name, Results, batch_size_for
 from bdscreen.model.sessions import Device
 from bdscreen.parallel import batched
@@ -100,8 +100,11 @@ def _screen(
     if device == "gpu":
         batches = list(model.run_batches(paths, names))
     else:  # The task has one core.
-        with downloading() as started:
-            files = [started(path) for path in paths]
+        downloads = Downloads()
+        try:
+            files = [downloads.start(path) for path in paths]
             batches = [model.screen(batch, names) for batch in batched(files, model.batch_size)]
+        finally:
+            downloads.stop()
     outputs = [outputs for batch in batches for _, outputs in batch]
     return {"outputs": pickle.dumps((model.provider, outputs))}

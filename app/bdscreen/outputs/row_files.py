@@ -10,6 +10,7 @@ from bdscreen.files import AppendedFile, StrPath, replacing
 from bdscreen.outputs import parquet
 from bdscreen.outputs.row_formats import Csv, JsonLines, RowFormat
 from bdscreen.outputs.rows import PLAIN, Columns, Prediction
+from bdscreen.storage import is_url
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 JOURNAL_ENDING = ".unfinished"
@@ -18,7 +19,8 @@ JOURNAL_ENDING = ".unfinished"
 def require_row_path(out: StrPath) -> None:
     """Raise an Error unless rows can be written to a file or URL of this name."""
     path = Path(out)
-    if path.suffix.lower() not in SUFFIXES or path.is_dir():
+    names_no_object = is_url(out) and (str(out).endswith("/") or str(out).count("/") < 3)
+    if path.suffix.lower() not in SUFFIXES or path.is_dir() or names_no_object:
         raise UsageError(f"Cannot write rows to {out}: name a file that ends in .csv, .jsonl or .parquet.")
     if path.suffix.lower() == ".parquet":
         parquet.require_pyarrow()
@@ -80,7 +82,7 @@ class RowFile:
 
 
 @contextmanager
-def open_rows(path: Path, resume: bool = False, columns: Columns = PLAIN) -> Iterator[RowFile]:
+def open_rows(path: Path, resume: bool = False, columns: Columns = PLAIN, locked: bool = True) -> Iterator[RowFile]:
     """Open and lock an output for rows. A Parquet file is written from its journal when the block succeeds."""
     journal = journal_of(path)
     is_parquet = journal != path
@@ -88,7 +90,8 @@ def open_rows(path: Path, resume: bool = False, columns: Columns = PLAIN) -> Ite
     if journal_restored:
         _restore_journal(path, journal)
     with AppendedFile(journal) as file:
-        _lock(file)
+        if locked:
+            _lock(file)
         rows = RowFile(file, Csv(columns) if path.suffix.lower() == ".csv" else JsonLines())
         size_before = journal.stat().st_size
         try:

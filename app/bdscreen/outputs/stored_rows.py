@@ -2,8 +2,9 @@
 
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 
@@ -37,6 +38,8 @@ class StoredRows:
         self._journal = journal
         self._url = url
         self._due = 0.0
+        self._timer: threading.Timer | None = None
+        self._lock = threading.RLock()
 
     def begin(self) -> None:
         """Start the file, and upload it, so that a place that cannot be written is refused before the work."""
@@ -44,18 +47,37 @@ class StoredRows:
         self.save()
 
     def write(self, rows: Sequence[Prediction]) -> None:
-        """Append rows, and upload the file if that is due."""
-        self._rows.write(rows)
-        self.unsaved = True
-        if monotonic() >= self._due:
-            self.save()
+        """Append rows, and upload the file now or when that is due, even if no more rows come."""
+        with self._lock:
+            self._rows.write(rows)
+            self.unsaved = True
+            if (wait := self._due - monotonic()) <= 0:
+                self.save()
+            elif self._timer is None:
+                self._timer = threading.Timer(wait, self._save_when_due)
+                self._timer.daemon = True
+                self._timer.start()
 
     def save(self) -> None:
         """Upload the rows that there are so far."""
-        began = monotonic()
-        storage.upload(self._journal, self._url)
-        self.unsaved = False
-        self._due = monotonic() + max(SECONDS_BETWEEN_UPLOADS, WAIT_PER_UPLOAD * (monotonic() - began))
+        with self._lock:
+            self.close()
+            began = monotonic()
+            storage.upload(self._journal, self._url)
+            self.unsaved = False
+            self._due = monotonic() + max(SECONDS_BETWEEN_UPLOADS, WAIT_PER_UPLOAD * (monotonic() - began))
+
+    def close(self) -> None:
+        """Call off the upload that is planned, and wait for one that has begun."""
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            self._timer = None
+
+    def _save_when_due(self) -> None:
+        with self._lock, suppress(Error):  # The next `write` tries again, and reports it.
+            if self._timer is threading.current_thread():
+                self.save()
 
 
 @contextmanager
@@ -68,15 +90,18 @@ def open_stored_rows(url: str, resume: bool, columns: Columns) -> Iterator[Store
     try:
         for source, copy in {url: file, journal_url: journal}.items() if resume else ():
             storage.download(source, copy)
-        with open_rows(file, resume, columns) as rows:
-            yield (stored := StoredRows(rows, journal, journal_url))
+        # Windows would keep the upload from reading a locked file.
+        with open_rows(file, resume, columns, locked=False) as rows:
+            stored = StoredRows(rows, journal, journal_url)
+            with closing(stored):
+                yield stored
         storage.upload(file, url)
         stored.unsaved = False
         if journal_url != url:
             storage.remove(journal_url)
     except BaseException as error:
         if stored and stored.unsaved and journal.exists():
-            with suppress(Error):
+            with suppress(Error, KeyboardInterrupt):
                 stored.save()
         if stored and stored.unsaved:
             kept, place = (journal, journal_url) if journal.exists() else (file, url)

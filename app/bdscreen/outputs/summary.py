@@ -23,7 +23,7 @@ STANDARD_ERRORS_OF_TOO_MANY = 3
 class Screening:
     """What `predict` found. The counts include resumed rows; `rows` stays empty when they were written to `out`.
 
-    `drift` is of the newly screened images alone.
+    `drift` is of the newly screened images.
     """
 
     threshold: float
@@ -180,6 +180,10 @@ def flags(screening: Screening) -> list[str]:
         verdict = "That is too few, even for false alarms alone. Changed images can hide novel ones, so look at some."
     elif rate > expected + STANDARD_ERRORS_OF_TOO_MANY * math.sqrt(variance):
         verdict = "That is more than false alarms explain: there are novel images, or the known ones have drifted."
+        if screening.drift and screening.drift.images_changed is False:
+            verdict = "That is more than false alarms explain, so there are probably novel images."
+    elif rate > expected:
+        verdict = "False alarms alone could explain that, but so could novel images."
     else:
         verdict = "False alarms alone could explain that, but few flags do not show that all is well."
     return [f"{flagged}; calibration expects {expected:.1%} if every image is known. {verdict}"]

@@ -6,7 +6,7 @@ from collections import deque
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector, generate_latest
 
 from bdscreen.images.reading import Unreadable
-from bdscreen.model.drift import Observed, judge
+from bdscreen.model.drift import FEWEST_IMAGES, Observed, judge
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.shares import falls_short
 from bdscreen.model.thresholds import calibration_images, expected_false_flags
@@ -75,7 +75,8 @@ class Metrics:
         metadata, latest = self._metadata, self._latest.copy()
         drift = judge(self._summary, latest, metadata.class_names, self._threshold)
         too_few_flags = None
-        if (expected := expected_false_flags(metadata, self._threshold)) is not None:
+        expected = expected_false_flags(metadata, self._threshold)
+        if expected is not None and len(latest) >= FEWEST_IMAGES:
             flagged = sum(image.novelty > self._threshold for image in latest)
             too_few_flags = falls_short(flagged, len(latest), expected, calibration_images(metadata))
         values = {

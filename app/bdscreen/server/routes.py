@@ -52,19 +52,23 @@ def application(model: ModelFile, threshold: float, refer: list[str], limits: Li
     )
     secured = [Security(bearer)] if token else []
 
+    async def refuse_early(request: Request, refusal: Any) -> Response:
+        return uploads.EarlyRefusal({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+
+    for status in (401, 413, 503):
+        app.add_exception_handler(status, refuse_early)
+
     async def require_token(request: Request) -> None:
         if token is None:
             return
         given = await bearer(request)
         if not (given and hmac.compare_digest(given.credentials.encode(), token.encode())):
-            await uploads.discard(request, limits.upload_bytes)
             reason = "Give the server's token in the header `Authorization: Bearer TOKEN`."
             raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
 
     async def rows_for(request: Request) -> list[Prediction]:
         await require_token(request)
         if workers.in_hand >= limits.queue:
-            await uploads.discard(request, limits.upload_bytes)
             raise HTTPException(503, "The queue is full. Try again shortly.", {"Retry-After": str(RETRY_SECONDS)})
         # A request has its place before its body is read, so that the queue bounds the memory.
         with workers.holding(1):
@@ -93,6 +97,7 @@ def application(model: ModelFile, threshold: float, refer: list[str], limits: Li
             metrics.count_request(status, perf_counter() - began)
         return JSONResponse({"predictions": [_record(row, scores) for row in rows]})
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> schema.Health:
         """Answer as long as the server runs, however full its queue is. It needs no token."""

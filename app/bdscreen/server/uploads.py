@@ -6,14 +6,18 @@ from contextlib import suppress
 
 import python_multipart  # noqa: F401 (Starlette would miss it only at the first upload.)
 from fastapi import HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from bdscreen.images.in_memory import InMemory
 
 MOST_IMAGES = 256
 # A client that stalls must not keep its place in the queue, or hold up the end of the server.
 UPLOAD_SECONDS = 60
+DROPPING_SECONDS = 10
 HOW_TO_POST = "Post an image's own bytes as the body, or several images as the files of a multipart form."
 
 
@@ -50,14 +54,22 @@ async def images_of(request: Request, most_bytes: int) -> list[InMemory]:
     return [InMemory("image 0", body)]
 
 
-async def discard(request: Request, most_bytes: int) -> None:
-    """Read and drop the body of a request that is refused. A client that is still sending would miss the answer."""
-    if request.headers.get("expect", "").lower() == "100-continue":  # This one waits to be asked for its body.
-        return
-    with suppress(HTTPException, TimeoutError, ClientDisconnect):
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            async for _ in _chunks(request, most_bytes):
-                pass
+class EarlyRefusal(JSONResponse):
+    """An answer that is sent before the request's body has been read, and then drops the rest of that body.
+
+    A connection that is closed while its client still sends is reset, and the client never sees the answer. On one
+    that is kept alive, the server drops the rest itself.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        if scope["http_version"] == "1.0" or "close" in Headers(scope=scope).get("connection", "").lower():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(DROPPING_SECONDS):
+                    while (await receive()).get("more_body"):
+                        pass
+        await send({"type": "http.response.body"})
 
 
 async def _chunks(request: Request, most_bytes: int) -> AsyncGenerator[bytes, None]:
