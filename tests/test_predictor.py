@@ -166,13 +166,13 @@ def test_the_threshold_and_referrals_are_chosen_as_in_predict():
     assert {row.referred for row in rows} == {True, False}
 
 
-@pytest.mark.parametrize(("rounding", "batch"), [(0, 1), (1e-6, 16)])
-def test_one_image_is_padded_only_if_the_batch_size_changes_the_result(monkeypatch, rounding, batch):
+@pytest.mark.parametrize(("alike_from", "batch"), [(1, 1), (2, 2), (9, 16)])
+def test_one_image_is_padded_only_if_the_batch_size_changes_the_result(monkeypatch, alike_from, batch):
     sizes, run = [], ModelFile.run
 
     def noting(self, images, names):
         sizes.append(len(images))
-        return {name: values + rounding * len(images) for name, values in run(self, images, names).items()}
+        return {name: values + 1e-6 * (len(images) < alike_from) for name, values in run(self, images, names).items()}
 
     monkeypatch.setattr(ModelFile, "run", noting)
     bdscreen.Predictor("model.onnx").predict(picture())

@@ -294,6 +294,12 @@ def test_wrong_urls_are_named_and_change_nothing(relay, bucket, words, status, s
     assert sorted(Path().rglob("*")) == before and not bucket.exists("no-bucket")
 
 
+@pytest.mark.parametrize("command", ["fit", "benchmark digits", "export run", "calibrate model.onnx in", "suggest in"])
+def test_the_other_commands_make_no_folder_of_a_url(command):
+    result = invoke(*command.split(), "--out", "s3://lab/out.csv")
+    assert result.exit_code == 2 and "must be on this machine" in result.stderr and not Path("s3:").exists()
+
+
 def test_wrong_keys_stop_the_job_and_give_no_error_rows(relay, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-made-up-secret")
     result = invoke("predict", "model.onnx", IN)

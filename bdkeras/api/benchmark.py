@@ -10,6 +10,7 @@ from bdkeras.devices.cluster import worker_count
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath
 from bdscreen.model.sessions import Device, require_known_device
+from bdscreen.storage import require_local
 
 
 def benchmark(
@@ -43,6 +44,7 @@ def benchmark(
         keep_models: Also save and export each run's model.
         overwrite: Replace runs that were made with other settings or images.
     """
+    require_local(out, "--out")
     require_known_device(device)
     if worker_count() > 1:
         raise UsageError("A benchmark runs on one machine. Unset TF_CONFIG, and give each machine its own --seeds.")

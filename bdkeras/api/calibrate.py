@@ -21,6 +21,7 @@ from bdscreen.model.file import ModelFile, locate
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_keeping
 from bdscreen.model.updates import updating
+from bdscreen.storage import require_local
 
 
 def calibrate(
@@ -45,6 +46,7 @@ def calibrate(
         out: An ONNX file to write, leaving `model` as it is. Without it, `model` itself changes.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
     """
+    require_local(out, "--out")
     path, options = locate(model), label_options(path_column, label_column, image_folder, as_given)
     if out is not None:
         require_replaceable(Path(out), "onnx")

@@ -15,6 +15,7 @@ from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.examples import examples_in
 from bdscreen.model.file import loads
 from bdscreen.model.metadata import Metadata
+from bdscreen.storage import require_local
 
 if TYPE_CHECKING:
     from bdkeras.models import SemiSupervised
@@ -45,6 +46,7 @@ def export(
         class_names: For a model from `bdkeras.models`, the name of each label in turn. The default is "0", "1"...
         with_examples: Put small pictures of a run's labelled images in the ONNX file, for `predict`'s page to show.
     """
+    require_local(out, "--out")
     _check_options(format, precision, for_comparison=bool(images or force))
     if with_examples and (format != "onnx" or not isinstance(run, str | os.PathLike)):
         raise UsageError("--with-examples is for the ONNX file of a run folder.")

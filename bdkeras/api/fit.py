@@ -13,6 +13,7 @@ from bdkeras.runs.folder import RunFolder
 from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import as_paths
 from bdscreen.model.sessions import Device
+from bdscreen.storage import require_local
 
 
 def fit(
@@ -74,6 +75,7 @@ def fit(
         channels: The one to three channels or bands to use, counted from 1, such as (4, 3, 2). The model keeps them.
         scale: The values that become black and white in images of more than 8 bits. The model keeps them.
     """
+    require_local(out, "--out")
     began = monotonic()
     arguments = {
         "data.labeled": as_paths(labeled),

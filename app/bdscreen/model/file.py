@@ -37,6 +37,8 @@ GPU_FACTOR = 8
 LARGEST_BATCH = LARGEST_CPU_BATCH * GPU_FACTOR
 # The metadata lies within this many bytes of a file's end.
 METADATA_AT_MOST = 2**20
+# Only the smallest batches get kernels of their own.
+BATCH_SIZES_TRIED = 4
 
 
 def locate(model: StrPath) -> Path:
@@ -108,7 +110,7 @@ class ModelFile:
         tensors = self._session.get_inputs() + self._session.get_outputs()
         self._shapes = {tensor.name: tensor.shape[1:] for tensor in tensors}
         self._check_shapes()
-        self._pads = True
+        self._smallest_batch = self.batch_size
 
     def _move_to(self, device: Device) -> None:
         """Load the model onto the GPU, if that is asked for or would be faster."""
@@ -149,7 +151,7 @@ class ModelFile:
         return batch_size_for(self.metadata.image_size, self.provider == CUDA)
 
     def pad_only_if_needed(self) -> None:
-        """Run a short batch as it is from now on, if this model then gives the very same outputs.
+        """From now on, pad a short batch only as far as this model needs to give the very same outputs.
 
         A caller with one image would otherwise wait for a whole batch. A GPU takes about as long for either.
         """
@@ -158,15 +160,18 @@ class ModelFile:
         size = self.metadata.image_size
         images = np.random.default_rng(0).integers(256, size=(self.batch_size, size, size, 3), dtype=np.uint8)
         whole = self.run(images, OUTPUTS)
-        parts = [self.run(part, OUTPUTS) for part in np.split(images, [1, 3, 6]) if len(part)]
-        self._pads = any((np.concatenate([part[name] for part in parts]) != whole[name]).any() for name in OUTPUTS)
+        for count in range(min(self.batch_size - 1, BATCH_SIZES_TRIED), 0, -1):
+            part = self.run(images[-count:], OUTPUTS)
+            if any((part[name] != whole[name][-count:]).any() for name in OUTPUTS):
+                break
+            self._smallest_batch = count
 
     def screen(self, paths: Sequence[Name | Download], names: Sequence[str] | None = None) -> Results[Name]:
         """Read and run one batch of files, and return each with its own row of the named outputs."""
 
         def run(images: Pixels) -> Outputs:
-            # Some kernels round differently for another batch size, so every batch has the same.
-            padded = np.resize(images, (self.batch_size, *images.shape[1:])) if self._pads else images
+            # Some kernels round differently for another batch size, so a short batch is padded.
+            padded = np.resize(images, (max(len(images), self._smallest_batch), *images.shape[1:]))
             outputs = self.run(padded, names)
             return {name: values[: len(images)] for name, values in outputs.items()}
 
