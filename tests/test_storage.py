@@ -68,7 +68,9 @@ def server(home, tmp_path_factory):
     with s3_server.minio(tmp_path_factory.mktemp("minio")) as port, pytest.MonkeyPatch.context() as patch:
         for name, value in s3_server.client_environment(port).items():
             patch.setenv(name, value)
-        bucket = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+        bucket = s3fs.S3FileSystem(
+            endpoint_url=f"http://127.0.0.1:{port}", skip_instance_cache=True, use_listings_cache=False
+        )
         bucket.mkdir("lab")
         bucket.pipe({f"lab/{path.as_posix()}": content for path, content in contents(home).items()})
         yield port, bucket

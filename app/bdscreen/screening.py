@@ -74,7 +74,7 @@ def predict(
         engine: "ray" spreads the work over a Ray cluster whose machines see the same files.
         scores: Give each row the score of every class.
         fail_on_drift: Insist on a verdict: after all output, raise an Error if the model file cannot tell drift, or if
-            no image could be read. The verdict itself is always in the result's `drift`.
+            no image could be read. Drift itself raises nothing, and is in the result's `drift` with or without this.
     """
     sources = checked_sources(inputs)
     out_path = out if isinstance(out, str | os.PathLike) else None
