@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 
 from bdscreen.files import StrPath
 
@@ -77,10 +78,10 @@ def format_of(start: bytes, path: StrPath) -> str | None:
     return "DICOM" if is_bare_dicom else None
 
 
-def is_image_file(path: StrPath) -> bool:
-    """Return whether a file is an image by its extension or its first bytes.
+def is_image_file(path: StrPath, by_content: Callable[[StrPath], str | None] = format_by_content) -> bool:
+    """Return whether a file is an image by its extension or its first bytes, which `by_content` reads.
 
     One that claims to be an image counts even if it is damaged, so that it gets its error row.
     """
     suffix = suffix_of(os.fspath(path))
-    return suffix in IMAGE_SUFFIXES or (suffix not in CAMERA_RAW_SUFFIXES and format_by_content(path) is not None)
+    return suffix in IMAGE_SUFFIXES or (suffix not in CAMERA_RAW_SUFFIXES and by_content(path) is not None)

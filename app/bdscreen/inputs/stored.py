@@ -7,15 +7,9 @@ from contextlib import suppress
 from bdscreen import storage
 from bdscreen.console import warn
 from bdscreen.errors import UsageError
+from bdscreen.files import StrPath
 from bdscreen.images.fetching import DOWNLOADS_AT_ONCE
-from bdscreen.images.formats import (
-    CAMERA_RAW_SUFFIXES,
-    IMAGE_SUFFIXES,
-    SIGNATURE_BYTES,
-    format_of,
-    is_clutter,
-    suffix_of,
-)
+from bdscreen.images.formats import SIGNATURE_BYTES, format_of, is_clutter, is_image_file
 from bdscreen.inputs.globs import EVERYTHING, WILDCARD, Pattern, after
 from bdscreen.parallel import map_ahead
 
@@ -41,7 +35,8 @@ def stored_images(url: str, is_new: Callable[[str], bool], pass_over: Callable[[
         return
     folder, pattern = (url, ()) if found else _split(url)
     files = filter(is_new, _walk(folder.removesuffix("/"), frozenset({pattern}) if pattern else EVERYTHING))
-    for file, is_image in map_ahead(lambda file: (file, _is_image(file)), files, threads=DOWNLOADS_AT_ONCE):
+    judged = map_ahead(lambda file: (file, is_image_file(file, _format_by_content)), files, threads=DOWNLOADS_AT_ONCE)
+    for file, is_image in judged:
         if is_image:
             yield file
         else:
@@ -73,12 +68,9 @@ def _walk(folder: str, patterns: frozenset[Pattern]) -> Iterator[str]:
                 yield f"{folder}/{name}"
 
 
-def _is_image(url: str) -> bool:
-    """Tell whether an object is an image by its extension or its first bytes, as `is_image_file` does."""
-    suffix = suffix_of(url)
-    if suffix in IMAGE_SUFFIXES or suffix in CAMERA_RAW_SUFFIXES:
-        return suffix in IMAGE_SUFFIXES
+def _format_by_content(path: StrPath) -> str | None:
+    """Return the image format that an object's first bytes show, or None."""
+    url = str(path)
     with suppress(OSError):
-        size = storage.size_of(url)
-        return format_of(storage.read(url, 0 if size == 0 else SIGNATURE_BYTES), url) is not None
-    return False
+        return format_of(storage.read(url, 0 if storage.size_of(url) == 0 else SIGNATURE_BYTES), url)
+    return None
