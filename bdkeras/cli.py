@@ -13,6 +13,7 @@ from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.text import aligned
 from bdkeras.runtime import hide_gpus
 from bdscreen import cli as screening
+from bdscreen.cli import echo, overwrite_option
 
 PROFILES = ["light", "standard", "strong"]
 # How to go on after Ctrl-C or a full disk.
@@ -45,11 +46,12 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 @main.command(way_on=RESUME)
 @click.argument("directory", default="bdkeras-demo", metavar="[DIR]")
-def demo(directory: str) -> None:
+@click.option("--overwrite", is_flag=True, help="Train again, and replace the outputs of an earlier demo in DIR.")
+def demo(directory: str, overwrite: bool) -> None:
     """Try it all on handwritten digits, with no download."""
-    result = bdkeras.demo(directory)
-    click.echo(aligned(evaluation_lines(result)))
-    click.echo("\n  ".join(["\nThe demo ran:", *result["commands"]]))
+    result = bdkeras.demo(directory, overwrite=overwrite)
+    echo(aligned(evaluation_lines(result)))
+    echo("\n  ".join(["\nThe demo ran:", *result["commands"]]))
 
 
 def _parse_settings(ctx: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -127,7 +129,7 @@ def label_options(command: Callable[..., None]) -> Callable[..., None]:
 def _print_model(description: Any, model: str) -> None:
     from bdkeras.reports.model_text import closing_lines  # It loads NumPy, which --help must not wait for.
 
-    click.echo(aligned(closing_lines(description, model)))
+    echo(aligned(closing_lines(description, model)))
 
 
 @main.command(way_on=SCORE_AGAIN)
@@ -143,6 +145,7 @@ def _print_model(description: Any, model: str) -> None:
 @channels_option
 @scale_option
 @device_option
+@overwrite_option
 def suggest(**arguments: Any) -> None:
     """Pick the images to label next.
 
@@ -158,7 +161,7 @@ def suggest(**arguments: Any) -> None:
         ("To label them", f"{how} the label column of {out}"),
         ("Then", result["next"]),
     ]
-    click.echo(aligned(lines))
+    echo(aligned(lines))
 
 
 @main.command(way_on=RESUME)
@@ -223,6 +226,7 @@ def fit(**arguments: Any) -> None:
 @screening.refer_option
 @label_options
 @json_option
+@overwrite_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score a model on labelled test images.
 
@@ -230,7 +234,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     matched by name, and any other is novel.
     """
     result = bdkeras.evaluate(**arguments)
-    click.echo(json.dumps(result, indent=1) if as_json else aligned(evaluation_lines(result)))
+    echo(json.dumps(result, indent=1) if as_json else aligned(evaluation_lines(result)))
 
 
 @main.command(way_on=SCORE_AGAIN)
@@ -240,6 +244,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
 @screening.report_option
 @label_options
 @json_option
+@overwrite_option
 def compare(as_json: bool, **arguments: Any) -> None:
     """Tell whether model B is better than model A.
 
@@ -250,7 +255,7 @@ def compare(as_json: bool, **arguments: Any) -> None:
 
     result = bdkeras.compare(**arguments)
     lines = comparison_lines(result, arguments["a"], arguments["b"]) + changed_lines(result)
-    click.echo(json.dumps(result, indent=1) if as_json else aligned(lines))
+    echo(json.dumps(result, indent=1) if as_json else aligned(lines))
 
 
 @main.command(way_on="No half-written model is left. Run the same command to export again.")
@@ -262,9 +267,10 @@ def compare(as_json: bool, **arguments: Any) -> None:
 @click.option("--force", is_flag=True, help="Write it even if it agrees with fp32 on under 97% of the images.")
 @click.option("--with-examples", is_flag=True, help="Put small pictures of the labelled images in the ONNX file too.")
 @plugin_option
+@overwrite_option
 def export(**arguments: Any) -> None:
     """Write a run's model as ONNX or a SavedModel, and verify it."""
-    click.echo(bdkeras.export(**arguments))
+    echo(bdkeras.export(**arguments))
 
 
 main.add_command(screening.main)
@@ -290,7 +296,7 @@ main.add_command(screening.serve)
 @device_option
 @plugin_option
 @click.option("--keep-models", is_flag=True, help="Also save and export each run's model.")
-@click.option("--overwrite", is_flag=True, help="Replace runs in DIR that were made with other settings or images.")
+@click.option("--overwrite", is_flag=True, help="Replace runs made with other settings or images, and results.*.")
 def benchmark(**arguments: Any) -> None:
     """Compare methods over cases and seeds, beside the published figures.
 
@@ -299,7 +305,7 @@ def benchmark(**arguments: Any) -> None:
     The same command again does only the runs that are missing.
     """
     result = bdkeras.benchmark(**{name: value for name, value in arguments.items() if value is not None})
-    click.echo(result["markdown"])
+    echo(result["markdown"])
     if result["failed"]:
         raise bdkeras.Error(f"{len(result['failed'])} of the runs failed. The table names them and their causes.")
 
@@ -310,6 +316,7 @@ def benchmark(**arguments: Any) -> None:
 @click.option("--keep-known", type=float, metavar="SHARE", help="The share of known images to keep; 0.95 by default.")
 @click.option("--out", metavar="PATH", help="Write this ONNX file, and leave MODEL as it is.")
 @label_options
+@overwrite_option
 def calibrate(**arguments: Any) -> None:
     """Set the threshold again, from new known images.
 
@@ -326,7 +333,7 @@ def info(model: str, as_json: bool) -> None:
     """Describe a run folder or an ONNX file."""
     result = bdkeras.info(model)
     if as_json:
-        click.echo(json.dumps(result, indent=1))
+        echo(json.dumps(result, indent=1))
     else:
         _print_model(result, model)
 
@@ -336,4 +343,4 @@ def info(model: str, as_json: bool) -> None:
 def cache(clear: bool) -> None:
     """Show or clear the cache of frozen features."""
     result = bdkeras.cache(clear=clear)
-    click.echo(f"{result['path']}: {result['bytes'] / 1e6:,.0f} MB")
+    echo(f"{result['path']}: {result['bytes'] / 1e6:,.0f} MB")

@@ -67,7 +67,7 @@ def test_a_file_cut_anywhere_resumes_to_the_same_bytes(folder, written, suffix, 
     path.write_bytes(whole[: int(share * len(whole))])
     with open_rows(path, resume=True) as file:
         kept = len(list(file.earlier()))
-        file.begin()
+        file.begin(keep=True)
         file.write(written[kept:])
     assert path.read_bytes() == whole
 

@@ -26,7 +26,7 @@ def test_content_finds_what_names_miss_and_the_rest_is_counted(monkeypatch):
     Path("raw.NEF").write_bytes(b"II*\0" + bytes(20))
     scanner = Scanner()
     assert list(scanner.at(".")) == [*NAMES[:4], "scan", "top.jpg", "x.dat"]
-    assert scanner.other_files == {".txt": 1, ".nef": 1}
+    assert scanner.left_out.other_files == {".txt": 1, ".nef": 1}
 
 
 @pytest.mark.parametrize(

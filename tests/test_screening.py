@@ -70,9 +70,9 @@ def test_the_summary_and_the_rate_limit():
         (["--report", "in/empty.jpg"], "ends in .html"),
         (["--report", "in/empty.jpg/page.html"], "not a writable folder"),
         (["--out", "rows.xlsx"], ".parquet"),
-        (["--sort-into", "in"], "holds images to be screened"),
+        (["--sort-into", "in"], "is an input"),
         (["-", "--sort-into", "."], "holds"),
-        (["--sort-into", "in/0"], "holds images to be screened"),
+        (["--sort-into", "in/0"], "it holds images"),
     ],
 )
 def test_wrong_usage_changes_nothing(words, message):
@@ -146,16 +146,17 @@ def test_model_files_that_cannot_be_used_say_why(change, message):
 
 
 @pytest.mark.parametrize("out", ["rows.csv", "rows.jsonl", "rows.parquet"])
-def test_resume_screens_only_new_files_and_refuses_other_rows(out, monkeypatch):
+def test_resume_screens_only_what_it_must_and_refuses_other_rows(out, monkeypatch):
     predict("in", "--out", out, "--resume", "--embeddings", "e.npy")
     before = paths_in(out)
     write_image(Path("in", "0", "added.png"), BLUE)
     screened, to_row = [], screening.to_row
     monkeypatch.setattr(screening, "to_row", lambda path, *rest: screened.append(path) or to_row(path, *rest))
     result = bdscreen.predict("model.onnx", Path("in").absolute(), out=out, resume=True, embeddings="e.npy")
-    assert paths_in(out) == before + screened and len(screened) == 1
-    assert (result.resumed, result.known["blue"], result.errors) == (6, 2, 1)
-    expected = np.array([RED, RED, GREEN, BLUE, DARK, [np.nan] * 3, BLUE]) / 255
+    assert [Path(path).name for path in screened] == ["added.png", "empty.jpg"]
+    assert paths_in(out) == [screened[0], *before[:-1], screened[1]]
+    assert (result.resumed, result.known["blue"], result.errors) == (5, 2, 1)
+    expected = np.array([BLUE, RED, RED, GREEN, BLUE, DARK, [np.nan] * 3]) / 255
     np.testing.assert_allclose(np.load("e.npy"), expected, atol=0.02)
 
     write_color_model("other.onnx", model_id="mother")
@@ -210,6 +211,7 @@ def test_sorting_keeps_every_image_and_touches_no_original(copy):
         assert {Path("in/sorted", path).is_symlink() for path in placed} == {not copy}
     assert originals.items() <= contents(Path("in")).items()
     assert "another model or threshold" in predict("in", "--sort-into", "in/sorted", "--threshold", 9).stderr
+    bdscreen.predict("model.onnx", "in/0", sort_into="mine", copy=copy)
     mine = write_image(Path("mine", "novel", "photo.png"), GREEN).read_bytes()
     bdscreen.predict("model.onnx", "in/4", sort_into="mine", copy=copy)
     assert Path("mine/novel/photo.png").read_bytes() == mine and len(list(Path("mine/novel").iterdir())) == 2

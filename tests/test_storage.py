@@ -5,6 +5,7 @@ import functools
 import http.server
 import io
 import itertools
+import json
 import os
 import re
 import shutil
@@ -20,16 +21,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import bdscreen
 import s3_server
-from bdscreen import storage
+from bdscreen import cli, storage
 from bdscreen.images import fetching, limits
 from bdscreen.outputs import stored_rows
 from helpers import contents, finish, invoke, start, without
 from mixed_files import picture, write_mixed_files, write_pixel_model
 
 s3fs = pytest.importorskip("s3fs")
+fsspec = pytest.importorskip("fsspec")
 IN = "s3://lab/in"
 MANY = 40
 
@@ -150,7 +153,8 @@ def test_downloads_overlap(relay):
 def test_large_objects_wait_for_their_turn_or_are_refused_unread(relay, monkeypatch):
     monkeypatch.setattr(fetching, "LARGEST_AHEAD_BYTES", 1000)
     monkeypatch.setattr(limits, "MOST_BYTES", Path("in/large.jpg").stat().st_size - 1)
-    assert rows_of(IN) == rows_of("in") and "too large" in rows_of(f"{IN}/large.jpg")[0].error
+    assert rows_of(IN) == rows_of("in")
+    assert "too large" in rows_of([f"{IN}/large.jpg", f"{IN}/deep.png"])[0].error
     assert "GET /lab/in/large.jpg HTTP/1.1" not in relay.requests
 
 
@@ -178,7 +182,7 @@ def test_rows_reach_the_store_while_the_job_runs(relay, bucket, monkeypatch):
     stored, upload = [], storage.upload
     monkeypatch.setattr(storage, "upload", lambda *both: (upload(*both), stored.append(bucket.cat(both[1]))))
     bdscreen.predict("model.onnx", "many", out="s3://lab/out/growing.csv")
-    assert [len(paths_in(content)) for content in stored] == [0, 16, 32, 40, 40]
+    assert [len(paths_in(content)) for content in stored if content.startswith(b"path,")] == [0, 16, 32, 40, 40]
 
 
 def wait_until(condition):
@@ -231,7 +235,7 @@ def test_a_folder_whose_name_looks_like_a_glob_stands_for_itself(relay, bucket):
 def test_rows_that_cannot_be_uploaded_are_kept_and_named(relay, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     uploads = itertools.count()
-    relay.fate = lambda line: "refuse" if line.startswith("PUT") and next(uploads) else None
+    relay.fate = lambda line: "refuse" if line.startswith("PUT /lab/out/lost") and next(uploads) else None
     result = invoke("predict", "model.onnx", "many", "--out", "s3://lab/out/lost.csv")
     kept = re.search(r"are in (\S+\.csv)\. Copy that to s3://lab/out/lost.csv", result.stderr)
     assert result.exit_code == 1 and len(paths_in(Path(kept[1]).read_bytes())) == MANY
@@ -310,8 +314,88 @@ def test_wrong_keys_stop_the_job_and_give_no_error_rows(relay, monkeypatch):
         bdscreen.Predictor("model.onnx").predict(f"{IN}/deep.png")
 
 
+def test_a_nightly_job_on_a_store_follows_it_and_asks_for_no_unchanged_object(relay, bucket):
+    bucket.pipe({f"lab/night/{index}.png": Path(f"many/0{index}.png").read_bytes() for index in range(4)})
+    command = ["predict", "model.onnx", "s3://lab/night"]
+    assert invoke(*command, "--out", "s3://lab/out/night.csv", "--resume").exit_code == 0
+    bucket.pipe("lab/night/1.png", Path("many/09.png").read_bytes())
+    bucket.rm("lab/night/2.png")
+    relay.requests = []
+    assert invoke(*command, "--out", "s3://lab/out/night.csv", "--resume").exit_code == 0
+    assert {line.split()[1] for line in relay.requests if ".png" in line} == {"/lab/night/1.png"}
+    assert bucket.cat("lab/out/night.csv") == invoke(*command).stdout_bytes
+
+
+def test_an_object_that_is_no_file_of_rows_needs_overwrite(relay, bucket):
+    bucket.pipe({"lab/out/mine.csv": b"a,table\nof,mine\n", "lab/out/labels.csv": b"path,label\na.png,cat\n"})
+    for name, flags, status in (("mine", [], 2), ("labels", ["--overwrite"], 2), ("mine", ["--overwrite"], 0)):
+        before = bucket.cat(f"lab/out/{name}.csv")
+        assert invoke("predict", "model.onnx", "many", "--out", f"s3://lab/out/{name}.csv", *flags).exit_code == status
+        assert (bucket.cat(f"lab/out/{name}.csv") == before) == bool(status)
+
+
+def test_a_job_stops_when_another_machine_writes_its_rows(relay, bucket, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    relay.fate = lambda line: "/many/00.png" in line and bucket.pipe("lab/out/shared.csv", b"theirs") and None
+    result = invoke("predict", "model.onnx", "s3://lab/many", "--out", "s3://lab/out/shared.csv")
+    assert result.exit_code == 1 and "Another job has written" in result.stderr
+    assert bucket.cat("lab/out/shared.csv") == b"theirs"
+
+
+def test_keys_that_may_get_and_not_list_give_rows(relay, bucket, monkeypatch):
+    bucket.mkdir("open")
+    bucket.pipe({f"open/{name}": Path("many/00.png").read_bytes() for name in ("public/a.png", "private/b.png")})
+    allowed = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": "arn:aws:s3:::open/public/*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [allowed]})
+    bucket.call_s3("put_bucket_policy", Bucket="open", Policy=policy)
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
+    for names in (["public/a.png", "private/b.png"], ["private/b.png", "public/a.png"]):
+        rows = rows_of([f"s3://open/{name}" for name in names], "s3://open/")
+        assert {row.path: row.status for row in rows} == {"public/a.png": "ok", "private/b.png": "error"}
+
+
+class Bucket(fsspec.get_filesystem_class("memory")):
+    """Refuses the names in `forbidden` as gcsfs does."""
+
+    protocol, forbidden = "bucket", ()
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(path.removeprefix("bucket://"))
+
+    def info(self, path, **options):
+        if path.endswith(self.forbidden):
+            raise OSError(f"Forbidden: {path}")
+        return super().info(path, **options)
+
+
+def test_one_forbidden_object_gets_an_error_row_and_keys_that_expire_stop_the_job(monkeypatch):
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    Bucket().pipe({f"lab/{name}.png": Path("many/00.png").read_bytes() for name in "abc"})
+    monkeypatch.setattr(Bucket, "forbidden", ("b.png",))
+    assert [row.status for row in rows_of("bucket://lab")] == ["ok", "error", "ok"]
+    monkeypatch.setattr(Bucket, "forbidden", (".png",))
+    with pytest.raises(bdscreen.Error, match="Check the keys"):
+        bdscreen.Predictor("model.onnx").predict("bucket://lab/b.png")
+
+
+def test_an_object_s_version_is_refused(relay):
+    url = f"{IN}/deep.png?versionId=null"
+    assert "cannot name a version" in invoke("predict", "model.onnx", url).stderr
+    assert "cannot name a version" in bdscreen.Predictor("model.onnx").predict(url)[0].error
+
+
+def test_a_listed_folder_needs_no_slash_and_a_sorted_one_is_left_out(relay, bucket):
+    names = ["a.png", "sorted/.bdscreen-sorted", "sorted/red/a.png"]
+    bucket.pipe({f"lab/synced/{name}": Path("many/00.png").read_bytes() for name in names})
+    result = CliRunner().invoke(cli.main, ["model.onnx", "-"], input="s3://lab/synced\n")
+    assert paths_in(result.stdout_bytes) == ["s3://lab/synced/a.png"]
+
+
 def test_other_file_systems(tmp_path):
     root = f"{tmp_path.as_uri()}/"
+    Path("in/linked").symlink_to(tmp_path / "many")
+    Path("in/deep/loop").symlink_to(tmp_path / "in")
     assert rows_of(f"{root}in", root) == rows_of("in")
     for _ in range(2):
         bdscreen.predict("model.onnx", "in", out=f"{root}new/rows.csv", resume=True)

@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +15,8 @@ import click
 import bdscreen
 from bdscreen.errors import in_words
 from bdscreen.files import NO_ROOM
-from bdscreen.storage import UnreachableError, is_url
+from bdscreen.printing import printable
+from bdscreen.storage import UnreachableError
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 # Exit statuses.
@@ -39,6 +41,15 @@ class Command(click.Command):
         """Return how to go on with these arguments, once the command has been stopped."""
         return self._way_on
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Read the arguments. click's own errors quote them, so those are made `printable` too."""
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if (shown := printable(error.format_message())) == error.format_message():
+                raise
+            raise click.UsageError(shown, ctx) from None
+
     def invoke(self, ctx: click.Context) -> Any:
         """Run the command, and print an Error or an OSError without its traceback."""
         if isinstance(sys.stdout, io.TextIOWrapper):
@@ -46,7 +57,7 @@ class Command(click.Command):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
         # Pillow's remarks name no file, and a file that cannot be read is reported by name anyway.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        with failures_explained(self.way_on(ctx)):
+        with failures_explained(self.way_on(ctx)), _sigterm_as_ctrl_c():
             from bdscreen.console import no_repeats  # --help must not wait for rich.
 
             with no_repeats():
@@ -79,7 +90,7 @@ def failures_explained(way_on: str = START_AGAIN) -> Iterator[None]:
         _drop_unwritable_output()
     else:
         return
-    click.echo(message, err=True)
+    echo(message, err=True)
     raise click.exceptions.Exit(status)
 
 
@@ -89,6 +100,24 @@ class _Terminated(KeyboardInterrupt):
 
 def _terminate(*_: object) -> None:
     raise _Terminated
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """Let a command clear up after SIGTERM, by which containers and batch jobs are stopped."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+def echo(text: object, err: bool = False) -> None:
+    """Print text that may hold the names of files or classes."""
+    click.echo(printable(text), err=err)
 
 
 def _drop_unwritable_output() -> None:
@@ -116,13 +145,16 @@ refer_option = click.option(
 )
 device_option = click.option("--device", type=click.Choice(["auto", "cpu", "gpu"]), default="auto", show_default=True)
 report_option = click.option("--report", metavar="FILE.html", help="Also write a page with charts and pictures.")
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace a file of another kind. Never an input, labels or a run's own file."
+)
 
 
 @click.command("predict", cls=_Predict, context_settings=HELP_OPTIONS)
 @click.argument("model")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file or URL. Otherwise CSV is printed.")
-@click.option("--resume", is_flag=True, help="Keep the rows that are in --out, and screen only the other files.")
+@click.option("--resume", is_flag=True, help="Bring --out up to date: screen only new, changed and unread files.")
 @click.option("--scores", is_flag=True, help="Give each row the score of every class.")
 @report_option
 @click.option("--sort-into", metavar="DIR", help="Link each image into DIR/CLASS or DIR/novel. Originals stay put.")
@@ -137,6 +169,7 @@ report_option = click.option("--report", metavar="FILE.html", help="Also write a
 @device_option
 @click.option("--shard", metavar="I/N", help="Screen only the I-th of N parts, for job arrays.")
 @click.option("--engine", type=click.Choice(["local", "ray"]), default="local", show_default=True)
+@overwrite_option
 @click.version_option(bdscreen.__version__)
 def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Classify images, and flag those that belong to none of the classes.
@@ -144,11 +177,8 @@ def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -
     MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image file, a quoted glob such as
     'shots/**/*.jpg', a URL of any of those such as s3://bucket/shots, or - for a list on standard input.
     """
-    if is_url(out):  # The latest rows have yet to be uploaded, and SIGTERM is how containers are stopped.
-        earlier = signal.signal(signal.SIGTERM, _terminate)
-        click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
     result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)
-    click.echo(result, err=True)
+    echo(result, err=True)
     if result.too_many_novel:
         click.echo(f"That is above --max-novel-rate {result.max_novel_rate:g}.", err=True)
     # Drift comes first, as it may be why so many images are flagged.

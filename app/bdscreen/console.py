@@ -9,6 +9,8 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from bdscreen.printing import on_one_line, printable
+
 NAMED_AT_MOST = 10
 SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -19,12 +21,12 @@ _warned: ContextVar[set[str]] = ContextVar("warned")
 
 def say(message: str) -> None:
     """Print a message to standard error."""
-    _console.print(message)
+    _console.print(printable(message))
 
 
 def warn(message: str) -> None:
     """Print a warning to standard error."""
-    _console.print(f"Warning: {message}", style="yellow")
+    _console.print(f"Warning: {printable(message)}", style="yellow")
 
 
 def warn_once(message: str) -> None:
@@ -62,7 +64,7 @@ def warn_unreadable(reasons: Mapping[str, str], total: int | None = None) -> Non
         return
     named = list(reasons.items())[:NAMED_AT_MOST]
     lines = [f"skipped {counted(total, 'unreadable file')}:"]
-    lines += [f"  {path}: {reason}" for path, reason in named]
+    lines += [f"  {on_one_line(path)}: {reason}" for path, reason in named]
     if total > len(named):
         lines.append(f"  and {total - len(named):,} more")
     warn("\n".join(lines))

@@ -3,11 +3,16 @@
 import difflib
 from collections.abc import Iterable
 
+from bdscreen.urls import without_secrets
+
 
 class Error(Exception):
     """A failure whose message is all that the user needs; the command line shows no traceback for it."""
 
     exit_status = 1
+
+    def __init__(self, message: object) -> None:
+        super().__init__(without_secrets(str(message)))
 
 
 class UsageError(Error):

@@ -3,14 +3,14 @@
 import errno
 import hashlib
 import os
+import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from bdscreen.errors import Error, UsageError
-from bdscreen.storage import require_local
+from bdscreen.errors import Error
 
 StrPath = str | os.PathLike[str]
 
@@ -47,18 +47,43 @@ def is_for_want_of_room(error: Exception) -> bool:
     return any(os.strerror(number) in str(error) for number in NO_ROOM)
 
 
+def beside(path: Path, ending: str) -> Path:
+    """Return the path of a hidden file that goes with this one, such as its lock."""
+    # The name is cut to stay legal, so a checksum keeps it distinct.
+    return path.with_name(f".{path.stem[:32]}-{zlib.crc32(os.fsencode(path.name)):x}.{ending}")
+
+
+def copy_permissions(source: Path, target: Path) -> None:
+    """Give `target` the mode, access lists and owner of `source`, if that exists and as far as the system allows."""
+    with suppress(OSError):  # A file system may have no permissions, as on a memory card.
+        status = source.stat()
+        if hasattr(os, "chown"):
+            with suppress(PermissionError):  # Only root may give a file away.
+                os.chown(target, -1, status.st_gid)
+                os.chown(target, status.st_uid, -1)
+        own = target.stat()
+        shutil.copystat(source, target)
+        os.utime(target, ns=(own.st_atime_ns, own.st_mtime_ns))
+
+
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the block succeeds."""
-    # The name is cut to stay legal, so a checksum keeps it distinct. Keras and NumPy go by the suffix.
-    checksum = zlib.crc32(os.fsencode(path.name))
-    temporary = path.with_name(f".{path.stem[:32]}-{checksum:x}.partial{path.suffix[:16]}")
+def replacing(path: Path, like: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds.
+
+    The new file has the permissions of the one that it replaces, or of `like`.
+    """
+    temporary = beside(path, f"partial{path.suffix[:16]}")  # Keras and NumPy go by the suffix.
+    like = like or path
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            temporary.unlink(missing_ok=True)
+            if like.exists():
+                temporary.touch(0o600)  # Until it is whole, nobody else may read it.
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
+            copy_permissions(like, temporary)
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
@@ -75,7 +100,10 @@ class AppendedFile:
         with writing_to(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             self._is_new = not path.exists()
-            self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
+            self._open()
+
+    def _open(self) -> None:
+        self.descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), 0o666)
 
     def __enter__(self) -> Self:
         return self
@@ -87,7 +115,7 @@ class AppendedFile:
             self.path.unlink(missing_ok=True)
 
     def from_start(self) -> BinaryIO:
-        """Return a reader of the file. It shares the descriptor, as Windows lets no other one read a locked file."""
+        """Return a reader of the file, which shares its descriptor."""
         os.lseek(self.descriptor, 0, os.SEEK_SET)
         return os.fdopen(self.descriptor, "rb", closefd=False)
 
@@ -95,6 +123,19 @@ class AppendedFile:
         """Drop whatever follows the first `size` bytes."""
         if os.fstat(self.descriptor).st_size > size:
             os.ftruncate(self.descriptor, size)
+
+    @contextmanager
+    def rewritten(self) -> Iterator[BinaryIO]:
+        """Yield a new file that takes this one's place if the block succeeds. Later writing goes to that."""
+        is_closed = False
+        try:
+            with replacing(self.path.resolve()) as temporary, temporary.open("wb") as file:
+                yield file
+                os.close(self.descriptor)  # Windows replaces no open file.
+                is_closed = True
+        finally:
+            if is_closed:
+                self._open()
 
     def append(self, content: bytes) -> None:
         """Write at the end of the file."""
@@ -109,23 +150,6 @@ class AppendedFile:
             os.lseek(self.descriptor, 0, where)
             while content:
                 content = content[os.write(self.descriptor, content) :]
-
-
-def require_output(path: StrPath | None, suffix: str) -> Path | None:
-    """Return an output's path, or raise a UsageError if it has another suffix or cannot be written.
-
-    Call it before the slow work. The suffix keeps a slip from overwriting a file of another kind.
-    """
-    if path is None:
-        return None
-    require_local(path, f"A {suffix} file")
-    path = Path(path)
-    if path.suffix.lower() != suffix or path.is_dir():
-        raise UsageError(f"Cannot write {path}: name a file that ends in {suffix}.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise UsageError(f"Cannot write {path}: {folder} is not a writable folder.")
-    return path
 
 
 def path_hash(path: str) -> int:

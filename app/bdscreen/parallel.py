@@ -61,7 +61,7 @@ def batches_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def _arriving(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def _arriving(items: Iterable[Item], size: int, patience: float = PATIENCE_SECONDS) -> Iterator[list[Item]]:
     """Yield lists of `size` items, or of what came in a short while, which may be nothing. The last is short."""
     arrived: queue.Queue[Item] = queue.Queue(4 * size)
     outcome: Future[None] = Future()
@@ -82,7 +82,7 @@ def _arriving(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     try:
         while True:
             batch: list[Item] = []
-            deadline = monotonic() + PATIENCE_SECONDS
+            deadline = monotonic() + patience
             while len(batch) < size and monotonic() < deadline and not exhausted():
                 with suppress(queue.Empty):
                     batch.append(arrived.get(timeout=POLL_SECONDS))
@@ -93,6 +93,18 @@ def _arriving(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         abandoned.set()
         with suppress(queue.Empty):  # The feeder may be waiting for room.
             arrived.get_nowait()
+
+
+def map_as_they_come(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Yield `function(item)` for each item in order, computed on daemon threads. No result waits for a later item."""
+    from multiprocessing.pool import ThreadPool  # Local files should not wait for this import.
+
+    pool = ThreadPool(threads)
+    try:
+        for pending in _arriving((pool.apply_async(function, (item,)) for item in items), threads, POLL_SECONDS):
+            yield from (result.get() for result in pending)
+    finally:
+        pool.terminate()
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -3,31 +3,33 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Literal, TextIO
+from typing import Literal, TextIO, cast
 
 from bdscreen import console
+from bdscreen.destinations import Destinations
 from bdscreen.errors import UsageError
-from bdscreen.files import StrPath, require_output
-from bdscreen.inputs.scanning import Scanner, shard_filter
-from bdscreen.inputs.sources import checked_sources, images_in, root_of
+from bdscreen.files import StrPath
+from bdscreen.inputs.sources import Inputs, checked_sources, root_of
 from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold, trade_off
 from bdscreen.outputs.drift_watch import DriftWatch
-from bdscreen.outputs.embeddings import open_embeddings
+from bdscreen.outputs.embeddings import embeddings_kind, open_embeddings
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
-from bdscreen.outputs.resuming import take_over
+from bdscreen.outputs.resuming import checked
 from bdscreen.outputs.row_files import require_row_path
-from bdscreen.outputs.row_outputs import has_rows, open_row_output
+from bdscreen.outputs.row_outputs import RowOutput, RowsToList, RowsToStream, is_terminal
+from bdscreen.outputs.row_places import RowPlace
 from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, with_scores
-from bdscreen.outputs.sorting import Sorter
+from bdscreen.outputs.sorting import SORTED_FOLDER, Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
-from bdscreen.report.output import Gallery
-from bdscreen.storage import is_url, require_local
+from bdscreen.report.output import GALLERY, Gallery
+from bdscreen.storage import require_local
 
 __all__ = ["Prediction", "Screening", "predict"]
 
@@ -52,14 +54,18 @@ def predict(
     engine: Literal["local", "ray"] = "local",
     scores: bool = False,
     fail_on_drift: bool = False,
+    overwrite: bool = False,
 ) -> Screening:
     """Classify every image under `inputs`, and flag those that belong to none of the model's classes.
+
+    If no image could be read or a folder could not be listed, all output is written, and an Error is raised whose
+    `screening` is the result.
 
     Args:
         model: A run folder or an ONNX file.
         inputs: Folders, image files and globs, on disk or at URLs such as s3://. "-" reads a list from standard input.
         out: A .csv, .jsonl or .parquet file or URL, or a text stream for CSV. Without it the rows are returned.
-        resume: Keep the rows that are in `out`, and screen only the other files.
+        resume: Bring the rows in `out` up to date: screen only the files that are new or changed, or were unreadable.
         report: An .html file for the gallery.
         sort_into: A folder that gets a link to each image, under its class or under novel/.
         copy: Put copies there in place of links.
@@ -73,16 +79,16 @@ def predict(
         shard: Such as "2/8": screen only that eighth of the images, chosen by their paths.
         engine: "ray" spreads the work over a Ray cluster whose machines see the same files.
         scores: Give each row the score of every class.
-        fail_on_drift: Insist on a verdict: after all output, raise an Error if the model file cannot tell drift, or if
-            no image could be read. Drift itself raises nothing, and is in the result's `drift` with or without this.
+        fail_on_drift: Insist on a verdict: after all output, raise an Error if the model file cannot tell drift.
+            Drift itself raises nothing, and is in the result's `drift` with or without this.
+        overwrite: Let an output replace a file of another kind, and sort a folder again in another way.
     """
     sources = checked_sources(inputs)
     out_path = out if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
     for place in [sort_into, *sources] if sort_into else ():
         require_local(place, "With --sort-into, that folder and the images")
-    report, embeddings = require_output(report, ".html"), require_output(embeddings, ".npy")
-    in_shard = shard_filter(shard)
+    found = Inputs(sources, shard, excluded=[Path(sort_into)] if sort_into else [])
 
     model_file = _open_model(model, device, engine)
     metadata = model_file.metadata
@@ -90,32 +96,43 @@ def predict(
     if catch_novel is not None:
         console.say("\n".join(trade_off(metadata.calibration)))
     result = empty_screening(metadata, threshold, max_novel_rate, referred_classes(refer, metadata.class_names))
-
-    sorter = Sorter(Path(sort_into), copy, metadata, threshold, map(root_of, sources)) if sort_into else None
-    scanner = Scanner(excluded=[sorter.root] if sorter else [])
-    resume = resume and out_path is not None and has_rows(out_path)
-    images = filter(in_shard, images_in(sources, scanner, may_be_empty=resume))
-
     columns = Columns(refers=bool(result.refer), scored=tuple(metadata.class_names) if scores else ())
-    watch = DriftWatch(model_file, result, insists=fail_on_drift)
+    summary = Summary(result, found.left_out)
+    watch = DriftWatch(model_file, result, fail_on_drift, found.source_of)
+    outputs: list[ScreeningOutput] = [summary, watch]  # Before the gallery, which shows what they find.
 
-    with ExitStack() as files:
-        rows = files.enter_context(open_row_output(out, resume, result.rows, columns))
-        take_over(rows.earlier(), metadata.model_id, scores, result, scanner.seen)
-        saving = open_embeddings(embeddings, model_file, result.resumed, is_url(out)) if embeddings else None
-        outputs = _present(
-            watch,  # Before the gallery, which shows its verdict.
-            Summary(result, scanner),
-            sorter,
-            Gallery(report, model_file, result) if report else None,
-            files.enter_context(saving) if saving else None,
-            rows,  # Last: a written row promises that all else is done for its file.
-        )
+    with Destinations(overwrite, [model_file.path, *map(root_of, sources)]) as destinations:
+        if sort_into:
+            folder = destinations.claim(sort_into, SORTED_FOLDER, part=f"sorting{found.shard}")
+            outputs.append(Sorter(folder, copy, metadata, threshold, found, overwrite))
+        if report:
+            outputs.append(Gallery(destinations.claim(report, GALLERY), model_file, result, found.source_of))
+        row_place = RowPlace(out_path, resume, destinations) if out_path else None
+        if embeddings:
+            kind = embeddings_kind(model_file.embedding_width, found.shard, row_place)
+            embeddings = destinations.claim(embeddings, kind)
+        images = found.images(may_be_empty=bool(row_place and row_place.is_resumed))
+
+        with ExitStack() as files:
+            rows: RowOutput
+            if row_place:
+                check = partial(checked, model_id=metadata.model_id, scores=scores, result=result)
+                rows = files.enter_context(row_place.open(columns, check))
+            else:
+                rows = RowsToList(result.rows) if out is None else RowsToStream(cast(TextIO, out), columns)
+            if embeddings:
+                saving = open_embeddings(Path(embeddings), model_file.embedding_width, found.shard, rows.earlier)
+                outputs.append(files.enter_context(saving))
+            outputs.append(rows)  # Last: a written row promises that all else is done for its file.
+            for output in outputs:
+                output.start()
+            _screen(rows.to_screen(images, found), model_file, outputs, result, columns, not is_terminal(out))
+            if resumed := rows.resumed():
+                for output in outputs:
+                    output.add_earlier(resumed)
         for output in outputs:
-            output.start(rows.earlier())
-        _screen(images, model_file, outputs, result, columns, show_progress=not _is_terminal(out))
-    for output in outputs:
-        output.finish()
+            output.finish()
+    summary.require_complete()
     if fail_on_drift:
         watch.require_verdict()
     return result
@@ -169,12 +186,3 @@ def _open_model(model: StrPath, device: Device, engine: str) -> ModelFile:
     if engine == "ray":
         return RayModelFile(model, device)
     raise UsageError(f"Unknown engine '{engine}'; choose from local, ray.")
-
-
-def _present(*outputs: ScreeningOutput | None) -> list[ScreeningOutput]:
-    return [output for output in outputs if output is not None]
-
-
-def _is_terminal(out: object) -> bool:
-    """Whether the rows go to a terminal, where a progress bar would run into them."""
-    return hasattr(out, "isatty") and out.isatty()

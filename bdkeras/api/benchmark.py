@@ -6,7 +6,9 @@ from typing import Any
 
 from bdkeras.bench.cells import plan_table
 from bdkeras.bench.runner import BenchmarkResult, run_table
+from bdkeras.bench.tables import claim_tables
 from bdkeras.devices.cluster import worker_count
+from bdscreen.destinations import Destinations
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath
 from bdscreen.model.sessions import Device, require_known_device
@@ -43,7 +45,7 @@ def benchmark(
         data: A data set with train/ and test/, in place of the recipe's own.
         backbone, steps, time_limit, settings, device: As for `fit`. The tables mark what differs from the recipe.
         keep_models: Also save and export each run's model.
-        overwrite: Replace runs that were made with other settings or images.
+        overwrite: Replace runs that were made with other settings or images, and other files of the tables' names.
     """
     require_local(out, "--out")
     require_known_device(device)
@@ -52,7 +54,9 @@ def benchmark(
     flags = {"data.folder": data, "backbone": backbone, "steps": steps, "time_limit": time_limit}
     overrides = {**(settings or {}), **{key: value for key, value in flags.items() if value is not None}}
     table, cells = plan_table(recipe, _as_list(methods), _as_list(cases), overrides)
-    return run_table(Path(out), table, cells, _seed_numbers(seeds), keep_models, overwrite, device)
+    with Destinations(overwrite) as destinations:
+        claim_tables(Path(out), destinations)
+        return run_table(Path(out), table, cells, _seed_numbers(seeds), keep_models, overwrite, device)
 
 
 def _as_list(names: Iterable[str] | None) -> list[str] | None:

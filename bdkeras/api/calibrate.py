@@ -8,19 +8,23 @@ from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.exporting.metadata_update import copy_with_metadata
-from bdkeras.exporting.writing import require_replaceable
+from bdkeras.exporting.writing import KINDS
 from bdkeras.novelty.calibration import calibrated
 from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.description import Description, finished
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.saved_models import saved_model_id
 from bdkeras.settings.training import NoveltySettings
 from bdscreen import console
+from bdscreen.destinations import Destinations
 from bdscreen.errors import Error
 from bdscreen.files import StrPath, write_text
+from bdscreen.model import examples
 from bdscreen.model.file import ModelFile, locate
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_keeping
 from bdscreen.model.updates import updating
+from bdscreen.run_folders import is_foreign, run_owning
 from bdscreen.storage import require_local
 
 
@@ -34,6 +38,7 @@ def calibrate(
     label_column: str | None = None,
     image_folder: StrPath | None = None,
     as_given: bool = False,
+    overwrite: bool = False,
 ) -> Description:
     """Set a model's threshold from known images that it was not trained on, and return `info` of the result.
 
@@ -43,34 +48,50 @@ def calibrate(
         model: A run folder or an ONNX file.
         known_dir: Images of the known classes, in class folders or not, or a label table.
         keep_known: The share of known images that the threshold should keep.
-        out: An ONNX file to write, leaving `model` as it is. Without it, `model` itself changes.
+        out: An ONNX file to write, leaving `model` as it is. It gets no pictures of the labelled images. Without it,
+            `model` itself changes.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
+        overwrite: Let `out` replace a file that is no export of bdkeras.
     """
     require_local(out, "--out")
     path, options = locate(model), label_options(path_column, label_column, image_folder, as_given)
-    if out is not None:
-        require_replaceable(Path(out), "onnx")
-    target, run = Path(out or path), RunFolder(path.parent)
+    run = RunFolder(path.parent)
+    if not run.is_a_run() and run_owning(path):  # A link to a run's model stands for that.
+        run = RunFolder((path := path.resolve()).parent)
     is_of_run = path == run.onnx_model and run.is_a_run()
-    if is_of_run and target.resolve() == path.resolve():
-        with run.claimed():
-            _calibrate_run(run, Path(known_dir), options, keep_known)
-        return info(run.path)
-    model_file = ModelFile(path)
-    images = _fresh_images(model_file, run if is_of_run else None, Path(known_dir), options, keep_known)
-    copy_with_metadata(path, _measured(model_file, images, keep_known), target)
+    in_place = out is None or Path(out).resolve() == path.resolve()
+    with Destinations(overwrite, [path, known_dir]) as destinations:
+        target = destinations.claim(path if in_place or out is None else out, KINDS["onnx"], own=in_place)
+        if is_of_run and in_place:
+            with run.claimed():
+                _calibrate_run(run, Path(known_dir), options, keep_known, destinations)
+            return info(run.path)
+        model_file = ModelFile(run.path if is_of_run and Path(model).is_dir() else path)
+        is_of_run = is_of_run and not is_foreign(model_file.metadata.model_id, run.path)
+        images = _fresh_images(model_file, run if is_of_run else None, Path(known_dir), options, keep_known)
+        copy_with_metadata(path, _measured(model_file, images, keep_known), target, keep_examples=in_place)
+    if not in_place and examples.ONNX_KEY in model_file.properties:
+        console.say(f"The pictures of labelled images in {path} are left out of {target}.")
     return info(target)
 
 
-def _calibrate_run(run: RunFolder, known_dir: Path, options: LabelOptions, keep_known: float) -> None:
+def _calibrate_run(
+    run: RunFolder, known_dir: Path, options: LabelOptions, keep_known: float, destinations: Destinations
+) -> None:
     record = run.read_record()
     assert record
-    model = ModelFile(run.onnx_model)
+    model = ModelFile(run.path)
+    for path in filter(Path.is_file, run.reduced_models):
+        destinations.claim(path, KINDS["onnx"], own=True)
+    has_saved_model = run.saved_metadata.exists() and saved_model_id(run.saved_model) in (model.metadata.model_id, None)
+    if has_saved_model:
+        destinations.claim(run.saved_model, KINDS["savedmodel"], own=True)
+    elif run.saved_metadata.exists():
+        console.warn(f"{run.saved_model} is left as it is, as it was made from another model.")
     images = _fresh_images(model, run, known_dir, options, keep_known)
     metadata = record.metadata = _measured(model, images, keep_known)
     # Each has its own scale of novelty, so each is measured on the images itself.
     reduced = {other.path: _measured(other, images, keep_known) for other in _reduced_models(run, metadata)}
-    has_saved_model = run.saved_metadata.exists()
     with updating(run.path) as folder:
         draft = RunFolder(folder)
         for path, own in {run.onnx_model: metadata, **reduced}.items():
@@ -78,7 +99,7 @@ def _calibrate_run(run: RunFolder, known_dir: Path, options: LabelOptions, keep_
         if has_saved_model:
             write_text(draft.saved_metadata, metadata.to_json())
         draft.write_record(record)
-        write_run_report(run, finished(metadata, record.findings), metadata, draft.report)
+        write_run_report(run, finished(model, metadata, record.findings), metadata, draft.report)
     for path, own in reduced.items():
         console.say(f"Updated {path} too: on the same images, its threshold is {own.threshold:.4g}.")
     if has_saved_model:

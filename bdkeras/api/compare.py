@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bdkeras.data.dataset import Keys, content_keys
-from bdkeras.data.labels import label_options
+from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.data.listing import Labeled
 from bdkeras.evaluation.cached_model import outputs_for
 from bdkeras.evaluation.comparison import Answered, Comparison, compared
@@ -13,10 +13,14 @@ from bdkeras.evaluation.scoring import list_test_images, no_class_matches
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import UsedLabel, labeled_files, read_labels_used
 from bdscreen import console
+from bdscreen.destinations import Destinations
 from bdscreen.errors import Error
-from bdscreen.files import StrPath, require_output
+from bdscreen.files import StrPath
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile
+from bdscreen.report.page_kinds import page_kind
+
+PAGE = page_kind("a comparison's page", r"Is B better than A\?")
 
 # Each image's class, or None for novel. An image that has no answer is left out.
 Answers = dict[Path, str | None]
@@ -32,6 +36,7 @@ def compare(
     label_column: str | None = None,
     image_folder: StrPath | None = None,
     as_given: bool = False,
+    overwrite: bool = False,
 ) -> Comparison:
     """Tell whether model B is better than model A, and return what `compare --json` prints.
 
@@ -40,15 +45,27 @@ def compare(
         test: Class folders or a label table. Without it, the two runs' fair labels are used, each as it was held out.
         report: An .html file for the figures and the images that changed.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
+        overwrite: Let `report` replace a file of another kind.
     """
-    report = require_output(report, ".html")
     models = ModelFile(a), ModelFile(b)
+    options = label_options(path_column, label_column, image_folder, as_given)
+    with Destinations(overwrite, [models[0].path, models[1].path, test]) as destinations:
+        page = destinations.claim_if_given(report, PAGE)
+        result = _compared(models, test, options)
+        if page:
+            from bdkeras.reports.comparison_report import write_comparison_report
+
+            write_comparison_report(page, result, str(a), str(b), models[1].metadata.rendering)
+            console.say(f"Wrote {page}.")
+    return result
+
+
+def _compared(models: tuple[ModelFile, ModelFile], test: StrPath | None, options: LabelOptions) -> Comparison:
     class_names = models[0].metadata.class_names, models[1].metadata.class_names
     known = {*class_names[0], *class_names[1]}
     if test is None:
         images, answers = _on_held_out_labels(models)
     else:
-        options = label_options(path_column, label_column, image_folder, as_given)
         images, answers = _on_test_images(models, list_test_images(Path(test), sorted(known), options))
         if known.isdisjoint(labels := {label for _, label in images}):
             console.warn(no_class_matches(sorted(labels), sorted(known)))
@@ -58,18 +75,12 @@ def compare(
         if path in answers[0] and path in answers[1]
     ]
     ids = models[0].metadata.model_id, models[1].metadata.model_id
-    result = compared(answered, ids, class_names, "held-out labels" if test is None else "test")
-    if report:
-        from bdkeras.reports.comparison_report import write_comparison_report
-
-        write_comparison_report(report, result, str(a), str(b), models[1].metadata.rendering)
-        console.say(f"Wrote {report}.")
-    return result
+    return compared(answered, ids, class_names, "held-out labels" if test is None else "test")
 
 
 def _on_test_images(models: tuple[ModelFile, ModelFile], images: Labeled) -> tuple[Labeled, list[Answers]]:
     keys = content_keys(path for path, _ in images)
-    trained_on = {key for model in models for key in labeled_files(run_of(model.path)).values()}
+    trained_on = {key for model in models for key in labeled_files(run_of(model)).values()}
     fresh = {path: key for path, key in keys.items() if key not in trained_on}
     if not fresh:
         raise Error("Every test image is one whose label A or B was trained on. Give other images, or none.")
@@ -82,7 +93,7 @@ def _on_held_out_labels(models: tuple[ModelFile, ModelFile]) -> tuple[Labeled, l
     """Return the fair labels of both runs. A run answers for one of its own with the fold that held it out."""
     used: list[dict[bytes, UsedLabel]] = []
     for model in models:
-        run = run_of(model.path)
+        run = run_of(model)
         used.append({entry.key: entry for entry in read_labels_used(run)} if run else {})
         if not used[-1]:
             console.warn(f"{model.path} has no record of its labels, so only a test set can tell.")

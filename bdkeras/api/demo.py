@@ -22,10 +22,11 @@ class DemoResult(Evaluation):
     commands: list[str]
 
 
-def demo(directory: StrPath = "bdkeras-demo") -> DemoResult:
+def demo(directory: StrPath = "bdkeras-demo", *, overwrite: bool = False) -> DemoResult:
     """Train, export, screen and evaluate on handwritten digits, with no download.
 
-    Returns the result of `evaluate` on held-out digits, with the equivalent shell lines under "commands".
+    Returns the result of `evaluate` on held-out digits, with the equivalent shell lines under "commands". With
+    `overwrite`, an earlier demo in the folder is trained again, and its outputs are replaced.
     """
     folder = Path(directory)
     if folder.exists() and not (folder / MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
@@ -45,10 +46,10 @@ def demo(directory: StrPath = "bdkeras-demo") -> DemoResult:
         say(f"\n$ {commands[-1]}")
 
     announce("fit", "digits", "--labeled", labeled, "--unlabeled", unlabeled, "--out", run)
-    fit("digits", labeled=labeled, unlabeled=unlabeled, out=run)
+    fit("digits", labeled=labeled, unlabeled=unlabeled, out=run, overwrite=overwrite)
     announce("export", run, "--format", "savedmodel")
-    export(run, format="savedmodel")
+    export(run, format="savedmodel", overwrite=overwrite)
     announce("predict", run / "model.onnx", unlabeled, "--out", rows)
-    say(str(predict(run / "model.onnx", unlabeled, out=rows)))
+    say(str(predict(run / "model.onnx", unlabeled, out=rows, overwrite=overwrite)))
     announce("evaluate", run, test)
     return {**evaluate(run, test), "commands": commands}

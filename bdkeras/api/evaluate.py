@@ -11,11 +11,15 @@ from bdkeras.runs.findings import Evaluation
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files
 from bdscreen import console
-from bdscreen.files import StrPath, require_output
+from bdscreen.destinations import Destinations
+from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import ModelFile
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.thresholds import choose_threshold
+from bdscreen.report.page_kinds import page_kind
+
+PAGE = page_kind("an evaluation's page", "Evaluation of model .*")
 
 
 def evaluate(
@@ -31,6 +35,7 @@ def evaluate(
     label_column: str | None = None,
     image_folder: StrPath | None = None,
     as_given: bool = False,
+    overwrite: bool = False,
 ) -> Evaluation:
     """Score a model on labelled images, and return what `evaluate --json` prints.
 
@@ -43,11 +48,11 @@ def evaluate(
         catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.
         refer: Known classes that go to a person too. The figures then count what reaches a person as flagged.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
+        overwrite: Let `report` replace a file of another kind.
     """
-    report = require_output(report, ".html")
     require_existing([Path(test_dir)])
     model_file = ModelFile(model)
-    metadata, run = model_file.metadata, run_of(model_file.path)
+    metadata, run = model_file.metadata, run_of(model_file)
     label_reading = label_options(path_column, label_column, image_folder, as_given)
     images = list_test_images(Path(test_dir), metadata.class_names, label_reading)
     options = {"--threshold": threshold, "--keep-known": keep_known, "--catch-novel": catch_novel}
@@ -55,14 +60,18 @@ def evaluate(
     threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
     referred = referred_classes(refer, metadata.class_names)
 
-    keys = content_keys(path for path, _ in images)
-    scored = gathered(metadata.class_names, images, outputs_for(model_file, keys, "Evaluating"))
-    result = figures(scored, metadata, threshold, rule, referred)
-    trained_on = run.image_keys_if_whole() if run else None
-    result = with_overlap(result, [keys[path] for path in scored.paths], labeled_files(run).values(), trained_on or ())
-    if report:
-        from bdkeras.reports.evaluation_report import write_evaluation_report
+    with Destinations(overwrite, [model_file.path, test_dir]) as destinations:
+        page = destinations.claim_if_given(report, PAGE)
+        keys = content_keys(path for path, _ in images)
+        scored = gathered(metadata.class_names, images, outputs_for(model_file, keys, "Evaluating"))
+        result = figures(scored, metadata, threshold, rule, referred)
+        trained_on = run.image_keys_if_whole() if run else None
+        result = with_overlap(
+            result, [keys[path] for path in scored.paths], labeled_files(run).values(), trained_on or ()
+        )
+        if page:
+            from bdkeras.reports.evaluation_report import write_evaluation_report
 
-        write_evaluation_report(report, scored, result, metadata.rendering)
-        console.say(f"Wrote {report}.")
+            write_evaluation_report(page, scored, result, metadata.rendering)
+            console.say(f"Wrote {page}.")
     return result

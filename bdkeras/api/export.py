@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 from bdkeras.exporting.from_run import export_run
-from bdkeras.exporting.writing import Format, require_replaceable
+from bdkeras.exporting.writing import KINDS, Format
 from bdkeras.runs.folder import RunFolder
 from bdscreen.console import counted, say, warn
+from bdscreen.destinations import Destinations
 from bdscreen.errors import Error, UsageError, suggestion
 from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import require_existing
@@ -33,6 +34,7 @@ def export(
     force: bool = False,
     class_names: Sequence[str] | None = None,
     with_examples: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Write a trained model for use elsewhere, check it against the Keras model, and return its path.
 
@@ -45,6 +47,7 @@ def export(
         force: Write the model even if it agrees with the fp32 one on under 97% of them.
         class_names: For a model from `bdkeras.models`, the name of each label in turn. The default is "0", "1"...
         with_examples: Put small pictures of a run's labelled images in the ONNX file, for `predict`'s page to show.
+        overwrite: Replace a file that is no export of bdkeras, or another program's SavedModel.
     """
     require_local(out, "--out")
     _check_options(format, precision, for_comparison=bool(images or force))
@@ -57,7 +60,8 @@ def export(
             raise UsageError("A Keras model is exported in fp32. Lower precisions are for the runs of `bdkeras fit`.")
         if out is None:
             raise UsageError('A Keras model has no run folder, so say where to write it, as in out="model.onnx".')
-        return export_model(run, format, Path(out), class_names)
+        with Destinations(overwrite) as destinations:
+            return export_model(run, format, destinations.claim(out, KINDS[format]), class_names)
     if class_names is not None:
         raise UsageError("class_names is for a Keras model. A run has the names that it was trained with.")
 
@@ -67,22 +71,28 @@ def export(
         raise UsageError(f"{folder.path} is not a run folder.")
     if record.metadata is None:
         raise Error(f"{folder.path} has not finished training. Run the same `bdkeras fit` again to resume it.")
-    path = Path(out) if out else _default_path(folder, format, precision)
-    require_replaceable(path, format)
     examples = examples_in(folder.path, record.metadata.model_id) if with_examples else None
     if with_examples and examples is None and folder.examples.exists():
         raise Error(f"{folder.examples} cannot be used. The run's own `bdkeras fit` command makes it again.")
     if with_examples and examples is None:
-        raise Error(f"{folder.path} has no pictures of its labelled images. Version 0.1.0 kept none; fit it again.")
-    if precision == "fp32":
-        export_run(folder, record.metadata, format, path)
-    else:
-        _export_reduced(folder, record.metadata, precision, path, Path(images) if images else None, force)
-    if examples:
-        from bdkeras.exporting.metadata_update import add_examples
+        raise Error(f"{folder.path} has no pictures of its labelled images. Fit it again, and it will.")
+    default = _default_path(folder, format, precision)
+    with Destinations(overwrite, [images]) as destinations:
+        is_default = not out or Path(out).resolve() == default.resolve()
+        path = destinations.claim(out or default, KINDS[format], own=is_default)
+        # A damaged model.onnx is for this command to write again, but a folder may hold the user's additions.
+        if is_default and format == "savedmodel":
+            destinations.require_replaceable(path, KINDS[format], str(path))
+        if precision == "fp32":
+            export_run(folder, record.metadata, format, path)
+        else:
+            _export_reduced(folder, record.metadata, precision, path, Path(images) if images else None, force)
+        if examples:
+            from bdkeras.exporting.metadata_update import add_examples
 
-        add_examples(path, examples)
-        say(f"It holds pictures of {counted(len(examples.labels), 'labelled image')}, so share it as you would those.")
+            add_examples(path, examples)
+            pictured = counted(len(examples.labels), "labelled image")
+            say(f"It holds pictures of {pictured}, so share it as you would those.")
     return path
 
 
@@ -91,8 +101,6 @@ def _export_reduced(
 ) -> None:
     from bdkeras.exporting.reduced import write_reduced
 
-    if path.resolve() == folder.onnx_model.resolve():
-        raise UsageError(f"{path} is the run's fp32 model. Choose another --out.")
     if not loads(folder.onnx_model):
         if folder.onnx_model.exists():
             warn(f"{folder.onnx_model} is damaged, so it is exported again.")

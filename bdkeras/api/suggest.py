@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
+from bdkeras.data.cache import using_cache
 from bdkeras.data.dataset import Keys, content_keys
-from bdkeras.data.label_csv import has_answers, write_label_csv
+from bdkeras.data.label_csv import write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, in_draw_order, label_options
 from bdkeras.data.listing import list_labeled, list_pool
 from bdkeras.data.rendering_advice import advise_on_rendering
@@ -13,13 +14,14 @@ from bdkeras.methods.resolving import resolve
 from bdkeras.novelty.picking import pick
 from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
 from bdkeras.reports.next_commands import next_fit
-from bdkeras.reports.picks import COLUMNS, PickRow, pick_row, write_picks_page
+from bdkeras.reports.picks import COLUMNS, PICKS, PICKS_PAGE, PickRow, pick_row, write_picks_page
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files, read_labels_used
 from bdkeras.settings.training import FrozenSettings
 from bdscreen import console
+from bdscreen.destinations import Destinations
 from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath, require_output
+from bdscreen.files import StrPath
 from bdscreen.inputs.scanning import as_paths, require_existing
 from bdscreen.model.file import ModelFile
 from bdscreen.model.sessions import Device, require_known_device
@@ -52,6 +54,7 @@ def suggest(
     as_given: bool = False,
     channels: str | int | Sequence[int] | None = None,
     scale: str | Sequence[float] | None = None,
+    overwrite: bool = False,
 ) -> Suggestion:
     """Pick the images to label next, and write them as a CSV that `fit` takes once it is filled in.
 
@@ -66,6 +69,7 @@ def suggest(
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
         channels, scale: Without `model`, those that `fit` will be given.
+        overwrite: Let `out` and `report` replace files of another kind.
     """
     sources, label_sources = as_paths(pool), as_paths(labeled)
     flags: dict[str, object] = {
@@ -78,39 +82,41 @@ def suggest(
     _check_options(sources, count, bool(model and encoder_flags), device)
     require_existing([*sources, *label_sources])
     options = label_options(path_column, label_column, image_folder, as_given)
-    file, report = _replaceable(out), require_output(report, ".html")
-    labels = list_labeled(label_sources, options)
-    model_file = None if model is None else ModelFile(model, device)
-    run = run_of(model_file.path) if model_file else None
+    with Destinations(overwrite, [*sources, *label_sources, model]) as destinations, using_cache():
+        file, page = destinations.claim(out, PICKS), destinations.claim_if_given(report, PICKS_PAGE)
+        labels = list_labeled(label_sources, options)
+        model_file = None if model is None else ModelFile(model, device)
+        run = run_of(model_file) if model_file else None
 
-    done = labeled_files(run) | content_keys(path for path, _ in labels)
-    if model_file and not done:
-        console.warn(f"{model} does not say which images are labelled already. Give their labels as --labeled.")
-    keys = done | _unlabeled_sample(sources, done, as_given)
-    if model_file:
-        of_run = {entry.label.path: entry.label.name for entry in read_labels_used(run)} if run else {}
-        seen = seen_by_model(model_file, keys, of_run | dict(labels))
-        rendering = model_file.metadata.rendering
-    elif (settings := resolve(None, encoder_flags)).pretrained:
-        rendering = settings.data.rendering
-        advise_on_rendering(list(keys), rendering)
-        seen = seen_by_backbone(settings, keys, device)
-    else:
-        raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
+        done = labeled_files(run) | content_keys(path for path, _ in labels)
+        if model_file and not done:
+            console.warn(f"{model} does not say which images are labelled already. Give their labels as --labeled.")
+        keys = done | _unlabeled_sample(sources, done, as_given)
+        if model_file:
+            of_run = {entry.label.path: entry.label.name for entry in read_labels_used(run)} if run else {}
+            seen = seen_by_model(model_file, keys, of_run | dict(labels))
+            rendering = model_file.metadata.rendering
+        elif (settings := resolve(None, encoder_flags)).pretrained:
+            rendering = settings.data.rendering
+            advise_on_rendering(list(keys), rendering)
+            seen = seen_by_backbone(settings, keys, device)
+        else:
+            raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
 
-    picks = pick(seen.places, seen.looks, seen.doubt, sum(path in done for path in seen.paths), count)
-    if not picks:
-        raise Error("There is nothing to suggest: every readable image is labelled, or repeats a labelled one.")
-    if len(picks) < count:
-        console.warn(f"the pool has only {console.counted(len(picks), 'distinct image')} left to label.")
-    outputs = [seen.outputs[each.index] if model_file else None for each in picks]
-    metadata = model_file.metadata if model_file else None
-    rows = [pick_row(seen.paths[each.index], each, own, metadata) for each, own in zip(picks, outputs, strict=True)]
-    write_label_csv(file, COLUMNS, rows)
-    next_command = next_fit(sources, [*label_sources, file], run, encoder_flags | options._asdict())
-    if report:
-        classes = sorted({name for _, name in labels} - {NONE_OF_THESE})
-        write_picks_page(report, rows, outputs, model_file, classes, file, next_command, rendering)
+        picks = pick(seen.places, seen.looks, seen.doubt, sum(path in done for path in seen.paths), count)
+        if not picks:
+            raise Error("There is nothing to suggest: every readable image is labelled, or repeats a labelled one.")
+        if len(picks) < count:
+            console.warn(f"the pool has only {console.counted(len(picks), 'distinct image')} left to label.")
+        outputs = [seen.outputs[each.index] if model_file else None for each in picks]
+        metadata = model_file.metadata if model_file else None
+        rows = [pick_row(seen.paths[each.index], each, own, metadata) for each, own in zip(picks, outputs, strict=True)]
+        destinations.require_replaceable(file, PICKS, str(file))  # It may have been filled in meanwhile.
+        write_label_csv(file, COLUMNS, rows)
+        next_command = next_fit(sources, [*label_sources, file], run, encoder_flags | options._asdict())
+        if page:
+            classes = sorted({name for _, name in labels} - {NONE_OF_THESE})
+            write_picks_page(page, rows, outputs, model_file, classes, file, next_command, rendering)
     return {"picks": rows, "next": next_command}
 
 
@@ -124,20 +130,6 @@ def _check_options(sources: list[Path], count: int, model_and_backbone: bool, de
         raise UsageError(
             "--model has its own backbone and reading. Leave out --profile, --backbone, --channels and --scale."
         )
-
-
-def _replaceable(out: StrPath) -> Path:
-    """Return the CSV's path, unless writing there would lose labels or a file of another kind."""
-    file = require_output(out, ".csv")
-    assert file
-    if file.exists() and file.stat().st_size:
-        try:
-            reason = "has labels in it" if has_answers(file) else None
-        except Error:
-            reason = "is not an unused list of picks"
-        if reason:
-            raise UsageError(f"{file} {reason}, and would be lost. Choose another --out.")
-    return file
 
 
 def _unlabeled_sample(sources: list[Path], done: Keys, as_given: bool) -> Keys:

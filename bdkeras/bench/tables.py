@@ -18,11 +18,13 @@ from matplotlib.figure import Figure
 from bdkeras.bench.cells import METRIC_NAMES, Cell, Table
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import TrainSettings
+from bdscreen.destinations import Destinations, Kind
 from bdscreen.files import replacing, write_text
 from bdscreen.outputs.cells import as_text
 
 NAMES = METRIC_NAMES
 MARK = "(reconstruction)"
+OPENING = "Percent, for the last step's model"
 
 
 class ResultRow(TypedDict):
@@ -94,6 +96,19 @@ def _method_title(cell: Cell) -> str:
     return f"{cell.method} {MARK}" if cell.reconstructed_methods else cell.method
 
 
+def claim_tables(folder: Path, destinations: Destinations) -> None:
+    """Lock the files that `write_tables` writes, and refuse any that is not an earlier benchmark's."""
+    starts = {"results.csv": "case,method,metric,mean,", "results.md": OPENING}
+
+    def is_earlier(path: Path) -> bool:
+        # The plot has no mark of its own, and goes by the table beside it.
+        file = path.with_suffix(".csv") if path.suffix == ".png" else path
+        return file.is_file() and file.read_bytes().startswith(starts[file.name].encode())
+
+    for name in (*starts, "results.png"):
+        destinations.claim(folder / name, Kind("a benchmark's table", (Path(name).suffix,), is_earlier))
+
+
 def write_tables(folder: Path, table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> Tables:
     """Write results.csv, results.md and results.png into `folder`."""
     rows = [outcome.summary(metric, table) for outcome in outcomes for metric in NAMES]
@@ -155,7 +170,7 @@ def _markdown(table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -
 
 
 def _introduction(table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> list[str]:
-    lines = [f"Percent, for the last step's model: mean ± deviation over seeds {', '.join(map(str, seeds))}."]
+    lines = [f"{OPENING}: mean ± deviation over seeds {', '.join(map(str, seeds))}."]
     folders = [settings.data.folder for _, settings in _settings_by_method(outcomes)]
     if names := sorted({folder.resolve().name for folder in folders if folder}):
         lines.append(f"The images are those of the folder {_escaped(', '.join(names))}.")

@@ -2,17 +2,23 @@
 
 import os
 import re
-from collections.abc import Iterable
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 from bdkeras.data.store import Store
+from bdscreen.errors import Error
 from bdscreen.files import write_text
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.images.revisions import reads_differently
+from bdscreen.locks import LockedError, holding
 from bdscreen.parallel import batched, map_ahead
 
 # A change to the encoder's tokens or the store's files needs a new number here.
@@ -21,6 +27,8 @@ FEATURES = "features-3"
 READER_NOTE = "rows-before-reader-2.txt"
 FILES_PER_TASK = 64
 GRAPHS = "graphs-1"
+# Each command that uses the cache holds a lock of its own. It takes that, and the cache is cleared, behind the gate.
+IN_USE, GATE = ".in-use-", ".gate.lock"
 ADVICE = "That is the cache. Set BDKERAS_CACHE to a writable folder that has room, or run `bdkeras cache --clear`."
 
 
@@ -70,3 +78,27 @@ def forget_misread(store: Store, files: Iterable[tuple[bytes, Path]]) -> None:
 def cache_entries() -> list[Path]:
     """Return the folders that bdkeras wrote in the cache. BDKERAS_CACHE may hold other things too."""
     return [path for path in cache_folder().glob("*") if re.fullmatch(r"(features|graphs)-\d+", path.name)]
+
+
+@contextmanager
+def using_cache() -> Iterator[None]:
+    """Keep the cache from being cleared during the block."""
+    with ExitStack() as held:
+        with suppress(OSError), FileLock(cache_folder() / GATE):  # Whoever needs to write there will say so.
+            held.enter_context(holding(cache_folder() / f"{IN_USE}{uuid.uuid4().hex}"))
+        yield
+
+
+def clear_cache() -> None:
+    """Remove all that bdkeras has cached, or raise an Error if a command is using it."""
+    if not (entries := cache_entries()):
+        return
+    with FileLock(cache_folder() / GATE):
+        try:
+            for user in cache_folder().glob(f"{IN_USE}*"):
+                with holding(user):  # A killed command's is free, and this removes it.
+                    pass
+        except LockedError:
+            raise Error(f"Another command is using {cache_folder()}. Clear it when that has ended.") from None
+        for entry in entries:
+            shutil.rmtree(entry)

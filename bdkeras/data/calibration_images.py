@@ -13,6 +13,7 @@ from bdscreen import console
 from bdscreen.errors import Error
 from bdscreen.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file
+from bdscreen.inputs.left_out import is_sorted_folder
 from bdscreen.inputs.scanning import require_existing
 
 
@@ -25,7 +26,10 @@ def known_images(source: Path, class_names: list[str], options: LabelOptions = A
     place = labels_within(source, "val", options, class_names, needs_two=True)
     if place.is_dir():
         entries = sorted(entry for entry in place.iterdir() if not is_clutter(entry.name))
-        named = [(entry, portable(entry.name)) for entry in entries if entry.is_dir() or is_image_file(entry)]
+        entries = [
+            entry for entry in entries if (entry.is_dir() and not is_sorted_folder(entry)) or is_image_file(entry)
+        ]
+        named = [(entry, portable(entry.name)) for entry in entries]
     elif place != source and (glance := glance_at(place, options)) and not glance.classes:
         console.say(f"{place} has no plain column of classes, so all its images are taken as known.")
         return [label.path for label in read_label_csv(place, needs_labels=False, options=options, purpose="val")]

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bdscreen.console import counted, say, warn
+from bdscreen.inputs.left_out import LeftOut, OtherFiles
 from bdscreen.inputs.masks import masks_among
-from bdscreen.inputs.scanning import OtherFiles, Scanner
+from bdscreen.inputs.scanning import Scanner
 
 # The reason for each file that is not used.
 PassedOver = dict[Path, str]
@@ -21,7 +22,7 @@ def images_under(
     others = OtherFiles(named_at_most=None)
     for path in beside:
         others.add(str(path))
-    found = [list(map(Path, Scanner(other_files=others).at(str(place)))) for place in places]
+    found = [list(map(Path, Scanner(LeftOut(others)).at(str(place)))) for place in places]
     if others:
         say(others.sentence())
         passed_over |= dict.fromkeys(map(Path, others.paths), "not in a supported image format")

@@ -98,12 +98,15 @@ def glance_at(file: Path, options: LabelOptions) -> Glance | None:
     return Glance(classes, not table.columns.is_guess, splits)
 
 
-def has_answers(file: Path) -> bool:
-    """Tell whether any row of a CSV of `path` and `label` has been filled in. Any other file raises an Error."""
-    header = find_header(tables_in(file), AUTOMATIC, Locator(file), needs_labels=True)
-    if header is None or not {"path", "label"} <= set(header.keys):
-        raise Error(f"{file} has no header row with the columns 'path' and 'label'.")
-    return Answers(header, Columns(header.keys.index("path"), header.keys.index("label"))).has_any(needs_labels=True)
+def is_unanswered(file: Path, columns: Sequence[str]) -> bool:
+    """Tell whether a file is a table with just these columns, among them `path` and `label`, and no answer."""
+    try:
+        header = find_header(tables_in(file), AUTOMATIC, Locator(file), needs_labels=True)
+        if header is None or list(header.keys) != list(columns):
+            return False
+        return not Answers(header, Columns(columns.index("path"), columns.index("label"))).has_any(needs_labels=True)
+    except Error:
+        return False
 
 
 def write_label_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:

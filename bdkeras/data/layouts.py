@@ -15,6 +15,7 @@ from bdkeras.data.tables.cells import SUFFIXES
 from bdscreen.console import say, warn
 from bdscreen.errors import Error
 from bdscreen.images.formats import is_clutter, is_image_file, suffix_of
+from bdscreen.inputs.left_out import is_sorted_folder
 from bdscreen.inputs.masks import has_mask_word
 from bdscreen.inputs.scanning import find_images
 
@@ -87,9 +88,10 @@ def in_split(paths: Sequence[Path], source: Path, place: Path, purpose: Split, o
 
 
 def subfolders(root: Path) -> list[Path]:
-    """Return the folders in a folder. A link to it or above it would hold all the images, and is left out."""
+    """Return the folders in a folder. A sorted one is left out, as is a link above, which would hold all the images."""
     entries = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name))
-    return [entry for entry in entries if entry.is_dir() and not root.resolve().is_relative_to(entry.resolve())]
+    folders = (entry for entry in entries if entry.is_dir() and not root.resolve().is_relative_to(entry.resolve()))
+    return [folder for folder in folders if not is_sorted_folder(folder)]
 
 
 def split_folders(root: Path) -> Splits:

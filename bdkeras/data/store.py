@@ -12,6 +12,7 @@ from filelock import FileLock
 from numpy.typing import DTypeLike
 
 from bdscreen import console
+from bdscreen.errors import Error
 from bdscreen.files import writing_to
 
 KEY_BYTES = 16
@@ -146,6 +147,8 @@ class Store:
         """Take in what has been added, by anyone, and drop what a crash left half written."""
         with self._index_file.open("ab+") as index, self._rows_file.open("ab+") as rows:
             whole = min(index.tell() // ENTRY.size, rows.tell() // self._row_bytes)
+            if whole < self._count:
+                raise Error(f"{self._folder} was emptied while this command used it. Run the command again.")
             for file, size in ((index, whole * ENTRY.size), (rows, whole * self._row_bytes)):
                 if file.tell() > size:
                     file.truncate(size)

@@ -1,7 +1,7 @@
 """Running an exported model on image files, with the frozen backbone's part taken from the feature cache."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +9,7 @@ import onnx
 import onnx.utils
 
 from bdkeras.backbones.onnx_graph import IMAGE, TOKENS
-from bdkeras.data.cache import forget_misread, store_of
+from bdkeras.data.cache import forget_misread, store_of, using_cache
 from bdkeras.data.dataset import IMAGES_PER_WRITE, Keys, read_batches
 from bdkeras.data.store import Store
 from bdkeras.runs.folder import run_of
@@ -26,8 +26,9 @@ def outputs_for(model: ModelFile, keys: Keys, doing: str) -> list[Outputs | Unre
     The model of a frozen run needs no TensorFlow to use the cache, and adds what that lacks. Any other is run whole.
     Only the first kind adds `whole_image`, the encoder's own token for the image.
     """
-    if cut := _cut_at_the_tokens(model):
-        return list(_through_cache(model, *cut, keys))
+    with using_cache() if model.metadata.provenance.get("training") == "frozen" else nullcontext():
+        if cut := _cut_at_the_tokens(model):
+            return list(_through_cache(model, *cut, keys))
     results = []
     with console.progress(doing, len(keys)) as advance:
         for batch in model.run_batches(keys, OUTPUTS):
@@ -38,7 +39,7 @@ def outputs_for(model: ModelFile, keys: Keys, doing: str) -> list[Outputs | Unre
 
 def _cut_at_the_tokens(model: ModelFile) -> tuple[onnx.utils.Extractor, Store] | None:
     """Return the model's graph, ready to be cut in two, and the store of its encoder's tokens; or None."""
-    metadata, run = model.metadata, run_of(model.path)
+    metadata, run = model.metadata, run_of(model)
     provenance = metadata.provenance
     record = run.read_record() if run else None
     if not record or provenance.get("training") != "frozen" or "reduced" in provenance:

@@ -9,7 +9,7 @@ from typing import Any
 
 from bdkeras.backbones import import_layers_of
 from bdkeras.exporting.writing import Format, write_verified
-from bdkeras.plugins import loaded_plugins
+from bdkeras.plugins import load_plugin, loaded_plugins
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import is_whole_archive
 from bdkeras.runs.samples import read_samples
@@ -29,7 +29,21 @@ def export_run(run: RunFolder, metadata: Metadata, format: Format, path: Path, c
     samples = read_samples(run, metadata)
     properties = summary_properties(run, metadata.model_id) if format == "onnx" else {}
     with keras_defaults():
-        write_verified(classifier or load_classifier(run), metadata, samples, format, path, advice, properties)
+        classifier = classifier or _own_classifier(run, metadata)
+        write_verified(classifier, metadata, samples, format, path, advice, properties)
+
+
+def _own_classifier(run: RunFolder, metadata: Metadata) -> Any:
+    """Load the run's model.keras, and refuse one that is not the model which its record describes."""
+    from bdkeras.exporting.identity import model_id
+
+    classifier = load_classifier(run)
+    if model_id(classifier, metadata.class_names) != metadata.model_id:
+        raise Error(
+            f"{run.keras_model} is not the model that this run trained. Move it away, and the run's own `bdkeras fit` "
+            "command makes it again if the last checkpoint is there."
+        )
+    return classifier
 
 
 def load_classifier(run: RunFolder) -> Any:
@@ -54,11 +68,10 @@ def load_classifier(run: RunFolder) -> Any:
 
 
 def _export_in_another_process(run: RunFolder, format: Format, path: Path) -> None:
-    """Run `bdkeras export` under TensorFlow, which the exporters need. Keras keeps one backend for a whole process."""
-    plugins = [f"--plugin={file}" for file in loaded_plugins()]
-    arguments = [*plugins, "--format", format, f"--out={path}", "--", str(run.path)]
+    """Run this module under TensorFlow, which the exporters need. Keras keeps one backend for a whole process."""
+    arguments = [str(run.path), format, str(path), *map(str, loaded_plugins())]
     result = subprocess.run(
-        [sys.executable, "-m", "bdkeras", "export", *arguments],
+        [sys.executable, "-m", __name__, *arguments],
         env=os.environ | {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"},
         capture_output=True,
         text=True,
@@ -67,5 +80,22 @@ def _export_in_another_process(run: RunFolder, format: Format, path: Path) -> No
     )
     lines = result.stderr.strip().splitlines() or [f"The export ended with status {result.returncode}."]
     if result.returncode:
-        raise Error(lines[-1].removeprefix("Error: "))
+        raise Error(lines[-1])
     say(lines[-1])
+
+
+def _export_for_parent(run_path: str, format: Any, path: str, *plugins: str) -> None:
+    """Export as `_export_in_another_process` asks. That process has checked and locked the path."""
+    for file in plugins:
+        load_plugin(Path(file))
+    run = RunFolder(run_path)
+    record = run.read_record()
+    assert record and record.metadata
+    export_run(run, record.metadata, format, Path(path))
+
+
+if __name__ == "__main__":
+    try:
+        _export_for_parent(*sys.argv[1:])
+    except Error as error:
+        sys.exit(str(error))

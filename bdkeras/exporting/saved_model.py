@@ -1,7 +1,8 @@
 """The SavedModel export."""
 
 import shutil
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import keras
@@ -11,7 +12,7 @@ from bdkeras.backbones.encoder import ENCODER, family_of
 from bdkeras.exporting.signature import input_spec, serving_function
 from bdkeras.exporting.verification import verify
 from bdscreen.errors import UsageError
-from bdscreen.files import writing_to
+from bdscreen.files import beside, copy_permissions, writing_to
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata
 
@@ -25,21 +26,34 @@ def write_saved_model(classifier: keras.Model, metadata: Metadata, samples: Pixe
         family = family_of(classifier.get_layer(ENCODER))
         if family and not family.runs_in_keras:
             raise UsageError(f"A SavedModel cannot hold {family.title}, which TensorFlow does not run. Export to ONNX.")
-    with writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with writing_to(path), tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as name:
-        staging = Path(name)
+    with writing_to(path), _replacing_folder(path.resolve()) as (staging, new):
         (staging / "metadata.json").write_text(metadata.to_json(), encoding="utf-8")
         module = tf.Module()
         module.weights = [weight.value for weight in classifier.weights]
         module.metadata = tf.saved_model.Asset(str(staging / "metadata.json"))
         module.serve = tf.function(serving_function(classifier), [input_spec(classifier)], autograph=False)
-        tf.saved_model.save(module, str(staging / "new"), signatures={"serving_default": module.serve})
+        tf.saved_model.save(module, str(new), signatures={"serving_default": module.serve})
 
         with tf.device("CPU"):
-            loaded = tf.saved_model.load(str(staging / "new"))
-        difference = verify(classifier, lambda images: loaded.signatures["serving_default"](image=images), samples)
+            loaded = tf.saved_model.load(str(new))
+        return verify(classifier, lambda images: loaded.signatures["serving_default"](image=images), samples)
+
+
+@contextmanager
+def _replacing_folder(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Yield a scratch folder, and a path in it that takes the place and the permissions of `path` on success."""
+    staging = beside(path, "partial")  # Always the same, so that the next export removes a killed one's.
+    new, old = staging / "new", staging / "old"
+    try:
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(0o700, parents=True)
+        yield staging, new
         if path.exists():
-            path.replace(staging / "old")
-        shutil.move(staging / "new", path)
-    return difference
+            for entry in (*new.rglob("*"), new):
+                copy_permissions(path / entry.relative_to(new), entry)
+            path.replace(old)
+        new.replace(path)
+    finally:
+        if old.exists() and not path.exists():
+            old.replace(path)
+        shutil.rmtree(staging, ignore_errors=True)

@@ -1,27 +1,33 @@
-"""Writing a classifier in either format, to a place where nothing else is lost."""
+"""Writing a classifier in either format, and knowing an earlier export."""
 
+import mmap
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from bdkeras.runs.saved_models import SAVED_MODEL
 from bdkeras.runtime import cause_of
 from bdscreen.console import say
+from bdscreen.destinations import Kind
 from bdscreen.errors import Error, UsageError, in_words
 from bdscreen.images.reading import Pixels
-from bdscreen.model.metadata import Metadata
+from bdscreen.model.metadata import ONNX_KEY, Metadata
 
 Format = Literal["onnx", "savedmodel"]
 
-SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+# How protobuf stores the key of a model's metadata.
+METADATA_KEY = b"\x0a%c%b\x12" % (len(ONNX_KEY), ONNX_KEY.encode())
 
 
-def require_replaceable(path: Path, format: Format) -> None:
-    """Raise a UsageError unless an export may be written here: to a new path, or over an earlier export."""
-    if format == "onnx":
-        if path.suffix.lower() != ".onnx" or path.is_dir():
-            raise UsageError(f"Cannot export to {path}: name a file that ends in .onnx.")
-    elif path.exists() and not _is_empty_or_saved_model(path):
-        raise UsageError(f"Cannot export to {path}: it exists, and holds something other than a SavedModel.")
+def _is_an_export(path: Path) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.rfind(METADATA_KEY) >= 0
+
+
+KINDS: dict[Format, Kind] = {
+    "onnx": Kind("a model that bdkeras exported", (".onnx",), _is_an_export),
+    "savedmodel": SAVED_MODEL,
+}
 
 
 def write_verified(
@@ -50,10 +56,3 @@ def write_verified(
     except Exception as error:  # Converters raise many kinds.
         raise Error(f"The export to {path} failed: {cause_of(error)}. {advice}") from error
     say(f"Wrote {path}, which matches the Keras model to {difference:.0e}.")
-
-
-def _is_empty_or_saved_model(path: Path) -> bool:
-    if not path.is_dir():
-        return False
-    entries = {entry.name for entry in path.iterdir()}
-    return not entries or ("saved_model.pb" in entries and entries <= SAVED_MODEL_ENTRIES)

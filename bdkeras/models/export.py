@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from bdkeras.exporting.identity import model_id, versions
-from bdkeras.exporting.writing import Format, require_replaceable, write_verified
+from bdkeras.exporting.writing import Format, write_verified
 from bdkeras.models.semi_supervised import SemiSupervised
 from bdkeras.models.views import are_images
 from bdkeras.runtime import backend_name, keras_defaults
@@ -30,7 +30,6 @@ def export_model(model: Any, format: Format, path: Path, class_names: Sequence[s
     if format == "savedmodel" and import_module("tensorflow").distribute.has_strategy():
         raise UsageError("A SavedModel cannot be verified within strategy.scope(). Call export outside it.")
     names = _checked_names(class_names, len(model.class_counts))
-    require_replaceable(path, format)
     with keras_defaults(), model._step.average.in_place_of_weights(), _in_float32(model.backbone):
         classifier = _on_rgb_images(model._networks.classifier)
         metadata = _metadata(model, classifier, names)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -35,6 +34,7 @@ from bdkeras.pipeline.frozen_stage import IMAGES_FOR_THE_SPREAD, FrozenStage
 from bdkeras.pipeline.light_check import light_findings
 from bdkeras.pipeline.second_views import second_views
 from bdkeras.pipeline.steps import Images, Inputs, Trained
+from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, request_of
 from bdkeras.runs.kept_work import keep, kept
@@ -195,9 +195,9 @@ def _keep_adaptation(inputs: Inputs, stage: AdaptedStage, whole: Dataset) -> Non
     run = inputs.run
     if kept(run.adaptation):
         return
-    if any(run.checkpoints.glob("step-*")):
+    if Checkpoints(run.checkpoints).newest_step():
         console.warn(f"{run.adaptation} is missing or damaged, so the heads are trained again from step 0.")
-        shutil.rmtree(run.checkpoints)
+        run.remove_checkpoints()
     used = set(stage.dataset.pool_keys)
     keep(
         run.adaptation,

@@ -5,7 +5,7 @@ Keras takes seconds to load, so it is imported only once the input has passed it
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data import dataset as datasets
+from bdkeras.data.cache import using_cache
 from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.dataset import Keys
 from bdkeras.data.listing import Listing, options_of
@@ -70,7 +71,7 @@ def fit_run(
     if not is_chief:
         _assist_chief(settings, devices(), began)
         return Findings()
-    with run.claimed():
+    with run.claimed(), _using_cache(settings):
         listing = _listing_of_earlier_run(settings, run, overwrite) or list_images(settings, run.scratch)
         if len(listing.labeled) + len(listing.unlabeled) > FILES_QUICK_TO_CHECK:
             devices()
@@ -128,7 +129,7 @@ def _fit_as_chief(
 
 def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
     """Take this worker's share of each training step, and leave nothing behind."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _using_cache(settings):
         run = RunFolder(folder)
         listing, keys = _identify(settings, list_images(settings, run.scratch))
         _require_workers_agree(settings, listing, keys)
@@ -158,6 +159,10 @@ def _as_begun(settings: Settings, record: Record | None) -> Settings:
     """Return the settings with which to go on: a run that version 0.1.0 began keeps that version's features."""
     is_old = record is not None and settings.pretrained and record.features == "first-release"
     return settings.with_first_release_features() if current_cluster().any_worker(is_old) else settings
+
+
+def _using_cache(settings: Settings) -> AbstractContextManager[None]:
+    return using_cache() if settings.pretrained else nullcontext()
 
 
 def _find_weights(settings: Settings) -> Pretrained | None:

@@ -10,6 +10,8 @@ from bdkeras.reports.text import GAP, Lines, between, listed, percent, under
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.holdings import Holdings
+from bdscreen.console import counted
 from bdscreen.files import StrPath
 from bdscreen.model.metadata import Provenance, Reduction
 from bdscreen.model.shares import with_range
@@ -67,6 +69,7 @@ def model_lines(description: Description) -> Lines:
         ("Threshold", f"{description['threshold']:.4g}: {rule}"),
         *under("Other thresholds", _trade_off(description)),
         ("Made", _origin(provenance)),
+        *_holding_lines(description.get("holds")),
         *_precision_lines(provenance.get("reduced")),
         *_finding_lines(description.get("findings", Findings())),
     ]
@@ -111,6 +114,19 @@ def _origin(provenance: Provenance) -> str:
     text = f"{provenance['created']} by bdkeras {provenance['bdkeras']}"
     device: str | None = provenance.get("device")
     return f"{text} on {device}" if device else text
+
+
+def _holding_lines(holds: Holdings | None) -> Lines:
+    """Say what someone who is given the model file gets with it."""
+    if holds is None:
+        return []
+    pictures = f"pictures of {counted(holds['pictures'], 'labelled image')}" if holds["pictures"] else "no pictures"
+    parts = [f"{pictures}; the weights, the class names and the number of labels"]
+    embeddings = [f"of {counted(holds['embeddings'], 'training image')}, for drift"] * bool(holds["embeddings"])
+    embeddings += ["of training images among its weights"] * holds["embeddings_in_weights"]
+    if embeddings:
+        parts.append(f"embeddings {', and '.join(embeddings)}; these can show roughly what an image looked like")
+    return under("The file holds", parts)
 
 
 def _precision_lines(reduction: Reduction | None) -> Lines:

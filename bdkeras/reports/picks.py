@@ -5,7 +5,9 @@ from typing import Literal, TypedDict
 
 import numpy as np
 
+from bdkeras.data.label_csv import is_unanswered
 from bdkeras.novelty.picking import Pick
+from bdscreen.destinations import Kind
 from bdscreen.images.rendering import Rendering
 from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile, Outputs
@@ -13,8 +15,11 @@ from bdscreen.model.metadata import Metadata
 from bdscreen.report.deck import Deck, Judge, Shown
 from bdscreen.report.explanation import CLOSE_SECOND
 from bdscreen.report.page import write_page
+from bdscreen.report.page_kinds import page_kind
 
 COLUMNS = ("path", "label", "none_of_these", "how_picked", "guess", "reason")
+PICKS = Kind("an unused list of picks", (".csv",), lambda file: is_unanswered(file, COLUMNS))
+PICKS_PAGE = page_kind("a page of images to label", r"\d+ images to label")
 
 
 class PickRow(TypedDict):

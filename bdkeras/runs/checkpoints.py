@@ -14,6 +14,7 @@ from bdscreen.errors import Error
 from bdscreen.files import replacing
 
 KEPT = 2
+NAME = f"step-{'[0-9]' * 9}"
 
 Arrays = dict[str, np.ndarray]
 
@@ -52,6 +53,11 @@ class Checkpoints:
         """Return the step of the newest checkpoint, or 0 if there is none."""
         return max(map(_step_of, self._newest_first()), default=0)
 
+    def remove_all(self) -> None:
+        """Remove the checkpoints, damaged ones too, and nothing else in their folder."""
+        for file in (*self._newest_first(), *self.folder.glob(f"{NAME}.damaged")):
+            file.unlink()
+
     def matched(self, arrays: Arrays, shapes: Mapping[str, tuple[int, ...]]) -> Arrays:
         """Return an array for each of the variables that `shapes` names, or raise an Error that says what differs."""
         if all(name.isdecimal() for name in arrays):
@@ -74,7 +80,7 @@ class Checkpoints:
         )
 
     def _newest_first(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*.npz"), reverse=True)
+        return sorted(self.folder.glob(f"{NAME}.npz"), reverse=True)
 
 
 def _read(path: Path) -> Arrays:

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict, cast
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.holdings import Holdings, holdings_of
 from bdscreen.files import StrPath
 from bdscreen.model.file import ModelFile
 from bdscreen.model.metadata import Calibration, Metadata, Provenance
@@ -28,11 +29,13 @@ class Description(TypedDict, total=False):
     channels: list[int]
     scale: list[float]
     findings: Findings
+    holds: Holdings
 
 
-def finished(metadata: Metadata, findings: Findings) -> Description:
-    """Describe a finished run by its model's metadata and its findings."""
-    return cast(Description, {"status": "finished", **metadata.as_dict(), "findings": findings})
+def finished(model: ModelFile, metadata: Metadata, findings: Findings) -> Description:
+    """Describe a finished run as it will be once its model has this metadata."""
+    described = {"status": "finished", **metadata.as_dict(), "findings": findings, "holds": holdings_of(model)}
+    return cast(Description, described)
 
 
 def describe(model: StrPath) -> Description:
@@ -42,10 +45,10 @@ def describe(model: StrPath) -> Description:
     if record and record.metadata is None:
         return {"status": "unfinished", "step": Checkpoints(run.checkpoints).newest_step(), "steps": record.steps}
     if record and record.metadata and not run.onnx_model.exists():
-        status, metadata = "not exported", record.metadata
+        description = cast(Description, {"status": "not exported", **record.metadata.as_dict()})
     else:
-        status, metadata = "finished", ModelFile(model).metadata
-    description = cast(Description, {"status": status, **metadata.as_dict()})
+        file = ModelFile(model)
+        description = cast(Description, {"status": "finished", **file.metadata.as_dict(), "holds": holdings_of(file)})
     if record:
         description["findings"] = record.findings
     return description

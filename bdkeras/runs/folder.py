@@ -14,8 +14,11 @@ from filelock import FileLock, Timeout
 
 from bdkeras.data.labels import LabelOptions
 from bdkeras.data.store import KEY_BYTES
+from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.config_file import sources_in, write_config
 from bdkeras.runs.findings import Findings
+from bdkeras.runs.permissions import restore_permissions, set_permissions_aside
+from bdkeras.runs.saved_models import remove_saved_model
 from bdkeras.settings.recipes import PATH_KEYS, flattened
 from bdkeras.settings.schema import Settings, WrnSettings
 from bdscreen.console import warn, warn_once
@@ -23,10 +26,11 @@ from bdscreen.errors import Error, UsageError, first_line
 from bdscreen.files import StrPath, replacing, write_text, writing_to
 from bdscreen.images.formats import is_clutter
 from bdscreen.model.examples import FILE_NAME as EXAMPLES_NAME
-from bdscreen.model.file import ONNX_NAME
+from bdscreen.model.file import ONNX_NAME, ModelFile
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.training_summary import FILE_NAME as SUMMARY_NAME
 from bdscreen.model.updates import DRAFT, finish_update
+from bdscreen.run_folders import RUN_FILES, is_a_run, is_foreign
 
 # The newest that can be read. A run is written in format 1 unless it has `data.channels` or `data.scale`.
 FORMAT_VERSION = 2
@@ -179,25 +183,12 @@ class RunFolder:
                 shutil.rmtree(self.path, ignore_errors=True)
             raise
         finally:
+            restore_permissions(self.path, is_finished=self.onnx_model.exists())
             lock.release()
 
     def is_a_run(self) -> bool:
-        """Tell whether bdkeras wrote this folder's run.json, which other tools write too.
-
-        It looks without parsing, so that a damaged run can be overwritten. If nothing is left of the file's content,
-        two of the others must be as only a run has them.
-        """
-        if not self.record_file.is_file():
-            return False
-        if _holds(self.record_file, b'"request"', b'"backbone"'):
-            return True
-        signs = (
-            _holds(self.config, b"pool_includes_labeled:", b"horizon_share:"),
-            self.image_keys.is_file(),
-            any(self.checkpoints.glob(f"step-{'[0-9]' * 9}.npz")),
-            self.samples.is_file() and self.pool_predictions.is_file(),
-        )
-        return sum(signs) >= 2
+        """Tell whether bdkeras wrote this folder's run.json, even if that is damaged."""
+        return is_a_run(self.path)
 
     def require_same_request(self, record: Record, settings: Settings) -> None:
         """Raise an Error that names the first setting in which the folder's run differs."""
@@ -225,16 +216,29 @@ class RunFolder:
         With `pool_is_cut`, the run uses only a part of the pool that its settings name, and config.yaml says which.
         """
         finish_update(self.path)
+        set_permissions_aside(self.path, RUN_FILES)
         models = (self.onnx_model, *self.reduced_models, self.keras_model, self.samples, self.result, self.examples)
         # labels_used.csv stays until the end, as it may be this run's own --labeled.
         records = (self.groups, self.group_record, self.label_record, self.image_keys, self.training_summary)
         for file in (*models, *records, self.report, self.metrics, self.skipped, self.pool_predictions):
             file.unlink(missing_ok=True)
-        for folder in (self.checkpoints, self.tensorboard, self.saved_model, self.path / DRAFT):
-            with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
+        self.remove_checkpoints()
+        self.remove_tensorboard_logs()
+        remove_saved_model(self.saved_model)
+        shutil.rmtree(self.path / DRAFT, ignore_errors=True)
         self.write_record(record)
         self._write_config(settings, record.steps, pool_is_cut)
+
+    def remove_checkpoints(self) -> None:
+        """Remove the run's own files from checkpoints/."""
+        Checkpoints(self.checkpoints).remove_all()
+        self.adaptation.unlink(missing_ok=True)
+
+    def remove_tensorboard_logs(self) -> None:
+        """Remove the run's own files from tensorboard/."""
+        for file in self.tensorboard.glob("events.out.tfevents.*"):
+            with suppress(OSError):  # Windows keeps a file that TensorBoard has open.
+                file.unlink()
 
     def mend_config(self, settings: Settings, steps: int, pool_is_cut: bool) -> bool:
         """Write config.yaml again if it is lost or damaged, and return whether it was. A damaged one is set aside."""
@@ -250,22 +254,20 @@ class RunFolder:
         write_config(self.config, settings, steps, self.image_keys.name if pool_is_cut else None)
 
 
-def run_of(model_file: Path) -> RunFolder | None:
-    """Return the run whose own model.onnx this is, if any. One whose record cannot be read is none, with a warning."""
-    run = RunFolder(model_file.parent)
-    if model_file != run.onnx_model or not run.is_a_run():
+def run_of(model: ModelFile) -> RunFolder | None:
+    """Return the run whose own model.onnx this is, if any. If its record is damaged or is of another, warn."""
+    run = RunFolder(model.path.parent)
+    if model.path != run.onnx_model or not run.is_a_run():
         return None
     try:
         run.read_record()
     except DamagedRecordError:
-        warn_once(f"{run.record_file} is damaged, so {model_file} is used without what its run knows.")
+        warn_once(f"{run.record_file} is damaged, so {model.path} is used without what its run knows.")
+        return None
+    if is_foreign(model.metadata.model_id, run.path):
+        warn_once(f"{run.path} did not train {model.path}, so that is used without what the run knows.")
         return None
     return run
-
-
-def _holds(file: Path, *words: bytes) -> bool:
-    content = file.read_bytes() if file.is_file() else b""
-    return all(word in content for word in words)
 
 
 def read_keys(file: Path) -> set[bytes]:

@@ -1,7 +1,6 @@
 """metrics.jsonl, and the same numbers for TensorBoard."""
 
 import json
-import shutil
 from pathlib import Path
 
 from tensorboard.summary import Writer
@@ -36,7 +35,7 @@ class MetricsLog:
         rows = [row for row in read_metrics(run.metrics) if row["step"] <= start]
         self._file = run.metrics
         write_text(self._file, "".join(json.dumps(row) + "\n" for row in rows))
-        shutil.rmtree(run.tensorboard, ignore_errors=True)
+        run.remove_tensorboard_logs()
         self._board_folder = run.tensorboard
         with writing_to(self._board_folder):
             self._board = Writer(str(self._board_folder))

@@ -10,6 +10,7 @@ from bdscreen.images.limits import Refusal
 from bdscreen.images.opening import check_worth_opening
 from bdscreen.images.reading import Unreadable, reason_for
 from bdscreen.parallel import POLL_SECONDS
+from bdscreen.urls import is_url, public, split_query
 
 if TYPE_CHECKING:
     from multiprocessing.pool import AsyncResult, ThreadPool
@@ -31,7 +32,7 @@ class Downloads:
 
     def start(self, path: Named) -> "Named | Download":
         """Start the download of a URL, and return anything else as it is."""
-        if not storage.is_url(path):
+        if not is_url(path):
             return path
         return Download(str(path), self, self._submit(str(path), ahead=True))
 
@@ -74,19 +75,20 @@ class Download:
 def at_hand(image: Readable | Download) -> Readable | Unreadable:
     """Return what the reader can open: a URL's bytes, or anything else as it is.
 
-    A store that cannot be reached raises a StorageError, as an error row would keep --resume from trying again.
+    A store that cannot be reached raises a StorageError, as that says nothing about the image.
     """
     if isinstance(image, Download):
         return image.job.wait_for(image)
-    return (storage.is_url(image) and _fetch(str(image), ahead=False)) or image
+    return (is_url(image) and _fetch(str(image), ahead=False)) or image
 
 
 def _fetch(url: str, ahead: bool) -> Fetched | None:
+    name = split_query(public(url))[0]
     try:
         if (size := storage.size_of(url)) is not None:
-            check_worth_opening(url, size)
+            check_worth_opening(name, size)
         if ahead and (size or 0) > LARGEST_AHEAD_BYTES:
             return None
-        return InMemory(url, storage.read(url, size))
+        return InMemory(name, storage.read(url, size))
     except (OSError, Refusal) as error:
         return Unreadable(reason_for(error))

@@ -23,7 +23,9 @@ ARCHIVE_NAME = re.compile(
     r"\.(zipx?|7z|rar|tar|tgz|tbz2?|txz|tzst|tar\.(gz|bz2|xz|zst|lz4?|lzma|z))(\.\d{3})?$", re.IGNORECASE
 )
 LONGEST_ARCHIVE_SUFFIX = len(".tar.lzma.001")
-CLUTTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information"})
+CLUTTER = frozenset(
+    {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+)
 SIGNATURE_BYTES = 132
 SIGNATURE = re.compile(
     # DICOM comes first, as its first 128 bytes are free, and often imitate a TIFF.

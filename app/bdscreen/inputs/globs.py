@@ -39,6 +39,11 @@ def after(patterns: frozenset[Pattern], name: str) -> frozenset[Pattern]:
     return EVERYTHING if () in remaining else frozenset(remaining)
 
 
+def is_named(name: str, patterns: frozenset[Pattern]) -> bool:
+    """Return whether a glob spells out this name as its next part, and does not merely match it."""
+    return any(name in pattern[:2] if pattern[:1] == ("**",) else name in pattern[:1] for pattern in patterns)
+
+
 def _lower_suffix(name: str) -> str:
     suffix = suffix_of(name)
     return name[: -len(suffix)] + suffix if suffix in IMAGE_SUFFIXES else name

@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
+from collections.abc import Iterable
 from functools import lru_cache
 
 from bdscreen.errors import Error
-from bdscreen.storage import is_url
+from bdscreen.urls import is_url, on_disk, public
 
 
 class PathSet:
@@ -15,34 +16,66 @@ class PathSet:
     """
 
     def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.execute("CREATE TABLE paths (path BLOB PRIMARY KEY) WITHOUT ROWID")
+        self._database = TemporaryDatabase("CREATE TABLE paths (path BLOB PRIMARY KEY) WITHOUT ROWID")
 
     def add(self, path: str) -> bool:
         """Add a path, and return whether it is new."""
-        try:
-            return self._database.execute("INSERT OR IGNORE INTO paths VALUES (?)", (os.fsencode(path),)).rowcount > 0
-        except sqlite3.OperationalError as error:
-            raise Error(f"Cannot write to the temporary folder: {error}. Set TMPDIR to one with room.") from error
-
-    def __del__(self) -> None:
-        if hasattr(self, "_database"):  # Ctrl-C may have come before it was opened.
-            self._database.close()
+        return self._database.run("INSERT OR IGNORE INTO paths VALUES (?)", os.fsencode(path)).rowcount > 0
 
 
 class FileSet(PathSet):
-    """A set of files, in which a file is the same however its folder is reached. A link to it is another file."""
+    """A set of files, each known by the name that `Identities` gives it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._real_folder = lru_cache(maxsize=256)(os.path.realpath)
+        self._identity = Identities()
 
     def add(self, path: str) -> bool:
         """Add a file, and return whether it is new."""
-        if is_url(path):
-            return super().add(path)
+        return super().add(self._identity(path))
+
+
+class Identities:
+    """Gives a file the same name however its folder is reached or its URL is signed. A link to it is another file."""
+
+    def __init__(self) -> None:
+        self._real_folder = lru_cache(maxsize=256)(os.path.realpath)
+
+    def __call__(self, path: str) -> str:
+        if is_url(path) and is_url(path := on_disk(path)):
+            return public(path)
         folder, name = os.path.split(path)
         try:
-            return super().add(f"{self._real_folder(folder)}{os.sep}{name}")
+            return f"{self._real_folder(folder)}{os.sep}{name}"
         except ValueError:  # No file can have this name, and the reader will say so.
-            return True
+            return path
+
+
+class TemporaryDatabase:
+    """An SQLite database in the temporary folder, which goes with this object. One thread at a time may use it."""
+
+    def __init__(self, schema: str) -> None:
+        self._connection = sqlite3.connect("", check_same_thread=False)
+        self._connection.executescript(schema)
+
+    def run(self, statement: str, *values: object) -> sqlite3.Cursor:
+        """Run a statement."""
+        try:
+            return self._connection.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise _no_room(error) from error
+
+    def run_for_each(self, statement: str, values: Iterable[tuple[object, ...]]) -> None:
+        """Run a statement once for each tuple of values."""
+        try:
+            self._connection.executemany(statement, values)
+        except sqlite3.OperationalError as error:
+            raise _no_room(error) from error
+
+    def __del__(self) -> None:
+        if hasattr(self, "_connection"):  # Ctrl-C may have come before it was opened.
+            self._connection.close()
+
+
+def _no_room(error: Exception) -> Error:
+    return Error(f"Cannot write to the temporary folder: {error}. Set TMPDIR to one with room.")

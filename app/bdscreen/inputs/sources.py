@@ -13,9 +13,11 @@ from bdscreen.files import StrPath
 from bdscreen.images.formats import is_archive
 from bdscreen.inputs.globs import WILDCARD, is_glob, split_glob
 from bdscreen.inputs.handed import is_in_memory
-from bdscreen.inputs.scanning import Scanner, require_existing, require_unpacked
+from bdscreen.inputs.left_out import LeftOut
+from bdscreen.inputs.path_set import TemporaryDatabase
+from bdscreen.inputs.scanning import Scanner, parsed_shard, require_existing, require_unpacked, shard_filter
 from bdscreen.inputs.stored import require_stored
-from bdscreen.storage import is_url
+from bdscreen.urls import is_on_the_web, is_url, on_disk, public, split_query
 
 STANDARD_INPUT = "-"
 SOURCES_NAMED = 5
@@ -49,37 +51,68 @@ def _as_text(source: object) -> str:
 
 
 def root_of(source: str) -> Path | None:
-    """Return the path that all of a source's images lie under, or None for standard input."""
-    if source == STANDARD_INPUT:
+    """Return the path on disk that all of a source's images lie under, or None for standard input or a store."""
+    if source == STANDARD_INPUT or is_url(source := on_disk(source)):
         return None
     return split_glob(source)[0] if is_glob(source) else Path(source)
 
 
-def images_in(sources: list[str], scanner: Scanner, may_be_empty: bool) -> Iterator[str]:
-    """Return the sources' images, found as they are asked for.
+class Inputs:
+    """The images of one screening: those of its sources that are in its shard. `excluded` folders are not entered."""
 
-    Unless `may_be_empty`, the first is sought at once, so that a wrong folder is refused before any file is replaced.
-    """
-    images = _scanned(sources, scanner)
-    if may_be_empty:
-        return images
-    if (first := next(images, None)) is None:
-        named = ", ".join(sources[:SOURCES_NAMED]) or "the inputs"
-        raise Error(f"Found no images in {named}. {scanner.passed_over()}".rstrip())
-    return chain([first], images)
+    def __init__(self, sources: list[str], shard: str | None, excluded: Iterable[Path]) -> None:
+        self.shard = "" if shard is None else "{}-of-{}".format(*parsed_shard(shard))
+        self.has_a_list = STANDARD_INPUT in sources
+        self.found_any = False
+        self.left_out = LeftOut(goes_on=True)
+        self._sources = sources
+        self._in_shard = shard_filter(shard)
+        self._scanner = Scanner(self.left_out, excluded)
+        self._full_urls = TemporaryDatabase("CREATE TABLE urls (public BLOB PRIMARY KEY, full BLOB) WITHOUT ROWID")
 
+    def images(self, may_be_empty: bool) -> Iterator[str]:
+        """Return the images, found as they are asked for.
 
-def _scanned(sources: list[str], scanner: Scanner) -> Iterator[str]:
-    for source in sources:
-        if source == STANDARD_INPUT:
-            yield from scanner.listed(sys.stdin.buffer)
-        elif is_url(source):
-            if len(sources) > 1 and WILDCARD.search(source) and next(Scanner().stored(source), None) is None:
-                console.warn(f"no image matches {source}.")
-            yield from scanner.stored(source)
-        elif is_glob(source):
-            if len(sources) > 1 and next(Scanner().matching(source), None) is None:
-                console.warn(f"no image matches {source}.")
-            yield from scanner.matching(source)
-        else:
-            yield from scanner.at(source)
+        Unless `may_be_empty`, the first is sought at once, so that a wrong folder is refused before a file is replaced.
+        """
+        images = self._noted(self._scanned())
+        if not may_be_empty:
+            if (first := next(images, None)) is None:
+                raise self.nothing_found()
+            images = chain([first], images)
+        return filter(self._in_shard, images)
+
+    def nothing_found(self) -> Error:
+        """Return the error for inputs that hold no image."""
+        named = ", ".join(map(public, self._sources[:SOURCES_NAMED])) or "the inputs"
+        remarks = filter(None, [self.left_out.unlisted_sentence(), self.left_out.other_files.sentence()])
+        return Error(" ".join([f"Found no images in {named}.", *remarks]))
+
+    def cover(self, path: str) -> bool:
+        """Tell, once all images are found, whether an image at this path would have been among them."""
+        return self._in_shard(path) and self._scanner.searched.covers(path)
+
+    def source_of(self, path: str) -> str | None:
+        """Return where a row's image is read again: a URL with its secret. None for a web link of an earlier job."""
+        if not is_url(path):
+            return path
+        found = self._full_urls.run("SELECT full FROM urls WHERE public = ?", os.fsencode(path)).fetchone()
+        return os.fsdecode(found[0]) if found else None if is_on_the_web(path) else path
+
+    def _noted(self, images: Iterator[str]) -> Iterator[str]:
+        for image in images:
+            self.found_any = True
+            if is_url(image) and (is_on_the_web(image) or public(image) != image):
+                self._full_urls.run("REPLACE INTO urls VALUES (?, ?)", os.fsencode(public(image)), os.fsencode(image))
+            yield image
+
+    def _scanned(self) -> Iterator[str]:
+        for source in self._sources:
+            if source == STANDARD_INPUT:
+                yield from self._scanner.listed(sys.stdin.buffer)
+                continue
+            is_a_glob = WILDCARD.search(split_query(source)[0]) if is_url(source) else is_glob(source)
+            find = Scanner.stored if is_url(source) else Scanner.matching if is_a_glob else Scanner.at
+            if len(self._sources) > 1 and is_a_glob and not any(find(Scanner(LeftOut(goes_on=True)), source)):
+                console.warn(f"no image matches {public(source)}.")
+            yield from find(self._scanner, source)

@@ -20,6 +20,7 @@ from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
 from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
 from bdscreen.model.updates import finish_update
 from bdscreen.parallel import batches_ahead
+from bdscreen.run_folders import is_foreign
 from bdscreen.storage import require_local
 
 Name = TypeVar("Name", bound=Readable)
@@ -104,6 +105,11 @@ class ModelFile:
         if ONNX_KEY not in self.properties:
             raise Error(f"{self.path} is an ONNX file, but bdkeras did not export it.")
         self.metadata = Metadata.from_json(self.properties[ONNX_KEY], self.path)
+        if Path(model).is_dir() and is_foreign(self.metadata.model_id, self.path.parent):
+            raise Error(
+                f"{self.path} is the model {self.metadata.model_id}, which this run did not train. Move it away, and "
+                f"`bdkeras export {self.path.parent}` writes the run's own again."
+            )
         self._move_to(device)
         self.provider: str = self._session.get_providers()[0]
         self.output_names: list[str] = [output.name for output in self._session.get_outputs()]

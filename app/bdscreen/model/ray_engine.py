@@ -17,7 +17,7 @@ from bdscreen.images.fetching import Downloads
 from bdscreen.model.file import ModelFile, Name, Results, batch_size_for
 from bdscreen.model.sessions import Device
 from bdscreen.parallel import batched
-from bdscreen.storage import is_url
+from bdscreen.urls import is_url
 
 BATCHES_IN_A_TASK = 16
 # Ray Data wants a list, so the paths go to it in parts.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bdscreen.files import writing_to
+from bdscreen.files import copy_permissions, writing_to
 
 DRAFT, DECIDED = ".bdkeras-update.partial", ".bdkeras-update"
 
@@ -23,12 +23,14 @@ def updating(folder: Path) -> Iterator[Path]:
     shutil.rmtree(draft, ignore_errors=True)
     try:
         with writing_to(folder):
-            draft.mkdir()
+            draft.mkdir(0o700)  # Its files get their permissions last.
             try:
                 yield draft
             except OSError as error:
                 error.filename = folder  # The draft is about to go.
                 raise
+            for entry in (*draft.rglob("*"), draft):
+                copy_permissions(folder / entry.relative_to(draft), entry)
             draft.replace(folder / DECIDED)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

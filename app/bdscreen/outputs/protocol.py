@@ -1,7 +1,10 @@
 """What `predict` asks of each thing that it writes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs
@@ -15,6 +18,25 @@ class Screened(NamedTuple):
     arrays: Outputs | Unreadable
 
 
+@dataclass(frozen=True)
+class Resumed:
+    """What became of an earlier job's rows.
+
+    Attributes:
+        kept: Yields those that still hold.
+        dropped: Yields those whose files have changed or gone, and the error rows that were tried again.
+        gone: The number of those that no new row replaces.
+        fingerprints: Those of all the rows that the job ends with, old and new, in their order.
+        inputs_are_new: Whether the inputs had images, of which none had a row to keep.
+    """
+
+    kept: Callable[[], Iterator[Prediction]]
+    dropped: Callable[[], Iterator[Prediction]]
+    gone: int
+    fingerprints: np.ndarray
+    inputs_are_new: bool
+
+
 class ScreeningOutput(Protocol):
     """Receives a screening's results batch by batch: the rows file, the sorted folders, the gallery.
 
@@ -24,8 +46,8 @@ class ScreeningOutput(Protocol):
     arrays_needed: Sequence[str] = ()
     """The model outputs that `add` reads, besides `scores` and `novelty`. Others are not fetched."""
 
-    def start(self, earlier: Iterable[Prediction]) -> None:
-        """Prepare for the first batch. With `--resume`, `earlier` has the rows of the earlier job."""
+    def start(self) -> None:
+        """Prepare for the first batch. Nothing may change on disk before this, as another output may be refused."""
         return
 
     def amended(self, batch: Sequence[Screened]) -> Sequence[Screened]:
@@ -34,6 +56,10 @@ class ScreeningOutput(Protocol):
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Take the next files' results."""
+
+    def add_earlier(self, resumed: Resumed) -> None:
+        """With `--resume`, take the earlier rows. This follows the last `add`, as only then is their fate known."""
+        return
 
     def finish(self) -> None:
         """Do what is left once every file is screened and the rows file is closed. A stopped job skips this."""

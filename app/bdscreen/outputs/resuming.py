@@ -1,32 +1,128 @@
-"""`--resume`: checking that an earlier job's rows can be continued, and counting them."""
+"""`--resume`: which of an earlier job's rows still hold, which files to screen, and the order of the rows in the end.
+
+Rows are known by their numbers in the file. New ones are appended, so a job that is stopped loses nothing, and the file
+is put in order once all are there.
+"""
 
 import os
-from collections.abc import Iterable
-from pathlib import Path
+from array import array
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+
+import numpy as np
 
 from bdscreen.errors import Error
-from bdscreen.inputs.path_set import FileSet
-from bdscreen.outputs.rows import Prediction, Scored, with_referral
-from bdscreen.outputs.summary import Screening, count_row
-from bdscreen.storage import is_url
+from bdscreen.inputs.path_set import Identities, TemporaryDatabase
+from bdscreen.inputs.sources import Inputs
+from bdscreen.inputs.stamps import Stamp, stamp_of
+from bdscreen.outputs.row_notes import fingerprint
+from bdscreen.outputs.rows import Prediction, Referral, Scored, is_a_guess, with_referral
+from bdscreen.outputs.summary import Screening
+from bdscreen.urls import is_url, public
 
 # Rows hold the novelty to six decimals.
 ROUNDING = 1e-6
 
+Stamped = tuple[str, Stamp | None]
 
-def take_over(earlier: Iterable[Prediction], model_id: str, scores: bool, result: Screening, seen: FileSet) -> None:
-    """Count an earlier job's rows in `result`, and add their files to `seen` so that they are not screened again.
 
-    Raises an Error if this job would not have written those rows.
-    """
-    reachable = False
+def checked(earlier: Iterable[Prediction], model_id: str, scores: bool, result: Screening) -> Iterator[Prediction]:
+    """Yield an earlier job's rows, and raise an Error if this job would not have written them."""
+    is_reachable = None
     for row in earlier:
         _check(row, model_id, scores, result)
-        count_row(result, row, resumed=True)
-        seen.add(row.path)
-        reachable = reachable or _is_reachable(row.path)
-    if result.resumed and not reachable:
+        is_reachable = is_reachable or _is_reachable(row.path)
+        yield row
+    if is_reachable is False:
         raise Error("Cannot resume: the rows' paths lead nowhere from here. Use the same working directory as before.")
+
+
+class EarlierRows:
+    """The rows that a job resumes, and their fate as its images are found.
+
+    Attributes:
+        fingerprints: Of each row.
+        usable: For each row, whether it may be kept if its file is unchanged. An error row never is.
+        stamps: For each row, the number of the stamp that its file had, or 0 if that is not known.
+        unchanged_since: With no stamp, a row holds if its file has not changed since this time.
+        has_secrets: Whether a row's path is a URL with a password or a signature.
+    """
+
+    def __init__(self, rows: Iterable[Prediction]) -> None:
+        self.fingerprints = array("Q")
+        self.usable = bytearray()
+        self.stamps = array("Q")
+        self.unchanged_since = 0.0
+        self.has_secrets = False
+        self._identity = Identities()
+        self._latest = TemporaryDatabase("CREATE TABLE rows (file BLOB PRIMARY KEY, number, path) WITHOUT ROWID")
+        self._latest.run_for_each("REPLACE INTO rows VALUES (?, ?, ?)", map(self._entry, rows))
+        self.count = self._next_number = len(self.fingerprints)
+        self.gone = 0
+        self.inputs_are_new = False
+        self._found = bytearray(self.count)
+        self._of_inputs, self._of_others = array("q"), array("q")
+
+    def outdated(self, images: Iterable[Stamped], inputs: Inputs) -> Iterator[Stamped]:
+        """Yield the images that need a new row. Their rows must be appended in this order."""
+        for path, stamp in images:
+            found = self._latest.run("SELECT number FROM rows WHERE file = ?", self._key(path)).fetchone()
+            if not self._keeps(found[0] if found else None, stamp, self._of_inputs):
+                yield path, stamp
+        self.inputs_are_new = 0 < len(self._of_inputs) == self._next_number - self.count
+        yield from self._among_those_not_found(inputs)
+        if self.count and not (inputs.found_any or self._of_others):
+            raise inputs.nothing_found()  # A disk that is not mounted must not cost every row.
+
+    @property
+    def order(self) -> np.ndarray:
+        """The numbers of the rows that the file ends with: any of other inputs, and then as a fresh job has them."""
+        return np.array(self._of_others + self._of_inputs, np.int64)
+
+    def _among_those_not_found(self, inputs: Inputs) -> Iterator[Stamped]:
+        """Drop the rows of files that the inputs no longer hold, and yield any other file on disk that has changed.
+
+        A list may name only the latest files, so beside one, a row stays for as long as its file does.
+        """
+        if all(self._found):
+            return
+        for number, name in self._latest.run("SELECT number, path FROM rows ORDER BY number"):
+            if self._found[number]:
+                continue
+            path = os.fsdecode(name)
+            if inputs.cover(path) or (inputs.has_a_list and not is_url(path) and _has_gone(path)):
+                self.gone += 1
+            elif is_url(path) or (stamp := stamp_of(path)) is None:
+                self._of_others.append(number)
+            elif not self._keeps(number, stamp, self._of_others):
+                yield path, stamp
+
+    def _keeps(self, number: int | None, stamp: Stamp | None, order: "array[int]") -> bool:
+        """Tell whether a file's earlier row still holds, and give that or its new row the next place in `order`."""
+        if number is not None:
+            self._found[number] = True
+            if stamp and self.usable[number] and self._is_unchanged(number, stamp):
+                self.stamps[number] = stamp.number
+                order.append(number)
+                return True
+        order.append(self._next_number)
+        self._next_number += 1
+        return False
+
+    def _is_unchanged(self, number: int, stamp: Stamp) -> bool:
+        if self.stamps[number]:
+            return self.stamps[number] == stamp.number
+        return stamp.changed is not None and stamp.changed < self.unchanged_since
+
+    def _entry(self, row: Prediction) -> tuple[bytes, int, bytes]:
+        has_secret = public(row.path) != row.path
+        self.has_secrets |= has_secret
+        self.fingerprints.append(fingerprint(row))
+        self.usable.append(row.status == "ok" and not has_secret)
+        return self._key(row.path), len(self.fingerprints) - 1, os.fsencode(row.path)
+
+    def _key(self, path: str) -> bytes:
+        return os.fsencode(self._identity(path))
 
 
 def _check(row: Prediction, model_id: str, scores: bool, result: Screening) -> None:
@@ -35,14 +131,28 @@ def _check(row: Prediction, model_id: str, scores: bool, result: Screening) -> N
     margin = (row.novelty or 0) - result.threshold
     if row.is_novel is not None and row.is_novel != (margin > 0) and abs(margin) > ROUNDING:
         raise Error("Cannot resume: the rows were flagged at another threshold. Use that one, or another --out.")
-    if row != with_referral(row, result.refer):
+    if (result.refer or isinstance(row, Referral)) and row != with_referral(row, result.refer):
         raise Error("Cannot resume: the rows were written with --refer set otherwise. Use that, or another --out.")
     if isinstance(row, Scored) != scores:
         raise Error("Cannot resume: the rows were written with --scores set otherwise. Use that, or another --out.")
-    if not (row.is_novel or row.label is None or row.label in result.known):
-        raise Error(f"Cannot resume: the rows have been edited, for the model has no class '{row.label}'.")
+    if not is_a_guess(row) or not (row.closest_class is None or row.closest_class in result.known):
+        raise Error(
+            f"Cannot resume: the row of {row.path} has been edited, and its label would be lost. Choose another --out."
+        )
 
 
 def _is_reachable(path: str) -> bool:
-    # Its folder is enough, as screened files may have been cleared away.
-    return is_url(path) or Path(path).is_absolute() or os.path.lexists(os.path.dirname(path) or path)  # noqa: PTH120
+    # Its first folder is enough, as screened files and each day's folder may have been cleared away.
+    parts = PurePath(path).parts
+    return is_url(path) or len(parts) < 2 or os.path.lexists(parts[0])
+
+
+def _has_gone(path: str) -> bool:
+    """Tell whether a file is no longer there, and not merely out of reach."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return True
+    except OSError:
+        pass
+    return False

@@ -1,19 +1,28 @@
 """The file that rows go to: written as they come, and readable again after a crash."""
 
 import csv
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, chain, compress, repeat
 from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
+
+from bdscreen.destinations import Kind
 from bdscreen.errors import Error, UsageError
-from bdscreen.files import AppendedFile, StrPath, replacing
+from bdscreen.files import AppendedFile, StrPath, copy_permissions, replacing
 from bdscreen.outputs import parquet
-from bdscreen.outputs.row_formats import Csv, JsonLines, RowFormat
-from bdscreen.outputs.rows import PLAIN, Columns, Prediction
-from bdscreen.storage import is_url
+from bdscreen.outputs.row_formats import Csv, JsonLines, RowFormat, columns_in
+from bdscreen.outputs.rows import PLAIN, Columns, Prediction, is_a_guess
+from bdscreen.urls import is_url
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 JOURNAL_ENDING = ".unfinished"
+LONGEST_HEADER_BYTES = 2**24
+# What reading a file raises that holds anything but rows.
+DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, csv.Error)
 
 
 def require_row_path(out: StrPath) -> None:
@@ -39,60 +48,105 @@ def can_resume(path: Path) -> bool:
     return path.exists() or journal_of(path).exists()
 
 
-class RowFile:
-    """A file of rows that can be continued after a crash.
+def count_guesses(path: Path) -> int | None:
+    """Return the number of rows in a file that `predict` wrote, or None if it did not, or a label has been edited."""
+    try:
+        with path.open("rb") as file:
+            if path.suffix.lower() == ".parquet":
+                rows: Iterable[Prediction] = chain.from_iterable(parquet.read(path))
+            else:
+                header = _text(file.readline(LONGEST_HEADER_BYTES))
+                row_format = Csv(columns_in(header)) if path.suffix.lower() == ".csv" else JsonLines()
+                file.seek(0)
+                rows = (row_format.decode(_text(record)) for record in _records(file, row_format))
+            marks = bytearray(map(is_a_guess, rows))
+    except (Error, FileNotFoundError, *DAMAGE):
+        return None
+    return len(marks) if all(marks) else None
 
-    Nothing in it changes before `begin`, which keeps as many rows as `earlier` last read.
-    """
+
+ROWS = Kind("a file of rows as `predict` wrote it", SUFFIXES, lambda path: count_guesses(path) is not None)
+
+
+class RowFile:
+    """A file of rows that can be continued after a crash. Nothing in it changes before `begin`."""
 
     def __init__(self, file: AppendedFile, row_format: RowFormat) -> None:
         self._file = file
         self._format = row_format
-        self._kept_bytes = 0
 
-    def earlier(self) -> Iterator[Prediction]:
-        """Yield the whole rows that the file holds, or raise an Error if `predict` did not write it."""
-        header = self._format.header.encode()
-        with self._file.from_start() as lines:
-            start = lines.read(len(header))
-            if start != header and header.startswith(start):  # Empty, or cut off within the header.
-                return
-            self._kept_bytes = len(header)
-            try:
-                if start != header:
-                    raise ValueError("other columns")
-                for record in self._format.records(lines):
-                    yield self._format.decode(record.decode("utf-8", "surrogateescape"))
-                    self._kept_bytes += len(record)
-            except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
-                raise Error(
-                    f"Cannot resume {self._file.path}: `predict` did not write it, or it has been edited since, or "
-                    "--refer or --scores was set otherwise."
-                ) from error
+    def earlier(self, wanted: Iterable[int] | None = None) -> Iterator[Prediction]:
+        """Yield the file's whole rows, or those with a mark in `wanted`. Raise an Error if they are not `predict`'s."""
+        try:
+            with self._file.from_start() as lines:
+                for record in compress(_records(lines, self._format), repeat(True) if wanted is None else wanted):
+                    yield self._format.decode(_text(record))
+        except DAMAGE as error:
+            raise Error(
+                f"Cannot resume {self._file.path}: `predict` did not write it, or it has been edited since, or "
+                "--refer or --scores was set otherwise."
+            ) from error
 
-    def begin(self) -> None:
-        """Drop all that follows the rows to be kept, and write the header if the file is then empty."""
-        self._file.cut_to(self._kept_bytes)
-        if not self._kept_bytes:
+    def begin(self, keep: bool = False) -> None:
+        """Empty the file and write its header. With `keep`, drop only a last row that a crash has cut off."""
+        offsets = self._offsets() if keep else []
+        self._file.cut_to(offsets[-1] if len(offsets) > 1 else 0)
+        if len(offsets) <= 1:
             self._file.append(self._format.header.encode())
 
     def write(self, rows: Sequence[Prediction]) -> None:
         """Append rows."""
-        self._file.append(self._format.encode(rows).encode("utf-8", "surrogateescape"))
+        self._file.append(self._encoded(rows))
+
+    def keep_only(self, numbers: np.ndarray, mend: Callable[[Prediction], Prediction] | None = None) -> None:
+        """Rewrite the file, all at once, with just these rows in this order. `mend` may change each."""
+        offsets = self._offsets()
+        with self._file.rewritten() as new, self._file.from_start() as old:
+            new.write(self._format.header.encode())
+            for number in map(int, numbers):
+                old.seek(offsets[number])
+                record = old.read(offsets[number + 1] - offsets[number])
+                new.write(self._encoded([mend(self._format.decode(_text(record)))]) if mend else record)
+
+    def _offsets(self) -> Sequence[int]:
+        """Return where each whole row starts, and where the last one ends."""
+        with self._file.from_start() as lines:
+            lengths = map(len, _records(lines, self._format))
+            return array("q", accumulate(lengths, initial=len(self._format.header.encode())))
+
+    def _encoded(self, rows: Sequence[Prediction]) -> bytes:
+        return self._format.encode(rows).encode("utf-8", "surrogateescape")
+
+
+def _records(lines: BinaryIO, row_format: RowFormat) -> Iterator[bytes]:
+    header = row_format.header.encode()
+    start = lines.read(len(header))
+    if not header.startswith(start):  # It may be empty, or cut off within the header.
+        raise ValueError("other columns")
+    return row_format.records(lines)
+
+
+def _text(record: bytes) -> str:
+    return record.decode("utf-8", "surrogateescape")
 
 
 @contextmanager
-def open_rows(path: Path, resume: bool = False, columns: Columns = PLAIN, locked: bool = True) -> Iterator[RowFile]:
-    """Open and lock an output for rows. A Parquet file is written from its journal when the block succeeds."""
+def open_rows(
+    path: Path,
+    resume: bool = False,
+    columns: Columns = PLAIN,
+    make: Callable[[AppendedFile, RowFormat], RowFile] = RowFile,
+) -> Iterator[RowFile]:
+    """Open an output for rows. A Parquet file is written from its journal when the block succeeds."""
     journal = journal_of(path)
     is_parquet = journal != path
     journal_restored = resume and path.exists() and not journal.exists()
     if journal_restored:
         _restore_journal(path, journal)
     with AppendedFile(journal) as file:
-        if locked:
-            _lock(file)
-        rows = RowFile(file, Csv(columns) if path.suffix.lower() == ".csv" else JsonLines())
+        if is_parquet:
+            copy_permissions(path, journal)
+        rows = make(file, Csv(columns) if path.suffix.lower() == ".csv" else JsonLines())
         size_before = journal.stat().st_size
         try:
             yield rows
@@ -109,14 +163,5 @@ def open_rows(path: Path, resume: bool = False, columns: Columns = PLAIN, locked
 
 def _restore_journal(finished: Path, journal: Path) -> None:
     """Turn a finished Parquet file back into a journal, so that rows can be added."""
-    with replacing(journal) as temporary, temporary.open("w", encoding="ascii", newline="") as lines:
-        lines.writelines(map(JsonLines().encode, parquet.read(finished)))
-
-
-def _lock(file: AppendedFile) -> None:
-    """Refuse a file that another job is writing, which would double rows. A killed job's lock is freed."""
-    from filelock import lock_descriptor  # Slow to import, and rows on standard output need no lock.
-
-    with suppress(OSError):  # Some network file systems have no locks.
-        if not lock_descriptor(file.descriptor, blocking=False):
-            raise Error(f"Another process is writing {file.path}. Wait for it to end.")
+    with replacing(journal, like=finished) as temporary, temporary.open("w", encoding="ascii", newline="") as lines:
+        lines.writelines(map(JsonLines().encode, parquet.read(finished) if finished.stat().st_size else ()))

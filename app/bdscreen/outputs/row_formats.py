@@ -22,6 +22,13 @@ def score_column(class_name: str) -> str:
     return SCORE_PREFIX + class_name
 
 
+def columns_in(header: str) -> Columns:
+    """Return the additions that a CSV's first line would stand for, if `predict` wrote it."""
+    added = next(csv.reader([header]), [])[len(COLUMNS) :]
+    scored = (name.removeprefix(SCORE_PREFIX) for name in added if name.startswith(SCORE_PREFIX))
+    return Columns("referred" in added, tuple(scored))
+
+
 class RowFormat(Protocol):
     """A text format that rows can be appended in, and read back from."""
 
@@ -83,6 +90,8 @@ class Csv:
         """Return the row that a CSV record holds."""
         cells = next(csv.reader([record]))
         row = self._prediction(*cells[: len(COLUMNS)])
+        if len(cells) == len(COLUMNS) and self._columns == PLAIN:
+            return row
         values, rest = vars(row).copy(), cells[len(COLUMNS) :]
         if self._columns.refers:
             referred, *rest = rest
@@ -96,7 +105,9 @@ class Csv:
     def _prediction(*cells: str) -> Prediction:
         path, status, label, is_novel, novelty, closest, confidence, error, model = cells
         if status == "error":
-            return Prediction(path=native(path), status="error", error=from_text(error), model=from_text(model))
+            return Prediction(
+                path=native(path), status="error", label=label or None, error=from_text(error), model=from_text(model)
+            )
         return Prediction(
             path=native(path),
             status="ok",

@@ -1,47 +1,117 @@
 """The three places that rows can go: a file or URL, an open text stream, or a list."""
 
-import os
 import sys
+from array import array
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import TextIO
 
-from bdscreen.files import StrPath, writing_to
-from bdscreen.outputs.protocol import Screened, ScreeningOutput
-from bdscreen.outputs.row_files import RowFile, can_resume, open_rows
+import numpy as np
+
+from bdscreen.files import writing_to
+from bdscreen.inputs.sources import Inputs
+from bdscreen.inputs.stamps import stamp_of
+from bdscreen.inputs.stored import with_answers
+from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
+from bdscreen.outputs.resuming import EarlierRows
+from bdscreen.outputs.row_files import RowFile
 from bdscreen.outputs.row_formats import Csv
+from bdscreen.outputs.row_notes import RowNotes, fingerprint
 from bdscreen.outputs.rows import Columns, Prediction
-from bdscreen.outputs.stored_rows import StoredRows, has_stored_rows, open_stored_rows
-from bdscreen.storage import is_url
+from bdscreen.printing import printable
+from bdscreen.urls import public
+
+MICROSECONDS = 1e6
 
 
 class RowOutput(ScreeningOutput):
     """An output of the rows themselves, which may also hold those of an earlier job."""
 
-    def earlier(self) -> Iterator[Prediction]:
-        """Yield the rows that a resumed job keeps."""
-        return iter(())
+    earlier: EarlierRows | None = None
+
+    def to_screen(self, images: Iterable[str], inputs: Inputs) -> Iterable[str]:
+        """Return those of the images that need a row."""
+        return images
+
+    def resumed(self) -> Resumed | None:
+        """Return what became of the earlier rows, if there are any, once all the images are screened."""
+        return None
 
 
 class RowsToFile(RowOutput):
-    """Appends the rows to a file, after its earlier ones if the job is resumed."""
+    """Appends the rows to a file, and notes beside it each image's stamp, by which `--resume` tells a change.
 
-    def __init__(self, file: RowFile | StoredRows, resume: bool) -> None:
-        self._file = file
-        self._resume = resume
+    The setting of the `stamps` is `EarlierRows.unchanged_since`, in microseconds.
+    """
 
-    def earlier(self) -> Iterator[Prediction]:
-        """Yield the rows that are in the file, if the job is resumed."""
-        return self._file.earlier() if self._resume else iter(())
+    def __init__(self, file: RowFile, stamps: RowNotes) -> None:
+        self.file = file
+        self._stamps = stamps
+        self._waiting: deque[int] = deque()
+        self._added = array("Q")
 
-    def start(self, earlier: Iterable[Prediction]) -> None:
-        """Cut the file back to the rows that are kept."""
-        self._file.begin()
+    def resume(self, rows: Iterable[Prediction], first_written: float) -> None:
+        """Go on from the file's rows. If they came with no stamps, they hold for files older than `first_written`."""
+        self.earlier = earlier = EarlierRows(rows)
+        earlier.stamps = array("Q", self._stamps.of(earlier.fingerprints).tobytes())
+        setting = self._stamps.setting
+        earlier.unchanged_since = first_written if setting is None else setting / MICROSECONDS
+
+    def to_screen(self, images: Iterable[str], inputs: Inputs) -> Iterator[str]:
+        """Yield the images that have no row that still holds."""
+        # Stamped before it is read, so that a file which is still being written is read again next time.
+        stamped = with_answers(stamp_of, images)
+        for path, stamp in self.earlier.outdated(stamped, inputs) if self.earlier else stamped:
+            self._waiting.append(stamp.number if stamp else 0)
+            yield path
+
+    def start(self) -> None:
+        """Cut the file back to its whole earlier rows, or to none."""
+        since = self.earlier.unchanged_since if self.earlier else 0
+        self._stamps.begin(round(since * MICROSECONDS), keep=bool(self.earlier))
+        self.file.begin(keep=bool(self.earlier))
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Append the batch's rows."""
-        self._file.write([row for row, _ in batch])
+        rows = [row for row, _ in batch]
+        fingerprints = list(map(fingerprint, rows))
+        self._stamps.add(fingerprints, [self._waiting.popleft() for _ in rows])
+        self.file.write(rows)
+        if self.earlier:
+            self._added.extend(fingerprints)
+
+    def resumed(self) -> Resumed | None:
+        """Return what became of the earlier rows, if the job is resumed."""
+        if (earlier := self.earlier) is None:
+            return None
+        order = earlier.order
+        is_kept = np.isin(np.arange(earlier.count), order)
+
+        def rows(marks: np.ndarray) -> Iterator[Prediction]:
+            marked = self.file.earlier(marks.tobytes()) if marks.any() else iter(())
+            return map(_without_secret, marked) if earlier.has_secrets else marked
+
+        fingerprints = np.array(earlier.fingerprints + self._added, np.uint64)[order]
+        return Resumed(
+            lambda: rows(is_kept), lambda: rows(~is_kept), earlier.gone, fingerprints, earlier.inputs_are_new
+        )
+
+    def add_earlier(self, resumed: Resumed) -> None:
+        """Drop the rows that no longer hold, and put the others in a fresh job's order."""
+        earlier = self.earlier
+        assert earlier
+        order = earlier.order
+        stamps = np.concatenate([np.array(earlier.stamps, np.uint64), self._stamps.of(self._added)])
+        if earlier.has_secrets or not np.array_equal(order, np.arange(len(stamps))):
+            self.file.keep_only(order, _without_secret if earlier.has_secrets else None)
+        stamps = stamps[order]
+        since = 0 if stamps.all() else earlier.unchanged_since
+        self._stamps.replace(resumed.fingerprints, stamps, round(since * MICROSECONDS))
+
+
+def _without_secret(row: Prediction) -> Prediction:
+    return replace(row, path=public(row.path))
 
 
 class RowsToStream(RowOutput):
@@ -51,7 +121,7 @@ class RowsToStream(RowOutput):
         self._stream = stream
         self._format = Csv(columns)
 
-    def start(self, earlier: Iterable[Prediction]) -> None:
+    def start(self) -> None:
         """Write the header."""
         self._write(self._format.header)
 
@@ -61,7 +131,7 @@ class RowsToStream(RowOutput):
 
     def _write(self, text: str) -> None:
         with writing_to("standard output" if self._stream is sys.stdout else "the stream of rows"):
-            self._stream.write(text)
+            self._stream.write(printable(text.replace("\r\n", "\n")) if is_terminal(self._stream) else text)
             self._stream.flush()
 
 
@@ -76,23 +146,6 @@ class RowsToList(RowOutput):
         self._rows.extend(row for row, _ in batch)
 
 
-def has_rows(out: StrPath) -> bool:
-    """Return whether an earlier job left rows in this file, or at this URL."""
-    return has_stored_rows(str(out)) if is_url(out) else can_resume(Path(out))
-
-
-@contextmanager
-def open_row_output(
-    out: StrPath | TextIO | None, resume: bool, otherwise: list[Prediction], columns: Columns
-) -> Iterator[RowOutput]:
-    """Open the file, URL or stream that `out` names. Without one, the rows go to the list `otherwise`."""
-    if out is None:
-        yield RowsToList(otherwise)
-    elif isinstance(out, str) and is_url(out):
-        with open_stored_rows(out, resume, columns) as stored:
-            yield RowsToFile(stored, resume)
-    elif isinstance(out, str | os.PathLike):
-        with open_rows(Path(out), resume, columns) as file:
-            yield RowsToFile(file, resume)
-    else:
-        yield RowsToStream(out, columns)
+def is_terminal(out: object) -> bool:
+    """Tell whether the rows go to a terminal."""
+    return hasattr(out, "isatty") and out.isatty()

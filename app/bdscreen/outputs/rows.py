@@ -9,6 +9,7 @@ from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
+from bdscreen.urls import public
 
 NOVEL = "novel"
 
@@ -81,6 +82,11 @@ def row_of(values: Mapping[str, Any]) -> Prediction:
     return (Referral if "referred" in values else Prediction)(**values)
 
 
+def is_a_guess(row: Prediction) -> bool:
+    """Tell whether a row's label is the model's own, and not one that a person has written there."""
+    return row.label == (NOVEL if row.is_novel else row.closest_class)
+
+
 def to_record(row: Prediction) -> PredictionRecord:
     """Return a row as a dict, with its path in the form that does not depend on the locale."""
     record = cast(PredictionRecord, vars(row).copy())
@@ -109,7 +115,7 @@ def with_scores(row: Prediction, result: Outputs | Unreadable, class_names: Sequ
 
 def error_row(path: Readable, failure: Unreadable, model_id: str) -> Prediction:
     """Return the row of a file that has no result."""
-    return Prediction(path=str(path), status="error", error=failure.reason, model=model_id)
+    return Prediction(path=public(str(path)), status="error", error=failure.reason, model=model_id)
 
 
 def to_row(path: Readable, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
@@ -119,7 +125,7 @@ def to_row(path: Readable, result: Outputs | Unreadable, metadata: Metadata, thr
     closest = int(result["scores"].argmax())
     is_novel = float(result["novelty"]) > threshold
     return Prediction(
-        path=str(path),
+        path=public(str(path)),
         status="ok",
         label=NOVEL if is_novel else metadata.class_names[closest],
         is_novel=is_novel,

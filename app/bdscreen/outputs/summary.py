@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from bdscreen.console import NAMED_AT_MOST, counted, duration, say, warn, warn_unreadable
 from bdscreen.errors import Error
+from bdscreen.inputs.left_out import LeftOut
 from bdscreen.inputs.masks import MaskSample
-from bdscreen.inputs.scanning import Scanner
 from bdscreen.model.drift import Drift
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.shares import falls_short
 from bdscreen.model.thresholds import calibration_images, expected_false_flags
-from bdscreen.outputs.protocol import Screened, ScreeningOutput
+from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.rows import Prediction
 
 CLASSES_LISTED = 20
@@ -23,7 +24,7 @@ STANDARD_ERRORS_OF_TOO_MANY = 3
 class Screening:
     """What `predict` found. The counts include resumed rows; `rows` stays empty when they were written to `out`.
 
-    `drift` is of the newly screened images.
+    `drift` is of the newly screened images. `dropped` counts the earlier rows whose files have gone.
     """
 
     threshold: float
@@ -31,6 +32,8 @@ class Screening:
     novel: int = 0
     errors: int = 0
     resumed: int = 0
+    dropped: int = 0
+    unlisted_folders: int = 0
     expected_novel_rate: float | None = None
     max_novel_rate: float | None = None
     provider: str = ""
@@ -82,38 +85,69 @@ class Screening:
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
         earlier = f"; {counted(self.resumed, 'row')} were there already" if self.resumed else ""
+        earlier += f"; dropped {counted(self.dropped, 'row')} whose files have gone" if self.dropped else ""
         rate = f"{new / max(self.seconds, 1e-6):,.1f} images/s"
         return f"Screened {new:,} in {duration(self.seconds)}, {rate} on {self.provider}{earlier}."
+
+
+class IncompleteError(Error):
+    """A job has written all its output, but that is no all-clear. `screening` is what `predict` would have returned."""
+
+    screening: Screening
+
+
+def fail(result: Screening, reason: str) -> NoReturn:
+    """Print a job's summary, as its caller gets none to print, and raise an IncompleteError."""
+    say(str(result))
+    error = IncompleteError(reason)
+    error.screening = result
+    raise error
 
 
 class Summary(ScreeningOutput):
     """Counts the rows in a `Screening`, and at the end names the files that were unreadable or passed over."""
 
-    def __init__(self, result: Screening, scanner: Scanner) -> None:
+    def __init__(self, result: Screening, left_out: LeftOut) -> None:
         self._result = result
-        self._scanner = scanner
+        self._left_out = left_out
         self._unreadable: dict[str, str] = {}
         self._sample = MaskSample()
+        self._has_read_any = False
+        self._inputs_are_new = True
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Count the batch's rows."""
         for row, _ in batch:
             count_row(self._result, row)
             self._sample.add(row.path)
+            self._has_read_any |= not row.error
             if row.error and len(self._unreadable) < NAMED_AT_MOST:
                 self._unreadable[row.path] = row.error
 
+    def add_earlier(self, resumed: Resumed) -> None:
+        """Count the rows that are kept."""
+        for row in resumed.kept():
+            count_row(self._result, row, resumed=True)
+        self._result.dropped = resumed.gone
+        self._inputs_are_new = resumed.inputs_are_new
+
     def finish(self) -> None:
-        """Name the files that were skipped, and refuse a rate limit that no image could be held to."""
-        result = self._result
+        """Name the files that were skipped."""
+        self._result.unlisted_folders = len(self._left_out.unlisted)
         if self._unreadable:
-            warn_unreadable(self._unreadable, result.errors)
-        if note := self._scanner.passed_over():
+            warn_unreadable(self._unreadable, self._result.errors)
+        if note := self._left_out.other_files.sentence():
             say(note)
         if masks := self._sample.masks():
             warn(f"some files look like masks, such as {min(masks)}, and were screened too. A glob can leave them out.")
-        if result.max_novel_rate is not None and result.novel_rate is None and result.errors:
-            raise Error("No image could be read, so --max-novel-rate has nothing to go by.")
+
+    def require_complete(self) -> None:
+        """Raise an Error if a folder could not be listed or no image read: a pipeline takes status 0 for all clear."""
+        if unlisted := self._left_out.unlisted_sentence():
+            fail(self._result, f"{unlisted} All other images have their rows.")
+        read_nothing = self._unreadable and not self._has_read_any and self._inputs_are_new
+        if read_nothing or (self._result.errors and self._result.novel_rate is None):
+            fail(self._result, "No image could be read, so there is nothing to go by.")
 
 
 def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float | None, refer: list[str]) -> Screening:
@@ -143,10 +177,13 @@ def count_row(screening: Screening, row: Prediction, resumed: bool = False) -> N
 
 
 def headline(screening: Screening) -> str:
-    """Return one sentence with the numbers of known, novel and unreadable images."""
+    """Return the numbers of known, novel and unreadable images, and of any folders that could not be listed."""
     known = sum(screening.known.values())
     images = counted(screening._readable + screening.errors, "image")
-    return f"{images}: {known:,} known, {screening.novel:,} novel, {screening.errors:,} unreadable."
+    unlisted = f" {counted(screening.unlisted_folders, 'folder')} could not be listed." * bool(
+        screening.unlisted_folders
+    )
+    return f"{images}: {known:,} known, {screening.novel:,} novel, {screening.errors:,} unreadable.{unlisted}"
 
 
 def referrals(screening: Screening) -> list[str]:

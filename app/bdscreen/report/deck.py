@@ -14,7 +14,7 @@ from bdscreen.model.metadata import Metadata
 from bdscreen.parallel import map_ahead
 from bdscreen.report.explanation import Explanation, explain
 from bdscreen.report.pictures import OPENED_SIDE, thumbnail
-from bdscreen.storage import is_url
+from bdscreen.urls import is_url
 
 NEAREST_SHOWN = 4
 LABELS_FILE = "labels.csv"
@@ -39,6 +39,7 @@ class Shown:
         note: Says why it is on the page.
         picked: "random" if it is a fair draw from the pool. It goes into the labels' `how_picked` column.
         label: The label that it has, if that is to be checked.
+        source: Where to read it, if `path` is a URL without its secret.
     """
 
     path: str
@@ -46,6 +47,7 @@ class Shown:
     note: str = ""
     picked: str = "chosen"
     label: str | None = None
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Deck:
     def cards(self, images: Sequence[Shown]) -> list[Card]:
         """Return the cards of those images that can still be read."""
         new = list({image.path: image for image in images if image.path not in self._cards}.values())
-        pictures = map_ahead(lambda image: thumbnail(image.path, OPENED_SIDE, self._rendering), new)
+        pictures = map_ahead(lambda image: thumbnail(image.source or image.path, OPENED_SIDE, self._rendering), new)
         for image, picture in zip(new, pictures, strict=True):
             if picture:
                 name = portable(Path(image.path).name)

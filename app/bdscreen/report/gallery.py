@@ -1,5 +1,6 @@
 """`predict --report`: the page that shows a screening, and collects new labels."""
 
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 from typing import TypedDict
@@ -17,9 +18,13 @@ from bdscreen.report.deck import Card, Deck, Judge, Shown
 from bdscreen.report.grouping import group_by_similarity
 from bdscreen.report.page import write_page
 from bdscreen.report.sample import Sample, SampledImage
+from bdscreen.urls import public
 
 BINS = 100
 CLASSES_SHOWN = 30
+
+# Takes a row's path to where its image can be read, if anywhere.
+SourceOf = Callable[[str], str | None]
 
 
 class _Histogram(TypedDict):
@@ -32,7 +37,7 @@ class _Histogram(TypedDict):
     false_flags: list[float | None]
 
 
-def write_gallery(path: Path, sample: Sample, result: Screening, model: ModelFile) -> None:
+def write_gallery(path: Path, sample: Sample, result: Screening, model: ModelFile, source_of: SourceOf) -> None:
     """Write one self-contained page with a screening's histogram and the images of its sample."""
     metadata = model.metadata
     classes = sorted(result.known, key=lambda name: -result.known[name])[:CLASSES_SHOWN]
@@ -40,11 +45,12 @@ def write_gallery(path: Path, sample: Sample, result: Screening, model: ModelFil
     most_novel = sample.most_novel.in_order()
     borderline = sample.just_flagged.in_order()[::-1] + sample.just_kept.in_order()
     by_class = {name: sample.by_class[name].in_order() for name in classes}
-    _fill_in_outputs(list(chain(most_novel, borderline, *by_class.values(), flagged)), model)
+    _fill_in_outputs(list(chain(most_novel, borderline, *by_class.values(), flagged)), model, source_of)
     deck = Deck(Judge(metadata, result.threshold, examples_of(model), result.refer))
 
     def cards_of(images: list[SampledImage]) -> list[Card]:
-        return deck.cards([Shown(image.row.path, image.outputs) for image in images if image.outputs])
+        shown = (Shown(image.row.path, image.outputs, source=source_of(image.row.path)) for image in images)
+        return deck.cards([image for image in shown if image.outputs])
 
     candidates = cards_of(flagged)
     groups, ungrouped = _grouped(candidates)
@@ -70,15 +76,15 @@ def write_gallery(path: Path, sample: Sample, result: Screening, model: ModelFil
     console.say(f"Wrote {path}.")
 
 
-def _fill_in_outputs(images: list[SampledImage], model: ModelFile) -> None:
+def _fill_in_outputs(images: list[SampledImage], model: ModelFile, source_of: SourceOf) -> None:
     """Run the model again on the images of an earlier job, whose rows hold no scores or embedding."""
-    missing = list(dict.fromkeys(image.row.path for image in images if image.outputs is None))
+    missing = list(filter(None, {source_of(image.row.path) for image in images if image.outputs is None}))
     found: dict[str, Outputs] = {}
     with console.progress("Preparing the report", len(missing)) as advance:
         for path, outputs in chain.from_iterable(model.run_batches(missing, OUTPUTS)):
             advance()
             if not isinstance(outputs, Unreadable):
-                found[path] = outputs
+                found[public(path)] = outputs
     for image in images:
         image.outputs = image.outputs or found.get(image.row.path)
 

@@ -15,6 +15,7 @@ from bdkeras.settings.decoding import decoded
 from bdscreen.errors import Error
 from bdscreen.files import native
 from bdscreen.images.formats import IMAGE_SUFFIXES, is_clutter, suffix_of
+from bdscreen.inputs.left_out import is_sorted_folder
 from bdscreen.inputs.masks import has_mask_word
 
 DEEPEST_FOLDER = 4
@@ -215,6 +216,7 @@ def _images_under(root: Path) -> list[Path]:
     for folder, subfolders, names in os.walk(root, followlinks=True):
         is_deepest = len(Path(folder).relative_to(root).parts) == DEEPEST_FOLDER
         subfolders[:] = [] if is_deepest else sorted(name for name in subfolders if not is_clutter(name))
+        subfolders[:] = [name for name in subfolders if not is_sorted_folder(Path(folder, name))]
         names = [name for name in sorted(names) if suffix_of(name) in IMAGE_SUFFIXES and not is_clutter(name)]
         images += [Path(folder, name) for name in names]
     return images

@@ -1,0 +1,82 @@
+"""Opening `--out`: claiming the file or URL, and finding the rows and the stamps of an earlier job there."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bdscreen.destinations import Destinations
+from bdscreen.files import AppendedFile, StrPath, beside
+from bdscreen.outputs.row_files import ROWS, can_resume, count_guesses, journal_of, open_rows
+from bdscreen.outputs.row_notes import RowNotes
+from bdscreen.outputs.row_outputs import RowsToFile
+from bdscreen.outputs.rows import Columns, Prediction
+from bdscreen.outputs.stored_rows import STAMPS_ENDING, StoredCopy, stored_copy
+from bdscreen.urls import is_url, on_disk
+
+# Yields the earlier rows, and raises an Error if they cannot be continued.
+Check = Callable[[Iterable[Prediction]], Iterator[Prediction]]
+
+
+class RowPlace:
+    """A file or URL that is claimed for rows. `is_resumed` if the job is to `resume`, and an earlier one left any."""
+
+    def __init__(self, out: StrPath, resume: bool, destinations: Destinations) -> None:
+        kind = replace(ROWS, recognizes=lambda path: True) if resume else ROWS  # `open` checks those more closely.
+        out = on_disk(os.fspath(out))
+        self._copy: StoredCopy | None = None
+        if is_url(out):
+            destinations.lock_url(out)
+            self._copy = destinations.enter_context(stored_copy(out, resume))
+            self._file = self._copy.file
+            destinations.require_replaceable(self._file, kind, out)
+        else:
+            self._file = destinations.claim(out, kind)
+        self.is_resumed = resume and can_resume(self._file)
+
+    def count(self) -> int:
+        """Return the number of an earlier job's rows."""
+        return count_guesses(self._latest_file()) or 0
+
+    @contextmanager
+    def open(self, columns: Columns, check: Check) -> Iterator[RowsToFile]:
+        """Open the rows, and go on from the earlier ones if the job is resumed."""
+        # Before a Parquet file's journal is made again.
+        lacks_stamps = self.is_resumed and not beside(self._file.resolve(), STAMPS_ENDING).exists()
+        written = 0 if not lacks_stamps else self._copy.written if self._copy else _first_written(self._latest_file())
+        opening = self._copy.open if self._copy else partial(open_rows, self._file)
+        with opening(self.is_resumed, columns) as rows, _stamps_of(self._file) as stamps:
+            output = RowsToFile(rows, stamps)
+            if self.is_resumed:
+                output.resume(check(rows.earlier()), written)
+            yield output
+
+    def _latest_file(self) -> Path:
+        journal = journal_of(self._file)
+        return journal if journal.exists() else self._file
+
+
+@contextmanager
+def _stamps_of(rows: Path) -> Iterator[RowNotes]:
+    if rows.exists() and not rows.is_file():  # A device or a pipe is never resumed.
+        with tempfile.TemporaryDirectory() as folder, AppendedFile(Path(folder, STAMPS_ENDING)) as file:
+            yield RowNotes(file)
+    else:
+        with AppendedFile(beside(rows.resolve(), STAMPS_ENDING)) as file:
+            yield RowNotes(file)
+
+
+def _first_written(rows: Path) -> float:
+    """Return the earliest time that the system knows of a file of rows. Later jobs have only appended to it."""
+    status = rows.stat()
+    born = getattr(status, "st_birthtime", 0)
+    if sys.platform == "linux":  # Python does not give this time there.
+        with suppress(OSError, ValueError, subprocess.CalledProcessError):
+            command = ["stat", "--dereference", "--format=%.6W", str(rows.absolute())]
+            born = float(subprocess.check_output(command, env=os.environ | {"LC_ALL": "C"}, stderr=subprocess.DEVNULL))
+    return min(status.st_mtime, born or status.st_mtime)
