@@ -178,10 +178,10 @@ def test_the_hub_is_asked_only_for_what_its_cache_lacks(monkeypatch):
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(snapshot.name)
 
-    def download(*arguments, local_files_only, download=huggingface_hub.hf_hub_download):
+    def download(*arguments, local_files_only, revision, download=huggingface_hub.hf_hub_download):
         if not local_files_only:
             raise OSError(errno.EROFS, "Read-only file system")
-        return download(*arguments, cache_dir="hub", local_files_only=True)
+        return download(*arguments, cache_dir="hub", revision=revision, local_files_only=True)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert find_weights("hf://someone/tiny", 16).path.resolve() == snapshot.resolve()

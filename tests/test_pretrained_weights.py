@@ -11,7 +11,7 @@ import bdkeras
 from bdkeras.backbones.encoder import load_encoder, unfreeze
 from bdkeras.backbones.pretrained import find_weights
 from helpers import finish, start
-from tiny_dinov2 import DEVIATION, MEAN, SIZE, write_tiny_dinov2
+from tiny_dinov2 import DEVIATION, MEAN, SIZE, shard, write_tiny_dinov2
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, SIZE, SIZE, 3), dtype=np.uint8)
 
@@ -26,6 +26,29 @@ def test_the_encoder_uses_the_backbone_s_own_preprocessing(backbone):
     tokens = encoder.get_layer("pretrained")({"images": np.float32((IMAGES / 255 - MEAN) / DEVIATION)}).numpy()
     cells = tokens[:, 1:].reshape(7, 2, 2, 2, 2, -1).mean(axis=(2, 4)).reshape(7, 4, -1)
     np.testing.assert_allclose(encoder(IMAGES), np.concatenate([tokens[:, :1], cells], axis=1), atol=1e-4)
+
+
+def test_shards_give_the_tokens_of_one_file(backbone, tmp_path):
+    weights = [find_weights(str(folder), SIZE) for folder in (backbone, shard(write_tiny_dinov2(tmp_path)))]
+    np.testing.assert_array_equal(*(load_encoder(each, SIZE, 2)(IMAGES) for each in weights))
+
+
+def test_every_shard_counts_and_must_be_there(tmp_path):
+    digests = {find_weights(str(shard(write_tiny_dinov2(tmp_path))), SIZE).digest}
+    for file in sorted(tmp_path.glob("model-*")):
+        file.write_bytes(file.read_bytes()[:-4] + b"else")
+        digests.add(find_weights(str(tmp_path), SIZE).digest)
+    assert len(digests) == 3
+    file.unlink()
+    with pytest.raises(bdkeras.UsageError, match=r"lacks model-00002-of-00002\.safetensors"):
+        find_weights(str(tmp_path), SIZE)
+
+
+@pytest.mark.parametrize("index", ["{", "[]", '{"weight_map": {}}', '{"weight_map": {"a": "../b.safetensors"}}'])
+def test_a_damaged_index_is_named(index, tmp_path):
+    (write_tiny_dinov2(tmp_path) / "model.safetensors.index.json").write_text(index)
+    with pytest.raises(bdkeras.Error, match=r"index\.json is damaged"):
+        find_weights(str(tmp_path), SIZE)
 
 
 def test_with_no_network_the_error_names_both_ways_on(task, tmp_path):

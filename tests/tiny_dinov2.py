@@ -3,16 +3,16 @@
 import json
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 WIDTH, PATCH, SIZE = 64, 4, 16
 MEAN, DEVIATION = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
 
 
-def write_tiny_dinov2(folder, size=SIZE, patch=PATCH):
+def write_tiny_dinov2(folder, size=SIZE, patch=PATCH, **changes):
     config = {"model_type": "dinov2", "hidden_size": WIDTH, "patch_size": patch, "image_size": size, "mlp_ratio": 1}
     config |= {"num_hidden_layers": 2, "num_attention_heads": 2, "layerscale_value": 1.0, "use_swiglu_ffn": False}
-    config |= {"hidden_dropout_prob": 0.0, "drop_path_rate": 0.0}
+    config |= {"hidden_dropout_prob": 0.0, "drop_path_rate": 0.0} | changes
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": DEVIATION}))
 
@@ -35,4 +35,16 @@ def write_tiny_dinov2(folder, size=SIZE, patch=PATCH):
     weights = {name: generator.normal(0, 0.1, shape).astype("float32") for name, shape in shapes.items()}
     weights |= {name: np.ones(WIDTH, "float32") for name in [*ones, *(f"{norm}.weight" for norm in norms)]}
     save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def shard(folder):
+    """Replace the folder's model.safetensors with two shards and their index, as transformers writes them."""
+    weights = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    files = {name: f"model-0000{1 + place % 2}-of-00002.safetensors" for place, name in enumerate(weights)}
+    for file in set(files.values()):
+        save_file({name: weights[name] for name in weights if files[name] == file}, folder / file)
+    index = {"metadata": {"total_size": sum(weight.nbytes for weight in weights.values())}, "weight_map": files}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     return folder

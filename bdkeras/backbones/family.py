@@ -4,26 +4,23 @@ A family's file is imported whenever settings are checked, so it must not import
 `bdkeras.runtime` has a `keras` that loads on first use.
 """
 
-import hashlib
 import json
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from safetensors import SafetensorError, safe_open
-
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN, normalized
+from bdkeras.backbones.weight_files import digest_of, size_as_float32, weight_files
 from bdkeras.runtime import Tensor, import_beside_keras, keras, layers
+from bdscreen.console import say
 from bdscreen.errors import Error, UsageError, first_line
 
 if TYPE_CHECKING:
     import onnx
 
-CONFIG, WEIGHTS, PREPROCESSOR = "config.json", "model.safetensors", "preprocessor_config.json"
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 # The name of the pretrained network among the layers of an encoder.
 NETWORK = "pretrained"
 # In an encoder that also reads earlier blocks, the name of the layer that holds the network.
@@ -104,7 +101,9 @@ class Family(ABC):
     keras_class: ClassVar[str]
     """The name of the network's class. A saved encoder is recognised by it, as its weights' folder may be gone."""
     aliases: ClassVar[Mapping[str, str]] = {}
-    """Short names for `--backbone`, and the `hf://` names that they stand for."""
+    """Short names for `--backbone`, and the `hf://` names that they stand for, which may end in `@revision`."""
+    reads_preprocessor_file: ClassVar[bool] = True
+    """False if the family never reads preprocessor_config.json, so that the hub need not be asked for it."""
     suffix: ClassVar[str | None] = None
     """If the weights are one file and not a folder with config.json, the end of its name, in lower case."""
     runs_in_keras: ClassVar[bool] = True
@@ -185,22 +184,17 @@ class HubFamily(Family):
         """Read the preprocessing, and hash it with the weights and config.json."""
         config = json.loads((path / CONFIG).read_bytes())
         stated = self.preprocessing(config, path)
-        if not (path / WEIGHTS).is_file():
-            raise UsageError(f"The backbone folder {path} lacks {WEIGHTS}.")
+        files = weight_files(path)
         if stated.patch_size and image_size % stated.patch_size:
             raise UsageError(
                 f"With {self.title}, data.image_size must be a multiple of {stated.patch_size}, such as {IMAGE_SIZE}."
             )
-        # A damaged file is for `load` to report.
-        with suppress(SafetensorError), safe_open(path / WEIGHTS, "numpy") as stored:
-            shapes = (stored.get_slice(name).get_shape() for name in stored.keys())  # noqa: SIM118 (it is no dict)
-            require_exportable(4 * sum(map(math.prod, shapes)), path)
+        require_exportable(size_as_float32(files), path)
+        if not (stated.mean and stated.deviation):
+            say(f"The backbone in {path} does not state its normalisation, so it gets ImageNet's.")
         mean = tuple(stated.mean or IMAGENET_MEAN)
         deviation = tuple(stated.deviation or IMAGENET_DEVIATION)
-        with (path / WEIGHTS).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256")
-        digest.update(json.dumps([config, mean, deviation], sort_keys=True).encode())
-        return Pretrained(self, path, mean, deviation, digest.hexdigest()[:16])
+        return Pretrained(self, path, mean, deviation, digest_of(files, [config, mean, deviation]))
 
     def load(self, weights: Pretrained, image_size: int, grid: int) -> Any:
         """Have keras-hub build the network and convert its weights."""

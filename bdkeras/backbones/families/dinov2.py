@@ -22,7 +22,11 @@ class DinoV2(TransformerFamily):
     title = "a DINOv2"
     keras_class = "DINOV2Backbone"
     input_name = "images"
-    aliases: ClassVar = {f"dinov2-{size}": f"hf://facebook/dinov2-{size}" for size in ("small", "base", "large")}
+    aliases: ClassVar = {
+        "dinov2-small": "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056",
+        "dinov2-base": "hf://facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+        "dinov2-large": "hf://facebook/dinov2-large@47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+    }
     example_config: ClassVar = {
         "model_type": "dinov2",
         "image_size": 32,

@@ -13,6 +13,7 @@ class TimmResNet(HubFamily):
 
     title = "one of timm's ResNets"
     keras_class = "ResNetBackbone"
+    reads_preprocessor_file = False
     example_config: ClassVar = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
 
     def recognizes_config(self, config: Mapping[str, Any]) -> bool:
