@@ -60,6 +60,12 @@ def test_the_direct_graph_equals_keras(changes, tmp_path):
     np.testing.assert_allclose(session.run(None, {"image": IMAGES})[0], encoder(IMAGES), atol=1e-4)
 
 
+def test_apply_layernorm_changes_nothing(backbone, tmp_path):
+    folders = backbone, write_tiny_dinov3(tmp_path, apply_layernorm=True)
+    plain, saved = (load_encoder(find_weights(str(each), SIZE), SIZE, 2, earlier_blocks=True) for each in folders)
+    np.testing.assert_array_equal(saved(IMAGES), plain(IMAGES))
+
+
 def test_the_register_tokens_are_left_out(backbone):
     encoder = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2)
     normalized = np.float32((IMAGES / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])

@@ -176,6 +176,10 @@ class HubFamily(Family):
         stated = json.loads(file.read_bytes()) if file.exists() else {}
         return Preprocessing(stated.get("image_mean"), stated.get("image_std"), config.get("patch_size"))
 
+    def config_in_effect(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return config.json as the digest covers it: without anything that loading overrules."""
+        return config
+
     def recognizes(self, path: Path) -> bool:
         """Ask `recognizes_config` about the folder's config.json."""
         return (path / CONFIG).is_file() and self.recognizes_config(json.loads((path / CONFIG).read_bytes()))
@@ -194,7 +198,8 @@ class HubFamily(Family):
             say(f"The backbone in {path} does not state its normalisation, so it gets ImageNet's.")
         mean = tuple(stated.mean or IMAGENET_MEAN)
         deviation = tuple(stated.deviation or IMAGENET_DEVIATION)
-        return Pretrained(self, path, mean, deviation, digest_of(files, [config, mean, deviation]))
+        digest = digest_of(files, [self.config_in_effect(config), mean, deviation])
+        return Pretrained(self, path, mean, deviation, digest)
 
     def load(self, weights: Pretrained, image_size: int, grid: int) -> Any:
         """Have keras-hub build the network and convert its weights."""

@@ -93,9 +93,10 @@ class Graph:
         summary = layers.TokenGrid(1, grid.leading_tokens).as_matrix(length)
         by_name = {f"stage{number}": sequence for number, sequence in enumerate(sequences, start=1)}
         for name in (name for layer in encoder.layers for name in getattr(layer, "block_names", [])):
-            normed = self(
-                "LayerNormalization", by_name[name], np.ones(width), np.zeros(width), epsilon=layers.NORM_EPSILON
-            )
+            # A network that a run has stored keeps the options with which it was loaded.
+            norms_every_block = getattr(network, "apply_layernorm", False)
+            block = self.layer_norm(by_name[name], network.layernorm) if norms_every_block else by_name[name]
+            normed = self("LayerNormalization", block, np.ones(width), np.zeros(width), epsilon=layers.NORM_EPSILON)
             tokens.append(self("MatMul", summary, normed))
         if len(tokens) > 1:
             self("Concat", *tokens, axis=1)

@@ -27,6 +27,9 @@ class DinoV2(TransformerFamily):
         "dinov2-base": "hf://facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415",
         "dinov2-large": "hf://facebook/dinov2-large@47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
     }
+    # In transformers this only concerns the feature maps for dense prediction, and every saved config.json has it on.
+    # keras-hub would put the last layer norm on the earlier blocks, so the same weights would give other features.
+    load_options: ClassVar = {"apply_layernorm": False}
     example_config: ClassVar = {
         "model_type": "dinov2",
         "image_size": 32,
@@ -44,6 +47,10 @@ class DinoV2(TransformerFamily):
     def recognizes_config(self, config: Mapping[str, Any]) -> bool:
         """Go by the transformers library's model type."""
         return config.get("model_type") in ("dinov2", "dinov2_with_registers")
+
+    def config_in_effect(self, config: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Leave out an `apply_layernorm` that is on. A digest that covers it keys features that had that norm."""
+        return {key: value for key, value in config.items() if not (key == "apply_layernorm" and value)}
 
     def onnx_graph(self, encoder: Any) -> "onnx.ModelProto | None":
         """Write the graph directly, unless the network has SwiGLU or register tokens."""
