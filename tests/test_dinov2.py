@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+import bdkeras
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.families.dinov2 import DinoV2
 from bdkeras.backbones.pretrained import find_weights
@@ -63,3 +64,22 @@ def test_an_encoder_that_was_stored_with_the_norm_keeps_it_and_exports(tmp_path)
     encoder.save(tmp_path / "encoder.keras")
     stored = keras.saving.load_model(tmp_path / "encoder.keras")
     np.testing.assert_allclose(exported_tokens(stored), encoder(IMAGES), atol=1e-4)
+
+
+def test_a_run_that_was_stopped_on_other_features_trains_its_heads_again(task, tmp_path, monkeypatch, capsys):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    def fit():
+        settings = {"data.image_size": SIZE, "frozen.grid": 2, "frozen.views": 0, "novelty.folds": None}
+        with pytest.raises(KeyboardInterrupt):
+            bdkeras.fit(out=tmp_path / "run", labeled=task / "labeled", backbone=backbone, steps=2, settings=settings)
+        return " ".join(capsys.readouterr().err.split())
+
+    backbone = written(tmp_path / "saved", apply_layernorm=True)
+    monkeypatch.setattr("bdkeras.pipeline.frozen.frozen_result", stop)
+    with pytest.MonkeyPatch.context() as patch:
+        load_with_the_norm(patch)
+        fit()
+    said = fit()
+    assert "features have changed, so the heads are trained again from step 0" in said and "Resuming" not in said

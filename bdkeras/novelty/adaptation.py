@@ -53,6 +53,14 @@ class Adaptation:
     block_shares: np.ndarray
     seeds: Seeds
 
+    def is_of(self, summaries: np.ndarray) -> bool:
+        """Tell whether it was fitted to these summaries, give or take another machine's rounding."""
+        mean = self.space.standardizer.mean
+        if mean.shape != summaries.shape[1:]:
+            return False
+        moved = np.linalg.norm(summaries.mean(axis=0) - mean, axis=-1)
+        return bool((moved <= 0.02 * np.linalg.norm(summaries, axis=-1).mean(axis=0)).all())
+
     def as_arrays(self) -> dict[str, np.ndarray]:
         """Return it all as arrays, to store or to send."""
         return {

@@ -56,7 +56,7 @@ class AdaptedStage(FrozenStage):
         junk: The features of the distance guard's junk images, or None for no guard.
         steps: The length of each training.
         devices: Where to train.
-        adaptation: That of all the images, if it was fitted before.
+        adaptation: That of all the images, if it was fitted before. It is not used if their features have changed.
     """
 
     def __init__(
@@ -78,7 +78,7 @@ class AdaptedStage(FrozenStage):
         self._groups = folds.duplicate_groups(self._alike)
 
         self._all = np.arange(len(self._labels)), np.arange(len(dataset.unlabeled.rows))
-        self.adaptation = adaptation or self._adapt(*self._all)
+        self.adaptation = adaptation if adaptation and adaptation.is_of(self._summaries) else self._adapt(*self._all)
         self._whole = self._part(*self._all, self.adaptation)
         inputs = self._whole.inputs
         self.dataset = replace(

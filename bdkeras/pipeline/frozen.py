@@ -193,10 +193,14 @@ def _adapted_stage(
 def _keep_adaptation(inputs: Inputs, stage: AdaptedStage, whole: Dataset) -> None:
     """Store the space beside the checkpoints, which mean nothing in one that another machine's rounding has turned."""
     run = inputs.run
-    if kept(run.adaptation):
+    earlier = kept(run.adaptation)
+    if earlier and np.array_equal(earlier["mean"], stage.adaptation.space.standardizer.mean):
         return
+    if earlier and inputs.record and inputs.record.metadata:
+        return  # A finished run's checkpoint can still restore its model, once the backbone is as it was.
     if Checkpoints(run.checkpoints).newest_step():
-        console.warn(f"{run.adaptation} is missing or damaged, so the heads are trained again from step 0.")
+        cause = "the backbone's features have changed" if earlier else f"{run.adaptation} is missing or damaged"
+        console.warn(f"{cause}, so the heads are trained again from step 0.")
         run.remove_checkpoints()
     used = set(stage.dataset.pool_keys)
     keep(
