@@ -18,6 +18,8 @@ MEAN, DEVIATION = [0.7, 0.5, 0.6], [0.2, 0.3, 0.1]
 IMAGES = np.random.default_rng(0).integers(0, 256, (7, SIZE, SIZE, 3), dtype=np.uint8)
 SMALL = {"data.image_size": SIZE, "frozen.grid": 2}
 NORMALIZATION = {"encoder.mean": MEAN, "encoder.deviation": DEVIATION}
+IMAGENET = {"encoder.mean": [0.485, 0.456, 0.406], "encoder.deviation": [0.229, 0.224, 0.225]}
+UNSAID = dict.fromkeys(NORMALIZATION)
 EXTERNAL = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 100}
 
 
@@ -27,7 +29,7 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def settings_for(path="e.onnx", **overrides):
-    return resolve(None, SMALL | {"backbone": str(path)} | overrides)
+    return resolve(None, SMALL | NORMALIZATION | {"backbone": str(path)} | overrides)
 
 
 def encoder_for(path="e.onnx", **overrides):
@@ -52,7 +54,7 @@ def assert_encodes(encoder, ending="NCHW", inputs=(IMAGES / 255 - MEAN) / DEVIAT
 @pytest.mark.parametrize("ending", ["NCHW", "NHWC", "patches", "sequence", "1x1", "vector"])
 def test_each_kind_of_output_becomes_tokens(ending):
     write_encoder("e.onnx", [ending])
-    assert_encodes(encoder_for(**NORMALIZATION), ending)
+    assert_encodes(encoder_for(), ending)
 
 
 FILES = {
@@ -73,16 +75,21 @@ FILES = {
 @pytest.mark.parametrize("kind", FILES)
 def test_each_kind_of_file_gives_the_same_tokens(kind):
     write_encoder("e.onnx", **FILES[kind])
-    encoder = encoder_for(**NORMALIZATION)
+    encoder = encoder_for()
     assert_encodes(encoder)
     operators = {node.op_type for node in onnx.load_from_string(encoder.get_layer("pretrained").serialized).graph.node}
     assert ("Scan" in operators) == ("batch" in FILES[kind])
 
 
-def test_uint8_is_not_normalised_and_floats_default_to_imagenet_s():
-    assert_encodes(encoder_for(write_encoder("bytes.onnx", dtype=np.uint8)), inputs=IMAGES)
-    imagenet = (IMAGES / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    assert_encodes(encoder_for(write_encoder("floats.onnx")), inputs=imagenet)
+def test_uint8_is_not_normalised():
+    assert_encodes(encoder_for(write_encoder("bytes.onnx", dtype=np.uint8), **UNSAID), inputs=IMAGES)
+
+
+@pytest.mark.parametrize("unsaid", [UNSAID, {"encoder.mean": None}, {"encoder.deviation": None}])
+def test_the_normalisation_of_floats_is_asked_for(unsaid):
+    with pytest.raises(bdkeras.UsageError, match=r"Set both encoder\.mean and encoder\.deviation") as raised:
+        encoder_for(write_encoder("e.onnx"), **unsaid)
+    assert all(f'--set "{key}={values}"' in str(raised.value) for key, values in IMAGENET.items())
 
 
 def test_the_file_s_size_is_the_default():
@@ -95,7 +102,7 @@ def test_the_cache_s_key_follows_the_settings_and_the_external_weights():
         return settings_for(**{"encoder.output": "scores"} | overrides).pretrained_weights().digest
 
     write_encoder("e.onnx", ["NCHW", "vector"], **EXTERNAL)
-    changes = ({}, {"encoder.output": "embedding"}, {"encoder.mean": MEAN}, {"encoder.deviation": DEVIATION})
+    changes = ({}, {"encoder.output": "embedding"}, {"encoder.mean": DEVIATION}, {"encoder.deviation": MEAN})
     digests = [digest(**change) for change in changes]
     assert digest() == digests[0]
     Path("weights.bin").write_bytes(Path("weights.bin").read_bytes()[::-1])
@@ -111,14 +118,14 @@ def test_the_cache_s_key_follows_the_settings_and_the_external_weights():
         ({"shape": ("N", 1, SIZE, SIZE)}, {}, "square RGB images"),
         ({"shape": ("N", 3, SIZE, 32)}, {}, "square RGB images"),
         ({"dtype": np.int32}, {}, "floats or uint8"),
-        ({"dtype": np.uint8}, NORMALIZATION, "cannot apply"),
+        ({"dtype": np.uint8}, {}, "cannot apply"),
         (FILES["free size"], {"data.image_size": 32}, "channels can be told from its sides"),
         ({"endings": ["sequence"], "leading": 30}, {}, "46 tokens cannot be divided"),
         (FILES["free size"] | {"endings": ["sequence"]}, {"data.image_size": 8}, "6 tokens cannot be divided"),
         ({"batch": 2}, {}, "does not run on images of 16 px"),
         ({}, {"encoder.mean": [124, 116, 104]}, "encoder.mean"),
         ({}, {"finetune.enabled": True}, "nothing to thaw: e.onnx is an ONNX encoder"),
-        ({}, {"backbone": "dinov2-small"} | NORMALIZATION, "are for an ONNX file"),
+        ({}, {"backbone": "dinov2-small"}, "are for an ONNX file"),
         ({}, {"backbone": "absent.onnx"}, "does not exist"),
     ],
 )

@@ -47,11 +47,15 @@ class Preprocessing:
 
 @dataclass(frozen=True)
 class EncoderOptions:
-    """The settings under `encoder`: what a user says about a file that does not describe itself. None if unsaid."""
+    """The settings under `encoder`: what a user says about a file that does not describe itself. None if unsaid.
+
+    `is_resumed` is true for a run that has begun. If that left the normalisation unsaid, it began on ImageNet's.
+    """
 
     mean: tuple[float, ...] | None = None
     deviation: tuple[float, ...] | None = None
     output: str | None = None
+    is_resumed: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,9 @@ class Family(ABC):
     def image_size(self, path: Path) -> int:
         """Return the input's side for a run that does not set one. Only a family with a `suffix` is asked."""
         return IMAGE_SIZE
+
+    def check_options(self, path: Path, options: EncoderOptions) -> None:  # noqa: B027 (most families take none)
+        """Refuse options that do not suit the file, before any work. Only a family with a `suffix` is asked."""
 
     @abstractmethod
     def describe(self, path: Path, image_size: int, options: EncoderOptions) -> Pretrained:

@@ -31,6 +31,13 @@ def pretrained_image_size(name: str) -> int:
     return family.image_size(path) if family else IMAGE_SIZE
 
 
+def check_encoder_options(name: str, options: EncoderOptions) -> None:
+    """Refuse options that do not suit a backbone that is a single file. It downloads and hashes nothing."""
+    path = Path(name).absolute()
+    if not is_on_hub(name) and (family := registry.family_of_file(path)):
+        family.check_options(path, options)
+
+
 def find_weights(name: str, image_size: int, options: EncoderOptions | None = None) -> Pretrained:
     """Return the weights of a pretrained backbone, downloading them if need be."""
     source = registry.aliases().get(name, name)

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, model_va
 from bdkeras.backbones import WIDE_RESNET, default_image_size, find_backbone, is_pretrained
 from bdkeras.backbones.family import EncoderOptions, Pretrained
 from bdkeras.backbones.from_keras_cv import require_keras_cv
-from bdkeras.backbones.pretrained import find_weights, is_encoder_file
+from bdkeras.backbones.pretrained import check_encoder_options, find_weights, is_encoder_file
 from bdkeras.runtime import backend_name
 from bdkeras.settings.data import AugmentSettings, DataSettings
 from bdkeras.settings.section import Section, Share
@@ -22,9 +22,9 @@ class EncoderSettings(Section):
     """What an ONNX encoder's file does not say about itself."""
 
     mean: tuple[Share, Share, Share] | None = None
-    """Subtracted from the red, green and blue values, on a scale of 0 to 1. Without it, ImageNet's."""
+    """Subtracted from the red, green and blue values, on a scale of 0 to 1. An input of floats needs it."""
     deviation: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    """Then divides them. Without it, ImageNet's."""
+    """Then divides them. An input of floats needs it."""
     output: str | None = None
     """The name of the output that holds the features. It is needed if there are several."""
 
@@ -133,9 +133,15 @@ class Settings(Section):
     def _has_encoder_file(self) -> bool:
         return self.pretrained and is_encoder_file(self.backbone)
 
-    def pretrained_weights(self) -> Pretrained:
+    def check_encoder(self) -> None:
+        """Refuse `encoder` settings on which no new work can begin. A run that has begun may still have them."""
+        if self._has_encoder_file:
+            check_encoder_options(self.backbone, EncoderOptions(**self.encoder.model_dump()))
+
+    def pretrained_weights(self, is_resumed: bool = False) -> Pretrained:
         """Find the backbone's weights, downloading them if need be, and check that they suit these settings."""
-        weights = find_weights(self.backbone, self.image_size, EncoderOptions(**self.encoder.model_dump()))
+        options = EncoderOptions(**self.encoder.model_dump(), is_resumed=is_resumed)
+        weights = find_weights(self.backbone, self.image_size, options)
         if self.finetune.enabled and not weights.family.can_thaw:
             raise UsageError(
                 f"--finetune has nothing to thaw: {self.backbone} is {weights.family.title}, which has no blocks that "

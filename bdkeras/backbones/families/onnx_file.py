@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdkeras.backbones.family import IMAGE_SIZE, NETWORK, EncoderOptions, Family, Pretrained
 from bdkeras.runtime import Tensor, layers
-from bdscreen.console import say
 from bdscreen.errors import Error, UsageError, first_line
 
 if TYPE_CHECKING:
@@ -33,24 +32,33 @@ class OnnxFile(Family):
 
         return read_interface(path).image_size or IMAGE_SIZE
 
+    def check_options(self, path: Path, options: EncoderOptions) -> None:
+        """Ask for the output, if there are several, and for the normalisation of a float input."""
+        from bdkeras.backbones.from_onnx.reading import read_interface, shape_text
+
+        interface = read_interface(path)
+        if options.output not in interface.outputs and (options.output is not None or len(interface.outputs) != 1):
+            choices = ", ".join(f"{name} {shape_text(shape)}" for name, shape in interface.outputs.items())
+            raise UsageError(f"Set encoder.output to the output of {path} that holds the features: {choices}.")
+        if interface.takes_bytes:
+            if options.mean or options.deviation:
+                raise UsageError(f"{path} takes uint8 pixels, so encoder.mean and encoder.deviation cannot apply.")
+        elif not (options.mean and options.deviation) and not options.is_resumed:
+            raise UsageError(
+                f"{path} takes floats, and does not say how they were normalised. Set both encoder.mean and "
+                "encoder.deviation, as its authors state them. If they used ImageNet's, add "
+                f'--set "encoder.mean={list(IMAGENET_MEAN)}" --set "encoder.deviation={list(IMAGENET_DEVIATION)}"'
+            )
+
     def describe(self, path: Path, image_size: int, options: EncoderOptions) -> Pretrained:
         """Check the settings against what the file declares, and hash them with its graph and weights."""
-        from bdkeras.backbones.from_onnx.reading import read_interface, read_model, shape_text
+        from bdkeras.backbones.from_onnx.reading import read_interface, read_model
 
         interface = read_interface(path)
         if interface.image_size not in (None, image_size):
             raise UsageError(f"{path} takes images of {interface.image_size} px, and data.image_size is {image_size}.")
-        if interface.takes_bytes and (options.mean or options.deviation):
-            raise UsageError(f"{path} takes uint8 pixels, so encoder.mean and encoder.deviation cannot apply.")
-        output = options.output
-        if output is None and len(interface.outputs) == 1:
-            (output,) = interface.outputs
-        if output not in interface.outputs:
-            choices = ", ".join(f"{name} {shape_text(shape)}" for name, shape in interface.outputs.items())
-            raise UsageError(f"Set encoder.output to the output of {path} that holds the features: {choices}.")
-
-        if not interface.takes_bytes and not (options.mean and options.deviation):
-            say(f"{path.name} gets ImageNet's normalisation where encoder.mean or encoder.deviation is not set.")
+        self.check_options(path, options)
+        output = options.output or next(iter(interface.outputs))
         mean = options.mean or IMAGENET_MEAN
         deviation = options.deviation or IMAGENET_DEVIATION
         digest = hashlib.sha256(read_model(path).SerializeToString(deterministic=True))
