@@ -1,11 +1,13 @@
 """`--backbone encoder.onnx`."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import yaml
 from onnx import helper
 
 import bdkeras
@@ -172,6 +174,42 @@ def test_a_damaged_file_and_missing_external_data_are_named():
 
 def test_other_runs_leave_the_section_out_of_their_config():
     assert "encoder" not in resolve(None, {}).as_recipe()
+
+
+def test_fit_asks_for_the_normalisation_before_it_looks_at_the_images():
+    Path("empty").mkdir()
+    with pytest.raises(bdkeras.UsageError, match=r"Set both encoder\.mean"):
+        bdkeras.fit(out="run", labeled="empty", backbone=write_encoder("e.onnx"))
+    assert not Path("run").exists()
+
+
+def test_a_run_that_began_with_its_normalisation_unsaid_goes_on(task, monkeypatch, capsys):
+    def fit(normalization, **more):
+        settings = {"frozen.grid": 2, "frozen.views": 0, "novelty.folds": None} | normalization
+        return bdkeras.fit(out="run", labeled=task / "labeled", backbone="e.onnx", steps=2, settings=settings, **more)
+
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    write_encoder("e.onnx")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("bdkeras.pipeline.frozen.frozen_result", stop)
+        fit(IMAGENET)
+    record, config = json.loads(Path("run/run.json").read_text()), yaml.safe_load(Path("run/config.yaml").read_text())
+    record["request"] |= UNSAID
+    config["encoder"] |= {"mean": None, "deviation": None}
+    Path("run/run.json").write_text(json.dumps(record))
+    Path("run/config.yaml").write_text(yaml.safe_dump(config))
+
+    finished = fit({})
+    assert "Resuming from step 2" in capsys.readouterr().err
+    assert finished["provenance"]["backbone_digest"] == settings_for(**IMAGENET).pretrained_weights().digest
+    assert fit({}) == fit(IMAGENET) == bdkeras.fit("run/config.yaml", out="run") == finished
+    with pytest.raises(bdkeras.Error, match=r"other settings \(encoder\.mean"):
+        fit(NORMALIZATION)
+    with pytest.raises(bdkeras.UsageError, match=r"Set both encoder\.mean"):
+        fit({}, overwrite=True)
+    assert bdkeras.info("run") == finished
 
 
 RUNS = {

@@ -72,6 +72,8 @@ def fit_run(
         _assist_chief(settings, devices(), began)
         return Findings()
     with run.claimed(), _using_cache(settings):
+        if not run.record_file.exists():
+            settings.check_encoder()
         listing = _listing_of_earlier_run(settings, run, overwrite) or list_images(settings, run.scratch)
         if len(listing.labeled) + len(listing.unlabeled) > FILES_QUICK_TO_CHECK:
             devices()
@@ -114,7 +116,7 @@ def _fit_as_chief(
     validation = _validation_images(settings, listing, keys)
     trained_on, held_back = _with_examples_held_back(settings, listing, keys)
     devices = chosen_devices()
-    weights = _find_weights(settings)
+    weights = _find_weights(settings, record)
     with _working_on(devices):
         from bdkeras.pipeline.finish import finish, restore
         from bdkeras.pipeline.steps import Inputs
@@ -141,7 +143,7 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
                 from bdkeras.pipeline.steps import Inputs
 
                 inputs = Inputs(settings, run, listing, keys, validation=[], devices=devices, began=began, record=None)
-                _train(inputs, _find_weights(settings))
+                _train(inputs, _find_weights(settings, None))
 
 
 def _listing_of_earlier_run(settings: Settings, run: RunFolder, overwrite: bool) -> Listing | None:
@@ -165,8 +167,10 @@ def _using_cache(settings: Settings) -> AbstractContextManager[None]:
     return using_cache() if settings.pretrained else nullcontext()
 
 
-def _find_weights(settings: Settings) -> Pretrained | None:
-    return settings.pretrained_weights() if settings.pretrained else None
+def _find_weights(settings: Settings, record: Record | None) -> Pretrained | None:
+    if not settings.pretrained:
+        return None
+    return settings.pretrained_weights(is_resumed=current_cluster().any_worker(record is not None))
 
 
 def _train(inputs: "Inputs", weights: Pretrained | None) -> "Trained":

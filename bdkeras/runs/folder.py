@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdkeras.data.labels import LabelOptions
 from bdkeras.data.store import KEY_BYTES
 from bdkeras.runs.checkpoints import Checkpoints
@@ -285,6 +286,10 @@ def read_keys(file: Path) -> set[bytes]:
 def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str | None:
     """Return, in words, the first setting in which a request differs from a stored one; or None if they agree."""
     earlier = spelled_out(stored)
+    # A run that left its encoder's normalisation unsaid had ImageNet's, so to say that changes nothing.
+    for key, had in (("encoder.mean", IMAGENET_MEAN), ("encoder.deviation", IMAGENET_DEVIATION)):
+        if earlier.get(key) is None and request.get(key) == list(had):
+            earlier[key] = request[key]
     for key, value in spelled_out(request).items():
         # A setting that is newer than the run is not in its record.
         if (before := earlier.get(key, value)) != value:
