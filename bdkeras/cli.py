@@ -144,6 +144,7 @@ def _print_model(description: Any, model: str) -> None:
 @label_options
 @channels_option
 @scale_option
+@set_option
 @device_option
 @overwrite_option
 def suggest(**arguments: Any) -> None:

@@ -1,6 +1,7 @@
 """`--backbone encoder.onnx`."""
 
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import bdkeras
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.methods.resolving import resolve
 from bdscreen.model.file import ModelFile
+from helpers import invoke
 from onnx_encoders import SIZE, WIDTH, feature_map, write_encoder
 
 MEAN, DEVIATION = [0.7, 0.5, 0.6], [0.2, 0.3, 0.1]
@@ -210,6 +212,16 @@ def test_a_run_that_began_with_its_normalisation_unsaid_goes_on(task, monkeypatc
     with pytest.raises(bdkeras.UsageError, match=r"Set both encoder\.mean"):
         fit({}, overwrite=True)
     assert bdkeras.info("run") == finished
+
+
+def test_suggest_asks_for_the_normalisation_and_passes_it_on_to_fit(task):
+    words = ["suggest", task / "unlabeled", "--backbone", write_encoder("e.onnx"), "--count", 3, "--out", "picks.csv"]
+    refused = invoke(*words)
+    assert refused.exit_code == 2 and not Path("picks.csv").exists()
+    pasted = shlex.split(refused.stderr.partition("add ")[2])
+    result = invoke(*words, *pasted)
+    assert result.exit_code == 0 and len(Path("picks.csv").read_text().splitlines()) == 4
+    assert len(pasted) == 4 and shlex.join(pasted) in result.stdout
 
 
 RUNS = {

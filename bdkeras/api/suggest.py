@@ -1,6 +1,6 @@
 """`bdkeras suggest`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -54,6 +54,7 @@ def suggest(
     as_given: bool = False,
     channels: str | int | Sequence[int] | None = None,
     scale: str | Sequence[float] | None = None,
+    settings: Mapping[str, object] | None = None,
     overwrite: bool = False,
 ) -> Suggestion:
     """Pick the images to label next, and write them as a CSV that `fit` takes once it is filled in.
@@ -68,7 +69,7 @@ def suggest(
         profile, backbone: Without `model`, the pretrained backbone that `fit` will be given.
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
-        channels, scale: Without `model`, those that `fit` will be given.
+        channels, scale, settings: Without `model`, those that `fit` will be given.
         overwrite: Let `out` and `report` replace files of another kind.
     """
     sources, label_sources = as_paths(pool), as_paths(labeled)
@@ -79,7 +80,9 @@ def suggest(
         "data.scale": scale,
     }
     encoder_flags = {name: value for name, value in flags.items() if value not in (None, "")}
-    _check_options(sources, count, bool(model and encoder_flags), device)
+    _check_options(sources, count, bool(model and (encoder_flags or settings)), device)
+    resolved = resolve(None, {**(settings or {}), **encoder_flags})
+    resolved.check_encoder()
     require_existing([*sources, *label_sources])
     options = label_options(path_column, label_column, image_folder, as_given)
     with Destinations(overwrite, [*sources, *label_sources, model]) as destinations, using_cache():
@@ -96,10 +99,10 @@ def suggest(
             of_run = {entry.label.path: entry.label.name for entry in read_labels_used(run)} if run else {}
             seen = seen_by_model(model_file, keys, of_run | dict(labels))
             rendering = model_file.metadata.rendering
-        elif (settings := resolve(None, encoder_flags)).pretrained:
-            rendering = settings.data.rendering
+        elif resolved.pretrained:
+            rendering = resolved.data.rendering
             advise_on_rendering(list(keys), rendering)
-            seen = seen_by_backbone(settings, keys, device)
+            seen = seen_by_backbone(resolved, keys, device)
         else:
             raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
 
@@ -113,7 +116,8 @@ def suggest(
         rows = [pick_row(seen.paths[each.index], each, own, metadata) for each, own in zip(picks, outputs, strict=True)]
         destinations.require_replaceable(file, PICKS, str(file))  # It may have been filled in meanwhile.
         write_label_csv(file, COLUMNS, rows)
-        next_command = next_fit(sources, [*label_sources, file], run, encoder_flags | options._asdict())
+        fit_flags = encoder_flags | {"set": settings} | options._asdict()
+        next_command = next_fit(sources, [*label_sources, file], run, fit_flags)
         if page:
             classes = sorted({name for _, name in labels} - {NONE_OF_THESE})
             write_picks_page(page, rows, outputs, model_file, classes, file, next_command, rendering)
@@ -128,7 +132,7 @@ def _check_options(sources: list[Path], count: int, model_and_backbone: bool, de
         raise UsageError(f"--count must be 1 or more, and not {count}.")
     if model_and_backbone:
         raise UsageError(
-            "--model has its own backbone and reading. Leave out --profile, --backbone, --channels and --scale."
+            "--model has its own backbone and reading. Leave out --profile, --backbone, --channels, --scale and --set."
         )
 
 

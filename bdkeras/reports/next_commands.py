@@ -1,5 +1,7 @@
 """The commands that a user would run next, ready to paste."""
 
+import json
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from bdkeras.runs.config_file import sources_in
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
+from bdkeras.settings.recipes import flattened
 from bdscreen.model.shares import share_range
 
 # Until the accuracy is surely this high, more labels are the first advice.
@@ -53,6 +56,11 @@ def next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags:
 def _flag(name: str, value: object) -> list[str]:
     """Return the words for an argument of `fit`, or none if it is not set."""
     flag = f"--{name.removeprefix('data.').replace('_', '-')}"
+    if isinstance(value, Mapping):
+        texts = {
+            key: each if isinstance(each, str) else json.dumps(each, default=str) for key, each in flattened(value)
+        }
+        return [word for key, text in texts.items() for word in (flag, f"{key}={text}")]
     if value is None or isinstance(value, bool):
         return [flag] if value else []
     return [flag, ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)]
