@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from bdkeras.backbones import absolute_name
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdkeras.data.labels import LabelOptions
 from bdkeras.data.store import KEY_BYTES
@@ -196,6 +197,11 @@ class RunFolder:
         request = dict(record.request)
         if "features" in settings.frozen.model_fields_set:
             request["frozen.features"] = record.features
+        # The run's own config.yaml spells out its backbone's path, and the steps that it had by default.
+        if absolute_name(str(request.get("backbone"))) == absolute_name(settings.backbone):
+            request["backbone"] = settings.backbone
+        if settings.steps == record.steps and not request.get("steps") and not request.get("time_limit"):
+            request["steps"] = settings.steps
         if change := first_change(request, request_of(settings)):
             raise Error(f"{self.path} holds a run with other settings ({change}). {OVERWRITE_ADVICE}")
 
