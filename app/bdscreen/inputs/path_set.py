@@ -39,14 +39,14 @@ class Identities:
     """Gives a file the same name however its folder is reached or its URL is signed. A link to it is another file."""
 
     def __init__(self) -> None:
-        self._real_folder = lru_cache(maxsize=256)(os.path.realpath)
+        self._real_folder = lru_cache(maxsize=256)(lambda start: os.path.realpath(start) + os.sep)
 
     def __call__(self, path: str) -> str:
         if is_url(path) and is_url(path := on_disk(path)):
             return public(path)
-        folder, name = os.path.split(path)
+        cut = max(path.rfind("/"), path.rfind(os.sep)) + 1  # os.path.split would take most of the time.
         try:
-            return f"{self._real_folder(folder)}{os.sep}{name}"
+            return self._real_folder(path[:cut]) + path[cut:]
         except ValueError:  # No file can have this name, and the reader will say so.
             return path
 

@@ -1,5 +1,6 @@
 """What `predict` asks of each thing that it writes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -24,6 +25,7 @@ class Resumed:
 
     Attributes:
         kept: Yields those that still hold.
+        verdicts: Counts those by their `label` and `is_novel`.
         dropped: Yields those whose files have changed or gone, and the error rows that were tried again.
         gone: The number of those that no new row replaces.
         fingerprints: Those of all the rows that the job ends with, old and new, in their order.
@@ -31,6 +33,7 @@ class Resumed:
     """
 
     kept: Callable[[], Iterator[Prediction]]
+    verdicts: Counter[tuple[str | None, bool | None]]
     dropped: Callable[[], Iterator[Prediction]]
     gone: int
     fingerprints: np.ndarray

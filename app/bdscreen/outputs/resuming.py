@@ -7,6 +7,7 @@ is put in order once all are there.
 import os
 from array import array
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import PurePath
 
 import numpy as np
@@ -42,6 +43,7 @@ class EarlierRows:
 
     Attributes:
         fingerprints: Of each row.
+        verdicts: Each row's `label` and `is_novel`.
         usable: For each row, whether it may be kept if its file is unchanged. An error row never is.
         stamps: For each row, the number of the stamp that its file had, or 0 if that is not known.
         unchanged_since: With no stamp, a row holds if its file has not changed since this time.
@@ -50,6 +52,8 @@ class EarlierRows:
 
     def __init__(self, rows: Iterable[Prediction]) -> None:
         self.fingerprints = array("Q")
+        self.verdicts: list[tuple[str | None, bool | None]] = []
+        self._shared = cache(lambda *verdict: verdict)  # So that a row takes a pointer, and not its own text.
         self.usable = bytearray()
         self.stamps = array("Q")
         self.unchanged_since = 0.0
@@ -118,6 +122,7 @@ class EarlierRows:
         has_secret = public(row.path) != row.path
         self.has_secrets |= has_secret
         self.fingerprints.append(fingerprint(row))
+        self.verdicts.append(self._shared(row.label, row.is_novel))
         self.usable.append(row.status == "ok" and not has_secret)
         return self._key(row.path), len(self.fingerprints) - 1, os.fsencode(row.path)
 

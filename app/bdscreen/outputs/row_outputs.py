@@ -2,9 +2,10 @@
 
 import sys
 from array import array
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import TextIO
 
 import numpy as np
@@ -92,9 +93,13 @@ class RowsToFile(RowOutput):
             marked = self.file.earlier(marks.tobytes()) if marks.any() else iter(())
             return map(_without_secret, marked) if earlier.has_secrets else marked
 
-        fingerprints = np.array(earlier.fingerprints + self._added, np.uint64)[order]
         return Resumed(
-            lambda: rows(is_kept), lambda: rows(~is_kept), earlier.gone, fingerprints, earlier.inputs_are_new
+            kept=lambda: rows(is_kept),
+            verdicts=Counter(compress(earlier.verdicts, is_kept.tobytes())),
+            dropped=lambda: rows(~is_kept),
+            gone=earlier.gone,
+            fingerprints=np.array(earlier.fingerprints + self._added, np.uint64)[order],
+            inputs_are_new=earlier.inputs_are_new,
         )
 
     def add_earlier(self, resumed: Resumed) -> None:

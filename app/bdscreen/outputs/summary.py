@@ -126,9 +126,13 @@ class Summary(ScreeningOutput):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """Count the rows that are kept."""
-        for row in resumed.kept():
-            count_row(self._result, row, resumed=True)
-        self._result.dropped = resumed.gone
+        result = self._result
+        for (label, is_novel), rows in resumed.verdicts.items():
+            _count(result, label, is_novel, rows)
+            result.resumed += rows
+            result._resumed_readable += rows * (label is not None)
+            result._resumed_novel += rows * bool(is_novel)
+        result.dropped = resumed.gone
         self._inputs_are_new = resumed.inputs_are_new
 
     def finish(self) -> None:
@@ -162,18 +166,18 @@ def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float 
     )
 
 
-def count_row(screening: Screening, row: Prediction, resumed: bool = False) -> None:
-    """Add a row to the counts. `resumed` marks a row of an earlier job."""
-    if row.label is None:
-        screening.errors += 1
-    elif row.is_novel:
-        screening.novel += 1
+def count_row(screening: Screening, row: Prediction) -> None:
+    """Add a row to the counts."""
+    _count(screening, row.label, row.is_novel, 1)
+
+
+def _count(screening: Screening, label: str | None, is_novel: bool | None, rows: int) -> None:
+    if label is None:
+        screening.errors += rows
+    elif is_novel:
+        screening.novel += rows
     else:
-        screening.known[row.label] += 1
-    if resumed:
-        screening.resumed += 1
-        screening._resumed_readable += row.label is not None
-        screening._resumed_novel += bool(row.is_novel)
+        screening.known[label] += rows
 
 
 def headline(screening: Screening) -> str:
