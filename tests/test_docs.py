@@ -6,7 +6,7 @@ from pathlib import Path
 from bdkeras.methods import METHODS, RECONSTRUCTED, bases_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "app" / "README.md", ROOT / "export" / "README.md", *ROOT.glob("docs/**/*.md")]
+PAGES = [*ROOT.glob("*.md"), ROOT / "app" / "README.md", ROOT / "export" / "README.md", *ROOT.glob("docs/**/*.md")]
 
 
 def anchors(page):
