@@ -1,12 +1,13 @@
 """DICOM files, through the optional pydicom."""
 
 import warnings
+import zlib
 from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
-from pydicom import pixels, uid
+from pydicom import filereader, pixels, uid
 from pydicom.multival import MultiValue
 
 from bdscreen.images.formats import NO_DICOM_EXTRA
@@ -21,6 +22,8 @@ PLAIN_SYNTAXES: dict[Any, uid.UID] = {
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+# Deflate can make a thousand times as much of this.
+DEFLATED_PIECE = 2**12
 
 # pydicom remarks on every value that strays from the standard.
 warnings.filterwarnings("ignore", module=r"pydicom\.")
@@ -82,6 +85,21 @@ class Dicom(Source):
             if (items := self._data.get(groups)) and items[0].get(name):
                 return items[0].get(name)[0]
         return self._data
+
+
+def inflated_length(file: BinaryIO, enough: int) -> int:
+    """Return the bytes that a deflated file grows to, counted up to `enough`, or 0 for any other file.
+
+    Even its header is compressed, and pydicom inflates the whole file to read that.
+    """
+    filereader.read_preamble(file, force=True)
+    meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        return 0
+    inflater, length = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while length < enough and not inflater.eof and (piece := file.read(DEFLATED_PIECE)):
+        length += len(inflater.decompress(piece))
+    return length
 
 
 def _without_pixels(data: pydicom.Dataset) -> Exception:

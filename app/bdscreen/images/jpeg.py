@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 
 from PIL import Image, ImageFile
@@ -23,6 +24,10 @@ FILLERS = [
 ]
 # A JPEG is never decoded at a scale that leaves a side shorter than this.
 SMALLEST_DRAFT = 336
+REDUCTIONS = (8, 4, 2)
+REDUCIBLE_FRAMES = (0xC0, 0xC1)
+# Encoders write about 10. Each is a pass over the whole picture, however few bytes it has.
+USUAL_SCANS = 32
 
 
 def load_whole(image: ImageFile.ImageFile, file: BinaryIO, size: int | None) -> Image.Image:
@@ -47,9 +52,34 @@ def load_whole(image: ImageFile.ImageFile, file: BinaryIO, size: int | None) -> 
     return image
 
 
+def cost(image: Image.Image, file: BinaryIO, size: int | None) -> int:
+    """Return the number of pixels that `load_whole` works through.
+
+    Only a JPEG with a single scan gains from a reduced scale. Of any other, libjpeg keeps all the coefficients.
+    """
+    pixels, scans, components = image.width * image.height, 0, None
+    for kind, segment, _ in _segments(_content(file)):
+        if kind in REDUCIBLE_FRAMES:
+            components = segment[5:6]
+        elif kind == START_OF_SCAN:
+            if not scans and segment[:1] == components:
+                side = _draft_side(image, size)
+                return pixels // (next(by for by in REDUCTIONS if min(image.size) >= by * side) ** 2 if side else 1)
+            scans += 1
+    return pixels * max(scans, USUAL_SCANS) // USUAL_SCANS
+
+
+def _draft_side(image: Image.Image, size: int | None) -> int | None:
+    """Return the shortest side that is enough for `size`, or None if the JPEG is to be decoded in full."""
+    if size is None:
+        return None
+    side = max(SMALLEST_DRAFT, size * 3 // 2)
+    return side if min(image.size) >= 2 * side else None
+
+
 def _load(image: ImageFile.ImageFile, size: int | None) -> None:
     """Decode a JPEG, at ½, ¼ or ⅛ of its size if it is large."""
-    if size is not None and min(image.size) >= 2 * (side := max(SMALLEST_DRAFT, size * 3 // 2)):
+    if side := _draft_side(image, size):
         image.draft(None, (side, side))
     image.load()
 
@@ -85,13 +115,7 @@ def _end_of_last_scan(content: bytes) -> int | None:
     """Return where the scan that completes the picture stops at the latest, or None if there is no such scan."""
     missing: set[tuple[int, int]] = set()
     progressive = False
-    place = 2
-    while (marker := MARKER.search(content, place)) and marker[0] != END:
-        kind, start = marker[0][1], marker.end()
-        place = start + int.from_bytes(content[start : start + 2])
-        if place > len(content):
-            break
-        segment = content[start + 2 : place]
+    for kind, segment, place in _segments(content):
         if kind in STARTS_OF_FRAME:
             progressive = kind in PROGRESSIVE_FRAMES
             missing = {(component, index) for component in segment[6::3] for index in range(COEFFICIENTS)}
@@ -102,3 +126,14 @@ def _end_of_last_scan(content: bytes) -> int | None:
             if not missing:
                 return after.start() if (after := MARKER.search(content, place)) else len(content)
     return None
+
+
+def _segments(content: bytes) -> Iterator[tuple[int, bytes, int]]:
+    """Yield each whole segment of the first picture: its marker's kind, its content, and where it ends."""
+    place = 2
+    while (marker := MARKER.search(content, place)) and marker[0] != END:
+        start = marker.end()
+        place = start + int.from_bytes(content[start : start + 2])
+        if place > len(content):
+            return
+        yield marker[0][1], content[start + 2 : place], place

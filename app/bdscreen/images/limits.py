@@ -15,6 +15,8 @@ MOST_METADATA_BYTES = 2**26
 # Files past either of these are decoded one at a time, so that many threads do not multiply their memory.
 LARGE_PIXELS = 40_000_000
 LARGE_BYTES = 2**27
+# An ordinary picture is decoded to this. Values that need more count as more pixels.
+BYTES_A_PIXEL = 4
 # About what the hungriest decoders ask for.
 WORKING_BYTES_A_PIXEL = 16
 # For loading a decoder, and for its threads.

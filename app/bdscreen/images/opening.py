@@ -20,7 +20,7 @@ from bdscreen.images.formats import (
     suffix_of,
 )
 from bdscreen.images.in_memory import InMemory, Readable
-from bdscreen.images.limits import Refusal, alone_if, check_memory, pillow_limits
+from bdscreen.images.limits import BYTES_A_PIXEL, Refusal, alone_if, check_memory, pillow_limits
 from bdscreen.images.ordinary import Decoded, Ordinary
 from bdscreen.images.source import Channels, Source
 
@@ -50,7 +50,7 @@ def opened(
         _file(name, length, unchanged) if content is None else io.BytesIO(content) as file,
     ):
         source = _source(file, name, size, channels)
-        with alone_if(max(source.pixels, source.decoded_bytes // 4) > limits.LARGE_PIXELS):
+        with alone_if(_is_large(source)):
             try:
                 yield source
             except Refusal:
@@ -58,6 +58,31 @@ def opened(
             except Exception:
                 check_memory(source.pixels)
                 raise
+
+
+def decoding_cost(name: str, content: bytes, size: int, channels: Channels, enough: int) -> int:
+    """Return a file's `Source.cost`, from its header. Counting may stop once it is past `enough`.
+
+    A file that cannot be opened costs nothing, as reading it fails at the same place.
+    """
+    try:
+        check_worth_opening(name, len(content))
+        inflated = 0
+        if format_of(content[:SIGNATURE_BYTES], name) == "DICOM":
+            from bdscreen.images.dicom import inflated_length
+
+            inflated = inflated_length(io.BytesIO(content), (enough + 1) * BYTES_A_PIXEL) // BYTES_A_PIXEL
+        if inflated > enough:
+            return inflated
+        with pillow_limits:
+            return max(inflated, _source(io.BytesIO(content), name, size, channels).cost())
+    except Exception:
+        return 0
+
+
+def _is_large(source: Source) -> bool:
+    # A JPEG is read twice to learn its cost, which only a large one is worth.
+    return bool(source.pixels > limits.LARGE_PIXELS or source.decoded_bytes) and source.cost() > limits.LARGE_PIXELS
 
 
 def _length_of_file(path: StrPath) -> int:

@@ -47,6 +47,10 @@ class Ordinary(Source):
         self._describe(image, layout=image.tile[0].args if image.format == "PNG" and image.tile else None)
         if _is_deep_color_ppm(image):
             raise UnidentifiedImageError
+        if image.format == "JPEG2000":
+            self.decoded_bytes = self.pixels * self.channels * 4  # OpenJPEG works in 32 bits.
+        elif self._deep_png:
+            self.decoded_bytes = self.pixels * (4 + self.channels * 2)  # Pillow's copy, and the whole values.
 
     def _describe(self, image: Image.Image, layout: object) -> None:
         """Note what the header says. `layout` is how a PNG stores its pixels, in Pillow's words."""
@@ -87,6 +91,9 @@ class Ordinary(Source):
         if self._deep_png and self._colors == 1 and channels is None:
             values = values.repeat(3, axis=2)  # Grey with alpha follows the rule for 16-bit colour.
         return Raster(values, alpha=alpha, profile=profile)
+
+    def cost(self) -> int:
+        return jpeg.cost(self.image, self._file, self._size) if self.image.format in JPEG_FORMATS else super().cost()
 
     def upright(self, picture: Image.Image) -> Image.Image:
         if self.image.format == "JPEG" and "exif" not in self.image.info and "xmp" not in self.image.info:
@@ -133,6 +140,9 @@ class Decoded(Ordinary):
         if not image.width or not image.height:
             raise Refusal("the image has no pixels")
         self._describe(image, layout=image.mode if image.format in ("PNG", None) else None)
+
+    def cost(self) -> int:
+        return self.pixels
 
     def _loaded(self) -> Image.Image:
         return self.image

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from bdscreen.images.limits import Refusal
+from bdscreen.images.limits import BYTES_A_PIXEL, Refusal
 
 Channels = tuple[int, ...] | None
 # The colours of one exposure, the bands of an instrument, or a microscope's channels, each exposed on its own.
@@ -43,6 +43,10 @@ class Source(ABC):
     @abstractmethod
     def decode(self, channels: Channels) -> Image.Image | Raster:
         """Return the first plane: as a picture if it is an ordinary one, or else as the values of `channels`."""
+
+    def cost(self) -> int:
+        """Return the number of pixels of an ordinary picture that takes about as much to decode."""
+        return max(self.pixels, self.decoded_bytes // BYTES_A_PIXEL)
 
     def upright(self, picture: Image.Image) -> Image.Image:
         """Return the finished picture the right way up, where `decode` has not seen to that."""

@@ -58,6 +58,7 @@ class Picture(Ordinary):
     def __init__(self, file: BinaryIO, tiff: tifffile.TiffFile) -> None:
         super().__init__(file)
         self._tiff = tiff
+        self.decoded_bytes = math.prod(tiff.pages.first.chunks)  # A tile may be far larger than the picture.
 
     def planes(self) -> int:
         return _full_pages(self._tiff)
