@@ -1,91 +1,32 @@
 """`serve`, in a process of its own on loopback."""
 
-import http.client
+import inspect
 import json
 import math
-import os
 import re
+import select
+import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import bdscreen
+from bdscreen import cli
 from drifting import png, scene, write_watched_model
 from helpers import finish, invoke, start, without
 from mixed_files import write_mixed_files, write_pixel_model
+from served import serving, wait_until
 
-parser = pytest.importorskip("prometheus_client.parser")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals")
-# The model waits while a file named "wait" exists, and fails on an image named "fail".
-GATED = """
-import os, time
-from bdscreen.model.file import ModelFile
-from bdscreen.server import uploads
-screen, uploads.UPLOAD_SECONDS = ModelFile.screen, 3
-def gated(self, images, names):
-    while os.path.exists("wait"):
-        time.sleep(0.01)
-    assert all(image.name != "fail" for image in images)
-    return screen(self, images, names)
-ModelFile.screen = gated
-"""
-
-
-class Server:
-    def __init__(self, process):
-        self.process = process
-        self.greeting = process.stderr.readline()
-        self.port = int(re.search(r"http://127\.0\.0\.1:(\d+)", self.greeting)[1])
-
-    def connect(self):
-        return closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60))
-
-    def ask(self, route, body=None, **headers):
-        with self.connect() as connection:
-            named = {name.replace("_", "-"): value for name, value in headers.items()}
-            connection.request("GET" if body is None else "POST", route, body, named)
-            answer = connection.getresponse()
-            content = answer.read()
-        is_json = answer.headers["content-type"] == "application/json"
-        return answer.status, json.loads(content) if is_json else content.decode(), answer.headers
-
-    def form(self, files, route="/predict"):
-        body = b""
-        for name, content in files:
-            filename = "" if name is None else f'; filename="{name}"'
-            body += f'--edge\r\nContent-Disposition: form-data; name="images"{filename}\r\n\r\n'.encode()
-            body += content + b"\r\n"
-        return self.ask(route, body + b"--edge--\r\n", Content_Type="multipart/form-data; boundary=edge")
-
-    def metrics(self):
-        families = parser.text_string_to_metric_families(self.ask("/metrics")[1])
-        samples = (sample for family in families for sample in family.samples)
-        return {" ".join([one.name.removeprefix("bdscreen_"), *one.labels.values()]): one.value for one in samples}
-
-    def wait_until_in_hand(self, images):
-        deadline = time.monotonic() + 30
-        while self.metrics()["images_in_hand"] != images:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-
-
-@contextmanager
-def serving(folder, *words, **environment):
-    command = [sys.executable, "-c", f"{GATED}\nfrom bdscreen.cli import serve\nserve()", "--port", "0", *words]
-    options = {"cwd": folder, "env": os.environ | environment, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield Server(process)
-        finally:
-            process.kill()
+CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +47,11 @@ def at_home(home, monkeypatch):
 
 @pytest.fixture(scope="module")
 def server(home):
-    with serving(home, "model.onnx", "--max-upload", "4", "--queue", "3") as server:
+    with serving(home, "model.onnx", "--max-upload", "4", "--queue", "3") as server, server.connect() as kept:
+        # It is idle while the other tests run.
+        kept.request("GET", "/health")
+        kept.getresponse().read()
+        server.kept, server.kept_since = kept, time.monotonic()
         yield server
 
 
@@ -124,7 +69,7 @@ def test_a_form_gives_the_rows_of_predict(server):
     files = [(row["path"], Path(row["path"]).read_bytes()) for row in json_lines()]
     for route, words in {"/predict": [], "/predict?scores=true": ["--scores"]}.items():
         status, answer, _ = server.form(files, route)
-        assert status == 200 and json.dumps(answer) == json.dumps({"predictions": json_lines(*words)})
+        assert status == 200 and json.dumps(answer["predictions"]) == json.dumps(json_lines(*words))
 
 
 def test_bodies_that_arrive_together_each_get_their_own_row(server):
@@ -134,8 +79,8 @@ def test_bodies_that_arrive_together_each_get_their_own_row(server):
         return server.ask("/predict", Path(row["path"]).read_bytes(), Content_Type="application/x-www-form-urlencoded")
 
     with ThreadPoolExecutor(3) as pool:
-        answers = [answer for _, answer, _ in pool.map(post, rows)]
-    assert answers == [{"predictions": [row | {"path": "image 0"}]} for row in rows]
+        answers = [answer["predictions"] for _, answer, _ in pool.map(post, rows)]
+    assert answers == [[row | {"path": "image 0"}] for row in rows]
 
 
 def test_nothing_that_a_request_names_is_opened(server, home):
@@ -215,16 +160,49 @@ def test_a_full_queue_gets_503_and_then_empties(server, image):
     assert grown["images_total known"] + grown["images_total novel"] == 3 and grown["images_in_hand"] == 0
 
 
-def test_uploads_that_stall_or_break_off_and_failures_give_up_their_places(server, image):
-    with server.connect() as stalled, server.connect() as broken:
-        for connection in (stalled, broken):
+def test_uploads_that_stall_or_break_off_and_failures_keep_no_one_out(server, image):
+    with ExitStack() as stack:
+        broken, *stalled = uploading = [stack.enter_context(server.connect()) for _ in range(4)]
+        for connection in uploading:
             connection.request("POST", "/predict", b"start", {"Content-Length": 1000})
-        server.wait_until_in_hand(2)
+        assert server.ask("/health")[0] == server.ask("/predict", image)[0] == 200
         broken.close()
-        assert stalled.getresponse().status == 408
+        assert [connection.getresponse().status for connection in stalled] == [408] * 3
     assert server.form([("fail", image), ("other", image)])[0] == 500
     server.wait_until_in_hand(0)
     assert server.ask("/predict", image)[0] == 200
+
+
+def test_uploads_take_no_more_memory_than_a_full_queue(server):
+    with ExitStack() as stack:
+        uploading = [stack.enter_context(server.connect()) for _ in range(4)]
+        for connection in uploading:
+            connection.request("POST", "/predict", bytes(3_900_000), {"Content-Length": 3_900_001})
+        [refused], _, _ = select.select([connection.sock for connection in uploading], [], [], 30)
+        assert refused.recv(12) == b"HTTP/1.1 503"
+    wait_until(lambda: server.ask("/predict", bytes(4_000_000))[0] == 200)
+
+
+def test_an_answer_gives_the_threshold(server, image):
+    answer = server.ask("/predict", image)[1]
+    assert list(answer) == ["predictions", "threshold"]
+    assert answer["threshold"] == bdscreen.Predictor("model.onnx").threshold
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+def test_the_page_gives_the_threshold_and_its_picker_sends_files(server):
+    paths = ["in/alpha.png", "in/rotated.jpg"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
+        page.goto(f"http://127.0.0.1:{server.port}/docs")
+        page.click(".opblock-post .opblock-summary")
+        assert "string" not in page.inner_text("[data-property-name=images]")
+        assert f"threshold of {bdscreen.Predictor('model.onnx').threshold:g}." in page.inner_text(".info")
+        page.set_input_files("input[type=file]", paths)
+        page.click("button.execute")
+        shown = json.loads(page.inner_text(".live-responses-table .highlight-code pre"))
+    rows = [row | {"path": Path(row["path"]).name} for row in json_lines() if row["path"] in paths]
+    assert shown["predictions"] == rows
 
 
 def test_the_page_needs_no_other_host_and_describes_the_rows(server):
@@ -258,7 +236,9 @@ def test_a_token_and_the_options_of_predict(home, image):
     with serving(home, "model.onnx", "--threshold", "9", "--refer", "red", BDSCREEN_TOKEN="made-up\n") as server:
         for headers in ({}, {"Authorization": "Bearer made-u"}, {"Authorization": "Bearer é"}):
             assert server.ask("/predict", image, **headers)[0] == server.ask("/metrics", **headers)[0] == 401
-        [row] = server.ask("/predict", image, Authorization="Bearer made-up")[1]["predictions"]
+        answer = server.ask("/predict", image, Authorization="Bearer made-up")[1]
+        [row] = answer["predictions"]
+        assert answer["threshold"] == 9
         assert row | {"path": "in/rotated.jpg"} in json_lines("--threshold", 9, "--refer", "red")
         assert server.ask("/health")[0] == server.ask("/metrics", Authorization="bearer made-up")[0] == 200
         assert "made-up" not in server.greeting and "security" in str(server.ask("/openapi.json")[1])
@@ -267,10 +247,9 @@ def test_a_token_and_the_options_of_predict(home, image):
 def test_sigterm_finishes_the_requests_in_hand(home, image):
     Path("wait").touch()
     with serving(home, "model.onnx") as server, ThreadPoolExecutor(4) as pool, server.connect() as uploading:
+        uploading.request("POST", "/predict", image[:100], {"Content-Length": len(image)})
         waiting = [pool.submit(server.ask, "/predict", image) for _ in range(4)]
         server.wait_until_in_hand(4)
-        uploading.request("POST", "/predict", image[:100], {"Content-Length": len(image)})
-        server.wait_until_in_hand(5)
         server.process.send_signal(signal.SIGTERM)
         with pytest.raises(ConnectionError):
             for _ in range(1000):
@@ -288,6 +267,9 @@ def test_sigterm_finishes_the_requests_in_hand(home, image):
         ({"token": ""}, "not empty"),
         ({"port": 70000}, "--port must"),
         ({"max_upload": math.nan}, "--max-upload must"),
+        ({"max_pixels": 60_000_000}, "--max-pixels must be in millions"),
+        ({"keep_alive": 0}, "--keep-alive must"),
+        ({"grace": -1}, "--grace must"),
         ({"queue": 0}, "--queue must"),
         ({"host": ""}, "--host is empty"),
         ({"refer": "rde"}, "did you mean 'red'"),
@@ -305,3 +287,12 @@ def test_a_taken_port_an_empty_secret_and_a_missing_extra_get_a_sentence(server,
     assert result.returncode == 2 and '".[serve]"' in result.stderr
     monkeypatch.setenv("BDSCREEN_TOKEN", "")
     assert "BDSCREEN_TOKEN" in invoke("serve", "model.onnx", "--port", server.port).stderr
+
+
+def test_a_used_connection_outlasts_a_proxys(server):
+    time.sleep(max(0, server.kept_since + 5.5 - time.monotonic()))  # uvicorn's own time is 5 seconds.
+    server.kept.request("GET", "/health")
+    assert server.kept.getresponse().status == 200
+    # Google's load balancers keep theirs for 600 seconds.
+    defaults = {option.name: option.default for option in cli.serve.params}
+    assert defaults["keep_alive"] == inspect.signature(bdscreen.serve).parameters["keep_alive"].default > 600

@@ -194,7 +194,16 @@ def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -
 @click.option("--port", type=int, default=8000, show_default=True, help="0 takes any free one.")
 @click.option("--token", help="Require this bearer token. BDSCREEN_TOKEN does the same, and is not shown by ps.")
 @click.option("--max-upload", type=float, default=32, show_default=True, metavar="MB", help="The largest request.")
+@click.option(
+    "--max-pixels", type=float, default=60, show_default=True, metavar="MILLIONS", help="The largest image to decode."
+)
 @click.option("--queue", type=int, default=32, show_default=True, help="With this many images in hand, answer 503.")
+@click.option(
+    "--keep-alive", type=int, default=620, show_default=True, metavar="SECONDS", help="Keep a used connection so long."
+)
+@click.option(
+    "--grace", type=float, default=7, show_default=True, metavar="SECONDS", help="Work on for so long after SIGTERM."
+)
 @keep_known_option
 @catch_novel_option
 @threshold_option
@@ -207,3 +216,6 @@ def serve(model: str, **options: Any) -> None:
     MODEL is a run folder or an ONNX file. The page /docs describes the routes, and lets you try them.
     """
     bdscreen.serve(model, **options)
+    from bdscreen.server.workers import exit_despite_workers
+
+    exit_despite_workers()

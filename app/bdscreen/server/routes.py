@@ -3,34 +3,42 @@
 import asyncio
 import hmac
 from dataclasses import dataclass
+from importlib.resources import files
 from time import perf_counter
 from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Request, Response, Security
-from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from bdscreen.images.in_memory import InMemory
+from bdscreen.images.opening import decoding_cost
 from bdscreen.model.file import OUTPUTS, ModelFile
 from bdscreen.outputs.rows import Prediction, scored_row
 from bdscreen.server import schema, uploads
 from bdscreen.server.metrics import Metrics
+from bdscreen.server.queue import Queue
+from bdscreen.server.stopping import Stopping
 from bdscreen.server.workers import Workers
 
-RETRY_SECONDS = 1
+# The status that nginx logs for a client that has left. Only the metrics see it.
+CLIENT_LEFT = 499
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The longest request, and the number of images in hand at which requests are turned away."""
+    """The longest request, the largest image, and the number of images in hand at which requests are turned away."""
 
     upload_bytes: int
+    pixels: int
     queue: int
 
 
-def application(model: ModelFile, threshold: float, refer: list[str], limits: Limits, token: str | None) -> FastAPI:
+def application(
+    model: ModelFile, threshold: float, refer: list[str], limits: Limits, token: str | None, stopping: Stopping
+) -> FastAPI:
     """Return the ASGI application for a model. With a `token`, /predict and /metrics require it."""
     metrics = Metrics(model, threshold)
 
@@ -41,22 +49,29 @@ def application(model: ModelFile, threshold: float, refer: list[str], limits: Li
             metrics.count_image(rows[-1], outputs)
         return rows
 
-    workers = Workers(screen, model.batch_size)
+    def weigh(name: str, content: bytes) -> int:
+        return decoding_cost(name, content, model.metadata.image_size, model.metadata.rendering.channels, limits.pixels)
+
+    workers = Workers(screen, weigh, model.batch_size, limits.pixels)
+    queue = Queue(limits.queue)
+    receiver = uploads.Uploads(limits.upload_bytes, limits.queue)
     bearer = HTTPBearer(auto_error=False)
     # The page's scripts come from the package, as a production network seldom reaches the internet.
     app = FastAPIOffline(
         title="bdscreen",
         version=model.metadata.model_id,
-        description="Classifies images, and flags those that belong to none of the model's classes.",
+        description=schema.introduction(threshold, limits.pixels),
+        docs_url=None,
         redoc_url=None,
     )
     secured = [Security(bearer)] if token else []
 
-    async def refuse_early(request: Request, refusal: Any) -> Response:
-        return uploads.EarlyRefusal({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+    async def refuse(request: Request, refusal: Any) -> Response:
+        response = JSONResponse if hasattr(request.state, "uploaded") else uploads.EarlyRefusal
+        return response({"detail": refusal.detail}, refusal.status_code, refusal.headers)
 
     for status in (401, 413, 503):
-        app.add_exception_handler(status, refuse_early)
+        app.add_exception_handler(status, refuse)
 
     async def require_token(request: Request) -> None:
         if token is None:
@@ -68,13 +83,13 @@ def application(model: ModelFile, threshold: float, refer: list[str], limits: Li
 
     async def rows_for(request: Request) -> list[Prediction]:
         await require_token(request)
-        if workers.in_hand >= limits.queue:
-            raise HTTPException(503, "The queue is full. Try again shortly.", {"Retry-After": str(RETRY_SECONDS)})
-        # A request has its place before its body is read, so that the queue bounds the memory.
-        with workers.holding(1):
-            images = await uploads.images_of(request, limits.upload_bytes)
-            with workers.holding(len(images) - 1):
-                return await workers.results(images)
+        queue.require_room()  # Before the upload too, so that a refusal costs little.
+        async with stopping.in_time():
+            images = await receiver.images_of(request)
+            request.state.uploaded = True
+            queue.require_room(len(images))
+            with workers.started(images) as job, queue.holding(job):
+                return await _while_connected(request, asyncio.wrap_future(job.outcome))
 
     @app.post(
         "/predict", dependencies=secured, responses=schema.answers(limits.upload_bytes), openapi_extra=schema.UPLOAD
@@ -95,7 +110,7 @@ def application(model: ModelFile, threshold: float, refer: list[str], limits: Li
             raise
         finally:
             metrics.count_request(status, perf_counter() - began)
-        return JSONResponse({"predictions": [_record(row, scores) for row in rows]})
+        return JSONResponse({"predictions": [_record(row, scores) for row in rows], "threshold": threshold})
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
@@ -107,13 +122,33 @@ def application(model: ModelFile, threshold: float, refer: list[str], limits: Li
     async def prometheus_metrics(request: Request) -> Response:
         """Give counts, times and drift in Prometheus's text format."""
         await require_token(request)
-        return Response(await asyncio.to_thread(metrics.text, workers.in_hand), media_type=CONTENT_TYPE_LATEST)
+        return Response(await asyncio.to_thread(metrics.text, queue.in_hand), media_type=CONTENT_TYPE_LATEST)
+
+    page = files("bdscreen.server").joinpath("page.html").read_text(encoding="utf-8")
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return HTMLResponse(page)
 
     @app.get("/", include_in_schema=False)
     async def home() -> Response:
         return RedirectResponse("docs")
 
     return app
+
+
+async def _while_connected(request: Request, rows: asyncio.Future[list[Prediction]]) -> list[Prediction]:
+    """Wait for the rows of a request whose body has been read, but no longer than its client does."""
+    hang_up = asyncio.ensure_future(request.receive())  # After the body, ASGI has no other message.
+    either: list[asyncio.Future[Any]] = [rows, hang_up]
+    try:
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not rows.done():
+            raise HTTPException(CLIENT_LEFT, "The client has left.")
+        return rows.result()
+    finally:
+        hang_up.cancel()
+        rows.cancel()
 
 
 def _record(row: Prediction, scores: bool) -> dict[str, Any]:

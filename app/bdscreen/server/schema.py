@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 from bdscreen.server.uploads import MOST_IMAGES, UPLOAD_SECONDS
 
 _FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "properties": {"images": {"type": "array", "items": _FILE, "maxItems": MOST_IMAGES}}}
+_FILES = {"type": "array", "items": _FILE, "maxItems": MOST_IMAGES, "description": f"Up to {MOST_IMAGES} image files."}
+_FORM = {"type": "object", "properties": {"images": _FILES}}
 UPLOAD = {
     "requestBody": {
         "required": True,
@@ -23,7 +24,7 @@ class Row(BaseModel):
     status: Literal["ok", "error"]
     label: str | None = Field(description="The class, or `novel`.")
     is_novel: bool | None
-    novelty: float | None = Field(description="Higher is more novel.")
+    novelty: float | None = Field(description="Higher is more novel. Above the answer's `threshold`, it is flagged.")
     closest_class: str | None = Field(description="The class with the highest score, for novel images too.")
     confidence: float | None = Field(description="That score.")
     error: str | None = Field(description="Why the image could not be read.")
@@ -36,6 +37,7 @@ class Predictions(BaseModel):
     """A row for each image, in the order in which they were sent."""
 
     predictions: list[Row]
+    threshold: float = Field(description="The `novelty` above which an image is flagged as novel.")
 
 
 class Health(BaseModel):
@@ -51,6 +53,15 @@ class Refused(BaseModel):
     detail: str
 
 
+def introduction(threshold: float, pixels: int) -> str:
+    """Return the text at the top of the page."""
+    return (
+        "Classifies images, and flags those that belong to none of the model's classes.\n\n"
+        f"An image is flagged if its `novelty` is above the threshold of **{threshold:g}**. "
+        f"One of over {pixels / 1e6:g} million pixels gets an error row, unless it is a JPEG that can be read smaller."
+    )
+
+
 def answers(upload_bytes: int) -> dict[int | str, dict[str, Any]]:
     """Return the statuses that /predict can give."""
     refusals = {
@@ -59,7 +70,7 @@ def answers(upload_bytes: int) -> dict[int | str, dict[str, Any]]:
         408: f"The upload took over {UPLOAD_SECONDS} seconds.",
         413: f"The request is over {upload_bytes / 1e6:g} MB.",
         415: "The body is JSON. The server opens no path or URL.",
-        503: "The queue is full. Try again after `Retry-After` seconds.",
+        503: "The queue is full, or the server is stopping. Try again after `Retry-After` seconds.",
     }
     described: dict[int | str, dict[str, Any]] = {200: {"model": Predictions}}
     for status, text in refusals.items():

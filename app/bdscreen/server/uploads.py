@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
-import python_multipart  # noqa: F401 (Starlette would miss it only at the first upload.)
 from fastapi import HTTPException, Request
 from fastapi.responses import JSONResponse
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
@@ -15,10 +15,50 @@ from starlette.types import Receive, Scope, Send
 from bdscreen.images.in_memory import InMemory
 
 MOST_IMAGES = 256
-# A client that stalls must not keep its place in the queue, or hold up the end of the server.
+# A client that stalls must not keep the memory that its upload has taken.
 UPLOAD_SECONDS = 60
 DROPPING_SECONDS = 10
 HOW_TO_POST = "Post an image's own bytes as the body, or several images as the files of a multipart form."
+RETRY_SECONDS = 1
+
+
+def unavailable(reason: str) -> HTTPException:
+    """Return the refusal of a request that may well succeed if it is sent again."""
+    return HTTPException(503, f"{reason} Try again shortly.", {"Retry-After": str(RETRY_SECONDS)})
+
+
+class Uploads:
+    """Reads requests of up to `most_bytes`, with memory for `at_once` of that length.
+
+    An upload takes only what it has sent, so one that stalls keeps no other out.
+    """
+
+    def __init__(self, most_bytes: int, at_once: int) -> None:
+        self._most_bytes = most_bytes
+        self._room = most_bytes * at_once
+
+    async def images_of(self, request: Request) -> list[InMemory]:
+        """Return the images that a request holds, or raise an HTTPException that says what is wrong with it."""
+        too_long = f"The request is over the limit of {self._most_bytes / 1e6:g} MB, which --max-upload sets."
+        if int(request.headers.get("content-length", 0)) > self._most_bytes:
+            raise HTTPException(413, too_long)
+        received = 0
+
+        async def chunks() -> AsyncGenerator[bytes, None]:
+            nonlocal received
+            async for chunk in request.stream():
+                received += len(chunk)
+                self._room -= len(chunk)
+                if received > self._most_bytes:
+                    raise HTTPException(413, too_long)
+                if self._room < 0:
+                    raise unavailable("Too much is being uploaded at once.")
+                yield chunk
+
+        try:
+            return await _images(request.headers, chunks(), self._most_bytes)
+        finally:
+            self._room += received
 
 
 class _Parser(MultiPartParser):
@@ -35,14 +75,13 @@ class _Parser(MultiPartParser):
         self.within_a_part = False
 
 
-async def images_of(request: Request, most_bytes: int) -> list[InMemory]:
-    """Return the images that a request holds, or raise an HTTPException that says what is wrong with it."""
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+async def _images(headers: Headers, chunks: AsyncGenerator[bytes, None], most_bytes: int) -> list[InMemory]:
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
             if media_type == "multipart/form-data":
-                return await _files(request, most_bytes)
-            body = b"".join([chunk async for chunk in _chunks(request, most_bytes)])
+                return await _files(headers, chunks, most_bytes)
+            body = b"".join([chunk async for chunk in chunks])
     except TimeoutError:
         raise HTTPException(408, f"The upload took over {UPLOAD_SECONDS} seconds.", {"Connection": "close"}) from None
     except ClientDisconnect:
@@ -72,26 +111,15 @@ class EarlyRefusal(JSONResponse):
         await send({"type": "http.response.body"})
 
 
-async def _chunks(request: Request, most_bytes: int) -> AsyncGenerator[bytes, None]:
-    """Yield the body as it arrives, and refuse it as soon as it is known to be too long."""
-    too_long = f"The request is over the limit of {most_bytes / 1e6:g} MB, which --max-upload sets."
-    if int(request.headers.get("content-length", 0)) > most_bytes:
-        raise HTTPException(413, too_long)
-    received = 0
-    async for chunk in request.stream():
-        received += len(chunk)
-        if received > most_bytes:
-            raise HTTPException(413, too_long)
-        yield chunk
-
-
-async def _files(request: Request, most_bytes: int) -> list[InMemory]:
-    parser = _Parser(request.headers, _chunks(request, most_bytes), max_files=MOST_IMAGES)
+async def _files(headers: Headers, chunks: AsyncGenerator[bytes, None], most_bytes: int) -> list[InMemory]:
+    parser = _Parser(headers, chunks, max_files=MOST_IMAGES)
     parser.spool_max_size = parser.max_part_size = most_bytes  # The server needs no writable disk.
     try:
         form = await parser.parse()
     except MultiPartException as error:
         raise HTTPException(400, f"The form cannot be read: {error.message} {HOW_TO_POST}") from None
+    except FormParserError:  # Older versions of Starlette let it through.
+        raise HTTPException(400, f"The form cannot be read: it is damaged. {HOW_TO_POST}") from None
     try:
         images = []
         if parser.within_a_part:
