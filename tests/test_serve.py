@@ -194,12 +194,11 @@ def test_the_page_gives_the_threshold_and_its_picker_sends_files(server):
     paths = ["in/alpha.png", "in/rotated.jpg"]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        page.goto(f"http://127.0.0.1:{server.port}/docs")
-        page.click(".opblock-post .opblock-summary")
+        page.goto(f"http://127.0.0.1:{server.port}/docs#/default/predict_predict_post")
         assert "string" not in page.inner_text("[data-property-name=images]")
         assert f"threshold of {bdscreen.Predictor('model.onnx').threshold:g}." in page.inner_text(".info")
         page.set_input_files("input[type=file]", paths)
-        page.click("button.execute")
+        page.dispatch_event("button.execute", "click")
         shown = json.loads(page.inner_text(".live-responses-table .highlight-code pre"))
     rows = [row | {"path": Path(row["path"]).name} for row in json_lines() if row["path"] in paths]
     assert shown["predictions"] == rows

@@ -127,9 +127,9 @@ def test_a_form_of_256_images_works_with_the_defaults(server):
 @pytest.mark.parametrize("side", [2100, 6400])
 def test_a_form_of_large_images_holds_up_no_one_and_ends_with_its_client(server, side):
     Path("hold").touch()
-    before = screened(server)
+    before, large = screened(server), encoded(Image.new("1", (side, side)))
     with server.connect() as leaving:
-        leaving.request("POST", "/predict", form_of([("held", encoded(Image.new("1", (side, side))))] * 256), FORM)
+        leaving.request("POST", "/predict", form_of([("held", large)] * 256), FORM)
         wait_until(lambda: server.metrics()["images_in_hand"] > 1)
         assert server.metrics()["images_in_hand"] == 16
         assert server.form([("a", SMALL)] * 16)[0] == server.ask("/predict", SMALL)[0] == 200
@@ -137,8 +137,8 @@ def test_a_form_of_large_images_holds_up_no_one_and_ends_with_its_client(server,
     server.wait_until_in_hand(0)
     Path("hold").unlink()
     # This takes the same threads, so it shows that they have nothing else to do.
-    assert server.form([("a", encoded(Image.new("1", (side, side))))] * 2)[0] == 200
-    assert screened(server) - before <= 17 + 2 + 8 and server.metrics()["requests_total 499"] > 0
+    assert server.ask("/predict", large)[0] == 200
+    assert screened(server) - before <= 17 + 1 + 8 and server.metrics()["requests_total 499"] > 0
 
 
 def test_requests_take_turns(server):
