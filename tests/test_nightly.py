@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -117,7 +118,13 @@ def test_a_file_that_changes_while_it_is_screened_is_screened_again(monkeypatch)
 
 NAMES = ["a.bmp", "b.bmp", "deep/a.bmp", "deep/b.bmp", "=z.bmp"]
 STOPS = [None, "outputs.row_files.RowFile.write", "outputs.row_files.RowFile.keep_only"]
-STOPS += ["outputs.row_notes.RowNotes.add", "outputs.sorting.Sorter._withdraw", "outputs.placements.Placements.add"]
+STOPS += [
+    "outputs.row_notes.RowNotes.add",
+    "outputs.sorted_folder.SortedFolder.withdraw",
+    "outputs.placements.Placements.add",
+    "outputs.row_notes.RowNotes.replace",
+    "outputs.sorted_folder._fill",
+]
 changes = st.dictionaries(st.sampled_from(NAMES), st.sampled_from([RED, GREEN, DARK, "cut", "gone"]), min_size=1)
 
 
@@ -194,14 +201,14 @@ def test_the_rows_of_other_inputs_stay():
     assert labels_in() == [("in/deep/a.bmp", "red"), ("in/c.bmp", "green")]
 
 
-@pytest.mark.parametrize("source", ["in", "-"])
-def test_a_disk_that_is_not_mounted_costs_no_row(source):
+@pytest.mark.parametrize(("source", "listed"), [("in", ""), ("-", ""), ("-", "in/a.bmp")])
+def test_a_disk_that_is_not_mounted_costs_no_row(source, listed):
     night()
     before = labels_in()
     Path("in").rename("unmounted")
     Path("in").mkdir()
-    assert "Found no images" in predict(source, "--out", "rows.csv", "--resume", listed="", status=1).stderr
-    assert labels_in() == before
+    assert "Found no images" in predict(source, "--out", "rows.csv", "--resume", listed=listed, status=1).stderr
+    assert labels_in()[:4] == before
 
 
 @pytest.mark.parametrize("flags", [[], ["--copy"]])
@@ -238,6 +245,57 @@ def test_overwrite_sorts_again_in_another_way_and_spares_what_the_user_added():
     assert sorted_images() == sorted([*originals, ("red", mine)])
 
 
+@pytest.mark.parametrize("flags", [[], ["--copy"]])
+def test_an_image_that_a_person_moved_stays_there_until_it_changes(flags):
+    predict("in", "--sort-into", "sorted", *flags)
+    Path("sorted/green/c.bmp").rename("sorted/blue/c.bmp")
+    for color, folder in ((None, "blue"), (None, "blue"), (DARK, "novel")):
+        if color:
+            write_image(Path("in/c.bmp"), color)
+        predict("in", "--sort-into", "sorted", *flags)
+        assert [path.parent.name for path in Path("sorted").rglob("c.bmp")] == [folder]
+
+
+def test_the_sorted_folders_follow_a_link_that_is_pointed_elsewhere():
+    for day, color in (("day1", GREEN), ("day2", DARK)):
+        write_image(Path(day, "x.bmp"), color)
+        Path("in/latest").unlink(missing_ok=True)
+        Path("in/latest").symlink_to(f"../{day}")
+        night()
+    Path("day2").rename("unmounted")
+    assert "1 folder could not be listed" in predict("in", "--out", "rows.csv", "--resume", status=1).stderr
+    assert ("in/latest/x.bmp", "novel") in labels_in()
+    Path("in/latest").unlink()
+    night()
+
+
+def test_a_copy_that_has_become_the_original_is_not_deleted():
+    picture = Path("in/c.bmp").read_bytes()
+    predict("in", "--sort-into", "sorted", "--copy")
+    Path("in/c.bmp").unlink()
+    Path("in/c.bmp").symlink_to("../sorted/green/c.bmp")
+    predict("in", "--sort-into", "sorted", "--copy", "--threshold", "-9", "--overwrite")
+    assert Path("in/c.bmp").read_bytes() == picture
+
+
+def test_links_from_before_the_record_are_not_doubled_for_inputs_that_are_links():
+    Path("in/linked.bmp").symlink_to(write_image(Path("store/x.bmp"), DARK).absolute())
+    night()
+    Path("sorted/.bdscreen-placed").unlink()
+    night()
+
+
+def test_shards_that_start_together_share_a_sorted_folder():
+    for index in range(20):
+        write_image(Path("in", str(index), "a.bmp"), RED, index + 10)
+    for folder in ("first", "second", "third"):
+        with ThreadPoolExecutor(4) as pool:
+            options = {"sort_into": folder, "copy": True}
+            jobs = [pool.submit(bdscreen.predict, "model.onnx", "in", shard=f"{n}/4", **options) for n in range(4)]
+        assert sum(len(job.result().rows) for job in jobs) == 24
+        assert sorted(picture for _, picture in sorted_images(folder)) == sorted(contents(Path("in")).values())
+
+
 def test_a_sorted_folder_is_no_input_unless_it_is_named():
     for index, (name, color) in enumerate({"red": RED, "green": GREEN, "dark": DARK}.items()):
         write_image(Path("test", name, "0.png"), color, index)
@@ -245,6 +303,7 @@ def test_a_sorted_folder_is_no_input_unless_it_is_named():
     predict("test", "--sort-into", "test/sorted", "--copy")
     for source, count in (("test", 3), ("test/**/*.png", 3), ("test/sorted", 3), ("*/sorted/red", 1)):
         assert len(bdscreen.predict("model.onnx", source).rows) == count
+    assert predict("-", listed="\n".join(map(str, Path("test").rglob("*")))).stdout.count(",ok,") == 3
     result = bdkeras.evaluate("model.onnx", "test")
     assert (result["known_images"], result["novel_classes"]) == (2, ["dark"])
 

@@ -122,6 +122,7 @@ def test_overwrite_replaces_it_and_then_the_same_command_may_and_keeps_its_permi
         "predict run test --sort-into labeled",
         "predict run test --out filled.csv",
         "predict run test --out filled.csv --resume",
+        "predict run test --out wide.csv",
         "predict run test --out same.csv --report same.html",
         "evaluate run test --report other/report.html",
         "suggest unlabeled --model run --out run/pool_groups.csv",
@@ -136,6 +137,7 @@ def test_overwrite_replaces_it_and_then_the_same_command_may_and_keeps_its_permi
 )
 def test_not_even_overwrite_replaces_an_input_labels_or_a_run_s_file(line):
     put("filled.csv", "Round 1\n\npath;Label;note\ntest/1/0.png;;\ntest/1/1.png;cat;\n")
+    Path("wide.csv").write_text("path\tlabel\ntest/1/0.png\tcat\n", encoding="utf-16")
     Path("model.npy").symlink_to("run/model.onnx")
     Path("hard.npy").hardlink_to("run/model.onnx")
     Path("same.html").symlink_to("same.csv")
@@ -153,6 +155,17 @@ def test_an_earlier_output_is_no_longer_its_kind_once_a_person_has_written_in_it
     succeeds("predict run test --embeddings e.npy")
     np.save("e.npy", np.load("e.npy")[:3])
     assert is_refused("predict run test --embeddings e.npy", "--overwrite")
+
+
+def test_a_symbolic_link_stays_and_a_hard_link_s_other_name_keeps_its_content():
+    shutil.copy("run/model.onnx", "v1.onnx")
+    Path("current.onnx").symlink_to("v1.onnx")
+    succeeds("calibrate current.onnx test --keep-known 0.5")
+    assert Path("current.onnx").is_symlink() and bdkeras.info("v1.onnx")["calibration"]["source"] == "calibrate"
+    before = contents(Path("run"))
+    Path("hard.npy").hardlink_to("run/image_keys.npy")
+    succeeds("predict run test --embeddings hard.npy --overwrite")
+    assert contents(Path("run")) == before and len(np.load("hard.npy")) == 20
 
 
 def test_an_empty_file_or_folder_may_be_replaced():

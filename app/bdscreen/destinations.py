@@ -6,6 +6,7 @@ replaces an input, another output of the same command, a file of a run, or label
 
 import csv
 import hashlib
+import json
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -50,7 +51,7 @@ class Destinations(ExitStack):
 
     def __init__(self, overwrite: bool, inputs: Iterable[StrPath | None] = ()) -> None:
         super().__init__()
-        self._overwrite = overwrite
+        self.overwrite = overwrite
         self._inputs = [Path(path) for path in inputs if path is not None and not is_url(path)]
         self._claimed: list[Path] = []
 
@@ -73,7 +74,7 @@ class Destinations(ExitStack):
         self._lock(real / f".{part}.lock" if part else beside(real, "lock"), path)
         if not own:
             self.require_replaceable(path, kind, str(path))
-        return path
+        return real if path.is_symlink() and not own else path  # A link stays, and what it leads to is written.
 
     def claim_if_given(self, place: StrPath | None, kind: Kind) -> Path | None:
         """Claim an output that the user may have left out."""
@@ -88,9 +89,9 @@ class Destinations(ExitStack):
         """Raise a UsageError unless what is at `path` may be replaced. It is a copy, if `shown` is a URL."""
         if _is_empty(path) or kind.recognizes(path):
             return
-        if reason := kind.objection(path) if path.is_dir() else "it has labels in it" * holds_labels(path):
+        if reason := (kind.objection if path.is_dir() else _objection_to_file)(path):
             raise UsageError(f"Cannot write {shown}: {reason}. Choose another place, or move that away yourself.")
-        if not self._overwrite:
+        if not self.overwrite:
             raise UsageError(
                 f"Cannot write {shown}: it exists, and is not {kind.name}. Choose another place, or pass --overwrite."
             )
@@ -117,13 +118,19 @@ class Destinations(ExitStack):
             raise Error(f"Another process is writing {place}. Wait for it to end, or choose another place.") from None
 
 
-def holds_labels(file: Path) -> bool:
+def _objection_to_file(file: Path) -> str | None:
+    return "it has labels in it" if _holds_labels(file) else None
+
+
+def _holds_labels(file: Path) -> bool:
     """Tell whether a file is a CSV in whose `label` or `none_of_these` column a person has written.
 
     Beside `is_novel`, a label that repeats the model's guess is no person's.
     """
+    with file.open("rb") as start:
+        encoding = json.detect_encoding(start.read(4))  # A spreadsheet's "Unicode text" is UTF-16.
     for delimiter in ",;\t":
-        with suppress(csv.Error), file.open(encoding="utf-8-sig", errors="replace", newline="") as lines:
+        with suppress(csv.Error, UnicodeError), file.open(encoding=encoding, errors="replace", newline="") as lines:
             rows = csv.reader(lines, delimiter=delimiter)
             headers = ([cell.strip().lower() for cell in row] for row in islice(rows, HEADER_WITHIN_LINES))
             header = next((names for names in headers if "label" in names and len(names) > 1), None)

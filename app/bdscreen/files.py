@@ -53,6 +53,15 @@ def beside(path: Path, ending: str) -> Path:
     return path.with_name(f".{path.stem[:32]}-{zlib.crc32(os.fsencode(path.name)):x}.{ending}")
 
 
+def has_gone(path: StrPath) -> bool:
+    """Tell whether a file is no longer there, and not merely out of reach."""
+    try:
+        os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError | ValueError)
+    return False
+
+
 def copy_permissions(source: Path, target: Path) -> None:
     """Give `target` the mode, access lists and owner of `source`, if that exists and as far as the system allows."""
     with suppress(OSError):  # A file system may have no permissions, as on a memory card.
@@ -121,7 +130,11 @@ class AppendedFile:
 
     def cut_to(self, size: int) -> None:
         """Drop whatever follows the first `size` bytes."""
-        if os.fstat(self.descriptor).st_size > size:
+        status = os.fstat(self.descriptor)
+        if not size and status.st_size and status.st_nlink > 1:  # The file's other names must keep their content.
+            with self.rewritten():
+                pass
+        elif status.st_size > size:
             os.ftruncate(self.descriptor, size)
 
     @contextmanager

@@ -11,10 +11,10 @@ class LockedError(Exception):
 
 
 @contextmanager
-def holding(lock_file: Path) -> Iterator[None]:
-    """Hold a lock, or raise a LockedError at once. The file, and any folder made for it alone, are removed after."""
+def holding(lock_file: Path, wait: bool = False) -> Iterator[None]:
+    """Hold a lock, or unless it is to `wait`, raise a LockedError. Its file and any folder made for it go after."""
     new_folders = [folder for folder in lock_file.parents if not folder.exists()]
-    descriptor = _acquired(lock_file)
+    descriptor = _acquired(lock_file, wait)
     try:
         yield
     finally:
@@ -29,7 +29,16 @@ def holding(lock_file: Path) -> Iterator[None]:
                 folder.rmdir()
 
 
-def _acquired(lock_file: Path) -> int:
+def is_held(lock_file: Path) -> bool:
+    """Tell whether a process holds a lock. The file that a killed one has left is removed."""
+    try:
+        with holding(lock_file):
+            return False
+    except LockedError:
+        return True
+
+
+def _acquired(lock_file: Path, wait: bool) -> int:
     from filelock import lock_descriptor  # Slow to import, and rows on standard output need no lock.
 
     while True:
@@ -38,12 +47,12 @@ def _acquired(lock_file: Path) -> int:
         may_write = os.access(lock_file, os.W_OK) or not lock_file.exists()
         descriptor = os.open(lock_file, os.O_CREAT | (os.O_RDWR if may_write else os.O_RDONLY), 0o666)
         try:
-            is_held = lock_descriptor(descriptor, blocking=False)
+            is_ours = lock_descriptor(descriptor, blocking=wait)
         except OSError:  # Some network file systems have no locks.
             return descriptor
         with suppress(FileNotFoundError):  # Its last holder may have removed it since it was opened.
-            if is_held and os.path.samestat(os.fstat(descriptor), lock_file.stat()):
+            if is_ours and os.path.samestat(os.fstat(descriptor), lock_file.stat()):
                 return descriptor
         os.close(descriptor)
-        if not is_held:
+        if not is_ours:
             raise LockedError

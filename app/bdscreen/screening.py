@@ -26,7 +26,7 @@ from bdscreen.outputs.row_files import require_row_path
 from bdscreen.outputs.row_outputs import RowOutput, RowsToList, RowsToStream, is_terminal
 from bdscreen.outputs.row_places import RowPlace
 from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, with_scores
-from bdscreen.outputs.sorting import SORTED_FOLDER, Sorter
+from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
 from bdscreen.report.output import GALLERY, Gallery
 from bdscreen.storage import require_local
@@ -103,8 +103,7 @@ def predict(
 
     with Destinations(overwrite, [model_file.path, *map(root_of, sources)]) as destinations:
         if sort_into:
-            folder = destinations.claim(sort_into, SORTED_FOLDER, part=f"sorting{found.shard}")
-            outputs.append(Sorter(folder, copy, metadata, threshold, found, overwrite))
+            outputs.append(Sorter(sort_into, copy, metadata, threshold, found, destinations))
         if report:
             outputs.append(Gallery(destinations.claim(report, GALLERY), model_file, result, found.source_of))
         row_place = RowPlace(out_path, resume, destinations) if out_path else None

@@ -17,16 +17,16 @@ _LOGIN = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _SECRET = re.compile(
-    r"x-(amz|goog|oss)-.*|sig|hmac|jwt|pwd?|auth|authorization|(api|access)[-_]?(key|token)"
-    r"|.*(signature|secret|passw|credential).*",
+    r"x-(amz|goog|oss)-.*|sig|hmac|pwd?|(api|access)[-_]?(key|token)"
+    r"|.*(signature|secret|passw|credential)(?!.*id$).*",
     re.IGNORECASE,
 )
 # Beside a file's name a token is only a secret, but in "/download?token=..." it may be all that names the file.
-_TOKEN = re.compile(r".*token.*|key", re.IGNORECASE)
+_TOKEN = re.compile(r".*(token|secret|credential).*|key|jwt|auth|authorization", re.IGNORECASE)
 _FILE_NAME = re.compile(r"\.(?!php|aspx?|ashx|jsp|cgi|do)\w{2,5}$", re.IGNORECASE)
 # What changes whenever a URL is signed again: at Amazon and Google, and at Azure, whose signature is "sig".
 _TERMS = re.compile(r"exp(ires|iry)?|policy|key-?pair-?id|keyname|.*access(key)?id", re.IGNORECASE)
-_AZURE_TERMS = re.compile(r"s(e|t|p|v|r|s|i|pr|ip|rt|dd|es|koid|ktid|kt|ke|ks|kv)")
+_AZURE_TERMS = re.compile(r"s(e|t|p|v|r|s|i|pr|ip|rt|dd|es|koid|ktid|kt|ke|ks|kv|aoid|uoid|duoid|cid)")
 HIDDEN = "hidden-"
 SHORTEST_SECRET = 4
 
@@ -48,9 +48,8 @@ def on_disk(path: str) -> str:
 
 def split_query(url: str) -> tuple[str, str]:
     """Return a URL up to its query, and the query with its "?". In a store, any other "?" is a wildcard."""
-    start = url.find("?")
-    has_query = start >= 0 and (is_on_the_web(url) or re.match(r"\?[\w-]+=", url[start:]))
-    return (url[:start], url[start:]) if has_query else (url, "")
+    query = re.search(r"[?#]" if is_on_the_web(url) else r"\?[\w-]+=", url)
+    return (url[: query.start()], url[query.start() :]) if query else (url, "")
 
 
 def public(path: str) -> str:
@@ -58,7 +57,9 @@ def public(path: str) -> str:
 
     This is an image's name in all that is written or shown, and its identity, so a URL may be signed again.
     """
-    return _stripped(path) if is_url(path) else path
+    if "://" not in path:
+        return path
+    return _stripped(path) if is_url(path) else without_secrets(path)  # A list's line may have a URL in quotes.
 
 
 def without_secrets(text: str, url: str = "") -> str:
@@ -91,7 +92,7 @@ def _stripped(url: str) -> str:
 
 
 def _parameters(query: str) -> list[tuple[str, str]]:
-    return [(name, value) for name, _, value in (pair.partition("=") for pair in query[1:].split("&"))]
+    return [(name, value) for name, _, value in (pair.partition("=") for pair in re.split("&amp;|[&;#]", query[1:]))]
 
 
 def _is_secret(name: str, value: str) -> bool:

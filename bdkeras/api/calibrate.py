@@ -24,7 +24,7 @@ from bdscreen.model.file import ModelFile, locate
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_keeping
 from bdscreen.model.updates import updating
-from bdscreen.run_folders import is_foreign, run_owning
+from bdscreen.run_folders import is_foreign
 from bdscreen.storage import require_local
 
 
@@ -56,7 +56,7 @@ def calibrate(
     require_local(out, "--out")
     path, options = locate(model), label_options(path_column, label_column, image_folder, as_given)
     run = RunFolder(path.parent)
-    if not run.is_a_run() and run_owning(path):  # A link to a run's model stands for that.
+    if path.is_symlink() and not run.is_a_run():  # A link stands for what it leads to, which may be a run's model.
         run = RunFolder((path := path.resolve()).parent)
     is_of_run = path == run.onnx_model and run.is_a_run()
     in_place = out is None or Path(out).resolve() == path.resolve()

@@ -79,7 +79,7 @@ def export(
     default = _default_path(folder, format, precision)
     with Destinations(overwrite, [images]) as destinations:
         is_default = not out or Path(out).resolve() == default.resolve()
-        path = destinations.claim(out or default, KINDS[format], own=is_default)
+        path = destinations.claim(default if is_default or not out else out, KINDS[format], own=is_default)
         # A damaged model.onnx is for this command to write again, but a folder may hold the user's additions.
         if is_default and format == "savedmodel":
             destinations.require_replaceable(path, KINDS[format], str(path))

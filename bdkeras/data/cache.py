@@ -18,7 +18,7 @@ from bdscreen.errors import Error
 from bdscreen.files import write_text
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.images.revisions import reads_differently
-from bdscreen.locks import LockedError, holding
+from bdscreen.locks import holding, is_held
 from bdscreen.parallel import batched, map_ahead
 
 # A change to the encoder's tokens or the store's files needs a new number here.
@@ -94,11 +94,7 @@ def clear_cache() -> None:
     if not (entries := cache_entries()):
         return
     with FileLock(cache_folder() / GATE):
-        try:
-            for user in cache_folder().glob(f"{IN_USE}*"):
-                with holding(user):  # A killed command's is free, and this removes it.
-                    pass
-        except LockedError:
-            raise Error(f"Another command is using {cache_folder()}. Clear it when that has ended.") from None
+        if any(map(is_held, cache_folder().glob(f"{IN_USE}*"))):
+            raise Error(f"Another command is using {cache_folder()}. Clear it when that has ended.")
         for entry in entries:
             shutil.rmtree(entry)

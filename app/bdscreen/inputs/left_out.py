@@ -74,7 +74,7 @@ def is_sorted_folder(folder: Path) -> bool:
     """Tell whether `--sort-into` filled a folder, and say that it is left out: it holds a model's guesses, twice."""
     try:
         is_sorted = (folder / SORTED_MARKER).is_file()
-    except OSError:  # Listing it will give the reason.
+    except (OSError, ValueError):  # Listing it will give the reason.
         return False
     if is_sorted:
         warn_of_sorted(str(folder))
@@ -83,4 +83,4 @@ def is_sorted_folder(folder: Path) -> bool:
 
 def warn_of_sorted(folder: str) -> None:
     """Say that a sorted folder is left out."""
-    warn_once(f"left out {on_one_line(public(folder))}, which --sort-into filled. To use its images, name it.")
+    warn_once(f"left out {on_one_line(public(folder))}, which --sort-into filled. To use it, give it as an input.")

@@ -1,17 +1,19 @@
 """Finding the image files that the inputs stand for, in a stable order and in little memory."""
 
 import codecs
+import errno
 import heapq
 import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from bdscreen.errors import UsageError
 from bdscreen.files import StrPath, path_hash
-from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file
+from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.globs import EVERYTHING, Pattern, after, is_glob, is_named, split_glob
 from bdscreen.inputs.left_out import LeftOut, is_sorted_folder
 from bdscreen.inputs.path_set import FileSet, PathSet
@@ -95,6 +97,7 @@ class Scanner:
         self._seen = FileSet()
         self._excluded = {os.path.realpath(folder) for folder in excluded}
         self._visited = PathSet()
+        self._is_sorted = lru_cache(maxsize=1024)(lambda folder: is_sorted_folder(Path(folder)))
 
     def at(self, path: str) -> Iterator[str]:
         """Yield the images under a folder, or a file itself whatever it holds."""
@@ -123,7 +126,11 @@ class Scanner:
             yield from self.stored(path) if is_a_folder_url else self.at(path)
 
     def _is_excluded(self, path: str) -> bool:
+        """Tell whether a listed path lies in an excluded folder, or is a sorted folder or of one, as `find` lists."""
         folder = os.path.dirname(path)  # noqa: PTH120
+        nearest = [os.path.dirname(folder), folder, *[path] * (not suffix_of(path))]  # noqa: PTH120
+        if not is_url(path) and any(map(self._is_sorted, nearest)):
+            return True
         return any(PurePath(os.path.realpath(folder)).is_relative_to(excluded) for excluded in self._excluded)
 
     def _search(self, root: str, patterns: frozenset[Pattern]) -> Iterator[str]:
@@ -166,10 +173,10 @@ class Scanner:
                 entries = (entry for entry in listing if not is_clutter(entry.name))
                 names = (f"{entry.name}/" if _is_folder(entry) else entry.name for entry in entries)
                 runs = ["\0".join(sorted(run)) for run in batched(names, NAMES_SORTED_AT_ONCE)]
-        except FileNotFoundError:  # It has been removed since its parent was listed.
-            pass
         except OSError as error:
-            self.left_out.add_unlisted(folder, error.strerror or str(error))
+            # Otherwise it has been removed since its parent was listed.
+            if not isinstance(error, FileNotFoundError) or os.path.lexists(folder):
+                self.left_out.add_unlisted(folder, error.strerror or str(error))
         return heapq.merge(*map(_names_in, runs))
 
 
@@ -178,7 +185,10 @@ def _names_in(run: str) -> Iterator[str]:
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """Tell whether an entry is a folder, or may be a link to one that is out of reach, as on an unmounted disk."""
     try:
+        if entry.is_symlink():
+            entry.stat()
         return entry.is_dir()
-    except OSError:  # A link that points at itself must not hide the files beside it.
-        return False
+    except OSError as error:  # A link that points at itself must not hide the files beside it.
+        return error.errno != errno.ELOOP and not suffix_of(entry.name)

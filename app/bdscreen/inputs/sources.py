@@ -113,6 +113,7 @@ class Inputs:
                 continue
             is_a_glob = WILDCARD.search(split_query(source)[0]) if is_url(source) else is_glob(source)
             find = Scanner.stored if is_url(source) else Scanner.matching if is_a_glob else Scanner.at
-            if len(self._sources) > 1 and is_a_glob and not any(find(Scanner(LeftOut(goes_on=True)), source)):
-                console.warn(f"no image matches {public(source)}.")
+            may_be_empty = len(self._sources) > 1 and (is_a_glob or os.path.isdir(source))  # noqa: PTH112
+            if may_be_empty and not any(find(Scanner(LeftOut(goes_on=True)), source)):
+                console.warn(f"no image {'matches' if is_a_glob else 'is in'} {public(source)}.")
             yield from find(self._scanner, source)

@@ -1,6 +1,7 @@
 """A .npy file of embeddings that grows with the rows."""
 
 import io
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from bdscreen.inputs.stamps import number_of
 from bdscreen.model.file import LARGEST_BATCH
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.resuming import EarlierRows
-from bdscreen.outputs.row_notes import HEADER, NOTE, RowNotes, fingerprint, setting_in
+from bdscreen.outputs.row_notes import HEADER, NOTE, RowNotes, fingerprint, notes_beside, setting_in
 from bdscreen.outputs.row_places import RowPlace
 
 BYTES_PER_VALUE = 4
@@ -35,7 +36,7 @@ def embeddings_kind(width: int, shard: str, rows: RowPlace | None) -> Kind:
         with index.open("rb") as notes:
             is_of_shard = setting_in(notes.read(HEADER.size)) == number_of(shard)
         noted = (index.stat().st_size - HEADER.size) // NOTE.itemsize
-        return is_of_shard and own_width > 0 and 0 <= count - noted <= LARGEST_BATCH
+        return is_of_shard and own_width > 0 and (not noted or 0 <= count - noted <= LARGEST_BATCH)
 
     return Kind("the embeddings of an earlier job" + " on this shard" * bool(shard), (".npy",), recognizes)
 
@@ -92,7 +93,10 @@ class EmbeddingFile(ScreeningOutput):
             for place in map(int, places):
                 old.seek(self._offset(max(place - 1, 0)))
                 new.write(old.read(len(missing)) if place else missing)
-            self._index.begin(self._shard, keep=False)  # The old index must never meet the new file.
+            new.flush()
+            os.fsync(new.fileno())
+            # The old index must never meet the new file. A job that is stopped with none screens all images again.
+            self._index.begin(self._shard, keep=False)
         self._index.replace(resumed.fingerprints, np.where(places, in_order, 0), self._shard)
 
     def _resume(self, earlier: EarlierRows) -> None:
@@ -102,9 +106,9 @@ class EmbeddingFile(ScreeningOutput):
             places = np.arange(1, earlier.count + 1) * (0 <= count - earlier.count <= LARGEST_BATCH)
         self._count = earlier.count if self._index.setting is None else len(self._index)
         is_whole = self._count <= count and self._file.path.stat().st_size >= self._offset(self._count)
-        if width != self._width or not is_whole or not places.any():
+        if width != self._width or not is_whole or (self._index.setting is None and not places.any()):
             raise Error(
-                f"Cannot resume {self._file.path}: it does not hold the embeddings of the {earlier.count:,} rows "
+                f"Cannot resume {self._file.path}: it does not hold the embeddings of the rows that are "
                 "written so far. Leave out --embeddings, or start again without --resume."
             )
         for number in np.flatnonzero(places == 0):
@@ -123,8 +127,8 @@ class EmbeddingFile(ScreeningOutput):
 @contextmanager
 def open_embeddings(path: Path, width: int, shard: str, earlier: EarlierRows | None) -> Iterator[EmbeddingFile]:
     """Open a file for embeddings of this width, and keep those of the `earlier` rows."""
-    with AppendedFile(path) as file, AppendedFile(beside(path.resolve(), INDEX_ENDING)) as index:
-        yield EmbeddingFile(file, RowNotes(index), width, shard, earlier)
+    with AppendedFile(path) as file, notes_beside(path, INDEX_ENDING) as index:
+        yield EmbeddingFile(file, index, width, shard, earlier)
 
 
 def _shape_of(path: Path) -> tuple[int, int]:

@@ -48,7 +48,7 @@ def write(rows: Callable[[], Iterable[Prediction]], path: Path, columns: Columns
         return values
 
     schema = pa.schema(types)
-    with replacing(path) as temporary, temporary.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+    with replacing(path.resolve()) as temporary, temporary.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
         for group in batched(rows(), ROWS_IN_A_GROUP):
             writer.write_table(pa.Table.from_pylist([cells(row) for row in group], schema))
 

@@ -12,24 +12,29 @@ from bdscreen.images.formats import is_clutter
 from bdscreen.inputs.path_set import TemporaryDatabase
 
 FILE_NAME = ".bdscreen-placed"
+# Where a line of the log has `source` and `original`.
+PATHS = slice(1, 3)
 SCHEMA = """
-    CREATE TABLE placed (target BLOB PRIMARY KEY, source BLOB, version BLOB) WITHOUT ROWID;
+    CREATE TABLE placed (target BLOB PRIMARY KEY, source BLOB, original BLOB, version BLOB) WITHOUT ROWID;
     CREATE INDEX by_source ON placed (source);
+    CREATE INDEX by_original ON placed (original);
 """
 
 
 class Placement(NamedTuple):
-    """A link or a copy.
+    """A link or a copy. One that was made before the folder had a record has no `source`, and a copy no `original`.
 
     Attributes:
         target: Its path within the sorted folder.
-        source: The image that it stands for, or "" for a copy whose origin is not known.
+        source: The absolute path by which its image was reached.
+        original: That with the real folder, which differs if a link led there.
         version: Changes when it must be made again.
     """
 
     target: str
-    source: str
-    version: str
+    source: str = ""
+    original: str = ""
+    version: str = ""
 
 
 class Placements:
@@ -40,8 +45,15 @@ class Placements:
         self._log = root / FILE_NAME
         self._table = TemporaryDatabase(SCHEMA)
         self._lines = 0
-        self.is_new = not self._log.exists()
-        with suppress(FileNotFoundError), self._log.open("rb") as lines:
+
+    def load(self, earlier_are_copies: bool | None) -> None:
+        """Read the log, or begin it with the links or copies that are there, if the folder has been sorted before."""
+        if not self._log.exists():
+            if earlier_are_copies is not None:
+                self._adopt(earlier_are_copies)
+            self._rewrite()
+            return
+        with self._log.open("rb") as lines:
             for line in lines:
                 self._lines += 1
                 with suppress(ValueError, TypeError):  # A crash has cut it off.
@@ -54,9 +66,12 @@ class Placements:
             yield from page
             last = os.fsencode(page[-1].target)
 
-    def of(self, source: str) -> list[Placement]:
-        """Return an image's placements."""
-        return self._select("source = ?", os.fsencode(source))
+    def of(self, source: str, original: str) -> list[Placement]:
+        """Return the placements of an image that has these two paths."""
+        found = self._select("source = ? OR original = ?", os.fsencode(source), os.fsencode(original))
+        if not found and os.path.islink(original):  # noqa: PTH114 (an adopted link knows only where it ends)
+            return self._select("original = ? AND length(source) = 0", os.fsencode(os.path.realpath(original)))
+        return found
 
     def at(self, target: str) -> Placement | None:
         """Return the placement that has this path."""
@@ -70,19 +85,16 @@ class Placements:
         """Forget a placement."""
         self._record(placement.target)
 
-    def adopt(self, copies: bool) -> None:
-        """Record the links, or the copies, in a sorted folder that has no record."""
-        folders = (entry for entry in self._log.parent.iterdir() if entry.is_dir() and not is_clutter(entry.name))
-        for file in (file for folder in folders for file in folder.iterdir() if not is_clutter(file.name)):
-            if file.is_symlink() != copies and not file.is_dir():
-                source = "" if copies else str(file.readlink())
-                self._apply(f"{file.parent.name}/{file.name}", source, source)
-        self._rewrite()
-
     def tidy(self) -> None:
         """Shorten the log if most of it is outdated. No other job may be appending to it."""
         if self._lines > 2 * self._table.run("SELECT COUNT(*) FROM placed").fetchone()[0]:
             self._rewrite()
+
+    def _adopt(self, copies: bool) -> None:
+        folders = (entry for entry in self._root.iterdir() if entry.is_dir() and not is_clutter(entry.name))
+        for file in (file for folder in folders for file in folder.iterdir() if not is_clutter(file.name)):
+            if file.is_symlink() != copies and not (copies and file.is_dir()):
+                self._apply(f"{file.parent.name}/{file.name}", "", "" if copies else str(file.readlink()), "")
 
     def _rewrite(self) -> None:
         with replacing(self._log) as temporary, temporary.open("w", encoding="ascii") as lines:
@@ -94,29 +106,29 @@ class Placements:
         self._lines += 1
         self._apply(*entry)
 
-    def _line(self, target: str, *rest: str) -> str:
-        """Return a line of the log. Its source is relative, so that a project can be moved as a whole."""
-        if rest and rest[0]:
-            with suppress(ValueError):  # It is on another of Windows's drives.
-                rest = (os.path.relpath(rest[0], self._root), *rest[1:])
+    def _line(self, *entry: str) -> str:
+        """Return a line of the log. Its paths are relative, so that a project can be moved as a whole."""
+        fields = list(entry)
+        with suppress(ValueError):  # They are on another of Windows's drives.
+            fields[PATHS] = [path and os.path.relpath(path, self._root) for path in entry[PATHS]]
         # The line break comes first, so that a line which was cut off spoils no other.
-        return f"\n{json.dumps([target, *rest])}"
+        return f"\n{json.dumps(fields)}"
 
     def _read(self, line: bytes) -> list[str]:
-        entry = list(json.loads(line))
-        if entry[1:] and entry[1]:
-            entry[1] = os.path.normpath(self._root / entry[1])
-        return entry
+        fields = list(json.loads(line))
+        fields[PATHS] = [path and os.path.normpath(self._root / path) for path in fields[PATHS]]
+        return fields
 
-    def _apply(self, target: str, source: str | None = None, version: str = "") -> None:
+    def _apply(self, target: str, *rest: str) -> None:
+        """Take in a placement, or with a `target` alone, its removal."""
         parts = Path(target).parts
         if len(parts) != 2 or os.pardir in parts or Path(target).anchor:
             raise ValueError(f"{target} is not in a class folder")
-        if source is None:
-            self._table.run("DELETE FROM placed WHERE target = ?", os.fsencode(target))
+        if rest:
+            self._table.run("REPLACE INTO placed VALUES (?, ?, ?, ?)", *map(os.fsencode, Placement(target, *rest)))
         else:
-            self._table.run("REPLACE INTO placed VALUES (?, ?, ?)", *map(os.fsencode, (target, source, version)))
+            self._table.run("DELETE FROM placed WHERE target = ?", os.fsencode(target))
 
-    def _select(self, condition: str, value: bytes) -> list[Placement]:
-        rows = self._table.run(f"SELECT target, source, version FROM placed WHERE {condition}", value)
+    def _select(self, condition: str, *values: bytes) -> list[Placement]:
+        rows = self._table.run(f"SELECT * FROM placed WHERE {condition}", *values)
         return [Placement(*map(os.fsdecode, row)) for row in rows]

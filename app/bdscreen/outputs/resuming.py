@@ -13,6 +13,7 @@ from pathlib import PurePath
 import numpy as np
 
 from bdscreen.errors import Error
+from bdscreen.files import has_gone
 from bdscreen.inputs.path_set import Identities, TemporaryDatabase
 from bdscreen.inputs.sources import Inputs
 from bdscreen.inputs.stamps import Stamp, stamp_of
@@ -69,13 +70,15 @@ class EarlierRows:
 
     def outdated(self, images: Iterable[Stamped], inputs: Inputs) -> Iterator[Stamped]:
         """Yield the images that need a new row. Their rows must be appended in this order."""
+        any_is_there = not inputs.has_a_list  # A list may name files that are missing.
         for path, stamp in images:
+            any_is_there = any_is_there or stamp is not None or is_url(path)
             found = self._latest.run("SELECT number FROM rows WHERE file = ?", self._key(path)).fetchone()
             if not self._keeps(found[0] if found else None, stamp, self._of_inputs):
                 yield path, stamp
         self.inputs_are_new = 0 < len(self._of_inputs) == self._next_number - self.count
         yield from self._among_those_not_found(inputs)
-        if self.count and not (inputs.found_any or self._of_others):
+        if self.count and not self._of_others and not (inputs.found_any and (any_is_there or not self.gone)):
             raise inputs.nothing_found()  # A disk that is not mounted must not cost every row.
 
     @property
@@ -94,7 +97,7 @@ class EarlierRows:
             if self._found[number]:
                 continue
             path = os.fsdecode(name)
-            if inputs.cover(path) or (inputs.has_a_list and not is_url(path) and _has_gone(path)):
+            if inputs.cover(path) or (inputs.has_a_list and not is_url(path) and has_gone(path)):
                 self.gone += 1
             elif is_url(path) or (stamp := stamp_of(path)) is None:
                 self._of_others.append(number)
@@ -150,14 +153,3 @@ def _is_reachable(path: str) -> bool:
     # Its first folder is enough, as screened files and each day's folder may have been cleared away.
     parts = PurePath(path).parts
     return is_url(path) or len(parts) < 2 or os.path.lexists(parts[0])
-
-
-def _has_gone(path: str) -> bool:
-    """Tell whether a file is no longer there, and not merely out of reach."""
-    try:
-        os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return True
-    except OSError:
-        pass
-    return False

@@ -108,6 +108,8 @@ class Csv:
             return Prediction(
                 path=native(path), status="error", label=label or None, error=from_text(error), model=from_text(model)
             )
+        if error or status != "ok":
+            raise ValueError("someone has written in the row")
         return Prediction(
             path=native(path),
             status="ok",

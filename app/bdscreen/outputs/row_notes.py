@@ -5,12 +5,15 @@ the rows from another day, can make a note pass for another row's.
 """
 
 import os
+import shutil
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
-from bdscreen.files import AppendedFile, portable
+from bdscreen.files import AppendedFile, beside, copy_permissions, portable, replacing
 from bdscreen.inputs.stamps import number_of
 from bdscreen.outputs.rows import Prediction
 
@@ -69,6 +72,18 @@ class RowNotes:
         with self._file.from_start() as file:
             content = b"" if self.setting is None else file.read()[HEADER.size :]
         return np.frombuffer(content, NOTE, len(content) // NOTE.itemsize)
+
+
+@contextmanager
+def notes_beside(output: Path, ending: str) -> Iterator[RowNotes]:
+    """Open the notes that go with an output. Whoever may write to that may write to them."""
+    path = beside(output.resolve(), ending)
+    if path.exists() and not os.access(path, os.W_OK):
+        with replacing(path, like=output) as own:
+            shutil.copyfile(path, own)
+    with AppendedFile(path) as file:
+        copy_permissions(output, path)
+        yield RowNotes(file)
 
 
 def setting_in(start: bytes) -> int | None:

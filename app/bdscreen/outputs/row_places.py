@@ -7,13 +7,15 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
+from bdscreen.console import say
 from bdscreen.destinations import Destinations
 from bdscreen.files import AppendedFile, StrPath, beside
 from bdscreen.outputs.row_files import ROWS, can_resume, count_guesses, journal_of, open_rows
-from bdscreen.outputs.row_notes import RowNotes
+from bdscreen.outputs.row_notes import RowNotes, notes_beside
 from bdscreen.outputs.row_outputs import RowsToFile
 from bdscreen.outputs.rows import Columns, Prediction
 from bdscreen.outputs.stored_rows import STAMPS_ENDING, StoredCopy, stored_copy
@@ -36,7 +38,10 @@ class RowPlace:
             self._file = self._copy.file
             destinations.require_replaceable(self._file, kind, out)
         else:
-            self._file = destinations.claim(out, kind)
+            destinations.claim(out, kind)
+            self._file = Path(out)  # Even if it is a link, as its name gives the format.
+            if (journal := journal_of(self._file)) != self._file:
+                destinations.require_replaceable(journal, kind, str(journal))
         self.is_resumed = resume and can_resume(self._file)
 
     def count(self) -> int:
@@ -46,15 +51,22 @@ class RowPlace:
     @contextmanager
     def open(self, columns: Columns, check: Check) -> Iterator[RowsToFile]:
         """Open the rows, and go on from the earlier ones if the job is resumed."""
-        # Before a Parquet file's journal is made again.
-        lacks_stamps = self.is_resumed and not beside(self._file.resolve(), STAMPS_ENDING).exists()
-        written = 0 if not lacks_stamps else self._copy.written if self._copy else _first_written(self._latest_file())
+        written = self._first_written() if self.is_resumed else 0  # Before a Parquet file's journal is made again.
         opening = self._copy.open if self._copy else partial(open_rows, self._file)
         with opening(self.is_resumed, columns) as rows, _stamps_of(self._file) as stamps:
             output = RowsToFile(rows, stamps)
             if self.is_resumed:
                 output.resume(check(rows.earlier()), written)
             yield output
+
+    def _first_written(self) -> float:
+        """Return the time since which a file must be unchanged for its row to hold, if the rows have no stamps."""
+        if beside(self._file.resolve(), STAMPS_ENDING).exists() or not self._latest_file().stat().st_size:
+            return 0
+        written = self._copy.written if self._copy else _birth_of(self._latest_file())
+        since = datetime.fromtimestamp(written).isoformat(" ", "seconds")
+        say(f"The rows came with no stamps of their images, so only files that changed after {since} are read again.")
+        return written
 
     def _latest_file(self) -> Path:
         journal = journal_of(self._file)
@@ -67,11 +79,11 @@ def _stamps_of(rows: Path) -> Iterator[RowNotes]:
         with tempfile.TemporaryDirectory() as folder, AppendedFile(Path(folder, STAMPS_ENDING)) as file:
             yield RowNotes(file)
     else:
-        with AppendedFile(beside(rows.resolve(), STAMPS_ENDING)) as file:
-            yield RowNotes(file)
+        with notes_beside(rows, STAMPS_ENDING) as notes:
+            yield notes
 
 
-def _first_written(rows: Path) -> float:
+def _birth_of(rows: Path) -> float:
     """Return the earliest time that the system knows of a file of rows. Later jobs have only appended to it."""
     status = rows.stat()
     born = getattr(status, "st_birthtime", 0)

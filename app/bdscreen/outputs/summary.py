@@ -84,8 +84,12 @@ class Screening:
 
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
-        earlier = f"; {counted(self.resumed, 'row')} were there already" if self.resumed else ""
-        earlier += f"; dropped {counted(self.dropped, 'row')} whose files have gone" if self.dropped else ""
+        earlier = (
+            f"; {counted(self.resumed, 'row')} {'was' if self.resumed == 1 else 'were'} there already"
+            if self.resumed
+            else ""
+        )
+        earlier += f"; dropped {counted(self.dropped, 'row')} with no file any more" if self.dropped else ""
         rate = f"{new / max(self.seconds, 1e-6):,.1f} images/s"
         return f"Screened {new:,} in {duration(self.seconds)}, {rate} on {self.provider}{earlier}."
 
