@@ -43,13 +43,15 @@ class SortedFolder:
             if not is_in_place and (target := self._still_right(placement, wanted)):
                 is_in_place = True
                 if placement != wanted._replace(target=target):
-                    self.placements.remove(placement)
                     self.placements.add(wanted._replace(target=target))
+                if placement.target != target:
+                    self.placements.remove(placement)
             else:
                 self.withdraw(placement)
         if not is_in_place:
-            targets = (f"{folder}/{name}" for name in _candidate_names(source))
-            self.placements.add(next(filter(self._take, (wanted._replace(target=target) for target in targets))))
+            for name in _candidate_names(source):
+                if self._take(wanted._replace(target=f"{folder}/{name}")):
+                    break
 
     def take_out(self, source: Path) -> None:
         """Withdraw an image's link or copy."""
@@ -107,14 +109,18 @@ class SortedFolder:
                 _link(original, target)
         except FileExistsError:
             owner = self.placements.at(placement.target)
-            return (not owner or has_gone(owner.source)) and _stands_for(placement.original, target)
-        if self._copy:
-            try:
+            is_taken_over = (not owner or has_gone(owner.source)) and _stands_for(placement.original, target)
+            if is_taken_over:
+                self.placements.add(placement)
+            return is_taken_over
+        try:
+            if self._copy:
                 self.placements.add(placement._replace(version="unfinished"))  # The next job clears up after a kill.
                 _fill(original, target)
-            except BaseException:
-                target.unlink(missing_ok=True)
-                raise
+            self.placements.add(placement)
+        except BaseException:
+            target.unlink(missing_ok=True)  # With no record, it would stay here whatever became of its image.
+            raise
         return True
 
 
