@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bdscreen.serving import serve
 
 __all__ = ["Drift", "Error", "Prediction", "Predictor", "Screening", "UsageError", "predict", "serve"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # onnxruntime would keep a device id under the home folder and send events. Every import of it here follows this one.
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"
