@@ -75,6 +75,7 @@ class RayModelFile(ModelFile):
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
         context.enable_progress_bars = False
+        context.raise_original_map_exception = True  # Otherwise all that a task says is "UDF failed".
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
 
