@@ -113,6 +113,14 @@ def test_int8_stays_on_the_cpu_unless_told_otherwise(precision, device, provider
     assert ModelFile(path, device).provider == provider
 
 
+def test_cuda_s_failure_is_given_without_its_c_signatures(cuda, monkeypatch):
+    def failing():
+        raise RuntimeError("cuda_call.cc:122 CudaCall(ERRTYPE) [bool THRW = true;] CUDA failure 35: too old ; GPU=-1")
+
+    monkeypatch.setattr(onnxruntime, "preload_dlls", failing)
+    assert "No GPU can be used: CUDA failure 35: too old.\n" in predict("in", "--device", "gpu").stderr
+
+
 def test_an_overwritten_gpu_build_is_named_with_its_cure(monkeypatch, tmp_path):
     (record := tmp_path / "site" / "onnxruntime_gpu-1.26.0.dist-info").mkdir(parents=True)
     (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.26.0\n")

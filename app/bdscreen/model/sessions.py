@@ -1,5 +1,6 @@
 """Loading a model into onnxruntime, on the CPU or on a GPU."""
 
+import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -16,6 +17,8 @@ Device = Literal["auto", "cpu", "gpu"]
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+# onnxruntime puts this among several hundred characters of C++ signatures.
+CUDA_FAILURE = re.compile(r"CU[A-Z]+ failure \d+: [^;]*[^; ]")
 
 
 class NoGpuError(Error):
@@ -53,17 +56,21 @@ def gpu_session(path: Path) -> "InferenceSession":
     import onnxruntime
 
     if CUDA not in onnxruntime.get_available_providers():
-        # Both builds own the same files, and pip installs the CPU's last.
+        # Both builds own the same files, and any install but a gpu folder's brings the CPU's.
         if version := gpu_build():
             raise NoGpuError(
                 "No GPU can be used: onnxruntime has overwritten onnxruntime-gpu. "
                 f"Run `pip install --force-reinstall --no-deps onnxruntime-gpu=={version}`."
             )
-        raise NoGpuError("No GPU can be used: this onnxruntime has no CUDA support. Install the gpu extra.")
+        raise NoGpuError(
+            "No GPU can be used: this onnxruntime has no CUDA support. "
+            "Run `pip install ./gpu` in a clone of bdkeras, or `pip install ./app/gpu` for bdscreen alone."
+        )
     try:
         session = open_session(path, gpu=True)
     except Exception as error:  # onnxruntime's exceptions share no base class.
-        raise NoGpuError(f"No GPU can be used: {first_line(error)}.") from error
+        failure = CUDA_FAILURE.search(str(error))
+        raise NoGpuError(f"No GPU can be used: {failure[0] if failure else first_line(error)}.") from error
     if CUDA not in session.get_providers():
         raise NoGpuError("No GPU can be used: CUDA did not start; check the driver and CUDA_VISIBLE_DEVICES.")
     return session
