@@ -38,7 +38,8 @@ def test_the_app_s_extras_have_the_versions_and_markers_of_bdkeras(extra):
 
 
 @pytest.mark.parametrize(
-    "failing", ["numpy 2.6.0", "onnx 1.20.1", "pillow 12.3.0", "pydicom 3.0.0", "ray 2.50.1", "starlette 1.6.0"]
+    "failing",
+    ["numpy 2.0.0", "numpy 2.6.0", "onnx 1.20.1", "pillow 12.3.0", "pydicom 3.0.0", "ray 2.50.1", "starlette 1.6.0"],
 )
 def test_versions_that_are_known_to_fail_are_ruled_out(failing):
     name, version = failing.split()
