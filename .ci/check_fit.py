@@ -4,6 +4,7 @@ PYTHONPATH=tests python .ci/check_fit.py NEW_FOLDER
 """
 
 import csv
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -37,6 +38,7 @@ def bdkeras(*words: str | Path) -> None:
 
 def main(folder: Path) -> None:
     """Leave `run`, `test` and that folder's `rows.csv` in a new folder, and fail unless the rows are right."""
+    os.environ["BDKERAS_CACHE"] = str(folder / "cache")  # Another install's features would spare this one its work.
     write_task(folder)
     (backbone := folder / "backbone").mkdir()
     write_tiny_dinov2(backbone)
