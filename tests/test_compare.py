@@ -15,6 +15,7 @@ from bdkeras.evaluation.comparison import Answered, compared, paired_test
 from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
 from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used
+from bdscreen.model.file import ModelFile
 from bdscreen.model.shares import share_range
 from color_model import write_color_model
 from helpers import invoke, write_image
@@ -60,8 +61,9 @@ def test_a_model_is_wrong_on_a_class_that_only_the_other_has(models):
 
 def write_run(name, labels):
     run = RunFolder(name)
-    run.write_record(Record(request={"backbone": "none"}, data_fingerprint="", steps=1))
-    write_color_model(run.onnx_model)
+    run.path.mkdir()
+    metadata = ModelFile(write_color_model(run.onnx_model)).metadata
+    run.write_record(Record(request={"backbone": "none"}, data_fingerprint="", steps=1, metadata=metadata))
     files = {index: Path("test", "green", f"{index}.png") for index in labels}
     keys = content_keys(files.values())
     write_labels_used(

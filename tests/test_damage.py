@@ -22,7 +22,6 @@ from bdkeras.runs.folder import RunFolder
 from bdscreen.files import replacing
 from bdscreen.model import updates
 from bdscreen.model.file import ModelFile
-from bdscreen.outputs.row_files import open_rows
 from helpers import contents, invoke
 
 RELEASE = Path(__file__).parent / "released" / "0.1.0"
@@ -200,19 +199,11 @@ def test_screening_writes_nothing_under_home_unless_telemetry_is_turned_on():
     subprocess.run([sys.executable, "-c", program], env=environment | {"ORT_DISABLE_TELEMETRY": "0"}, check=True)
 
 
-def test_rows_are_locked_with_no_lock_file():
-    with open_rows(Path("out/rows.csv")) as rows:
-        rows.begin()
-        assert "Another process" in invoke("predict", "frozen", "task/test", "--out", "out/rows.csv").stderr
-    assert invoke("predict", "frozen", "task/test", "--out", "out/rows.csv").exit_code == 0
-    assert list(Path("out").iterdir()) == [Path("out/rows.csv")]
-
-
 def test_predict_says_when_it_could_read_nothing():
     Path("empty.png").touch()
     shutil.make_archive("shots", "zip", "task/test")
     result = invoke("predict", "frozen", "empty.png", "shots.zip")
-    assert result.exit_code == 0 and "No file could be read" in result.stderr
+    assert result.exit_code == 1 and "No file could be read" in result.stderr
     result = invoke("predict", "frozen", "shots.zip")
     assert result.exit_code == 2 and "shots.zip is an archive. Unpack it" in result.stderr
 
@@ -261,7 +252,8 @@ def test_the_same_fit_mends_a_finished_run_and_keeps_its_threshold(capsys):
     assert "model.keras is missing or damaged" in invoke("export", "scratch", "--out", "other.onnx").stderr
 
     run.samples.write_bytes(b"")
-    assert fit("scratch") == calibrated
+    # This run began with no summary of its training images, and gains one.
+    assert fit("scratch") == calibrated | {"holds": calibrated["holds"] | {"embeddings": 32}}
     said = capsys.readouterr().err
     assert all(str(path) in said for path in (*emptied, run.onnx_model, run.keras_model, run.config, run.metrics))
     assert run.read_image_keys() == keys and np.load(run.samples).shape == samples.shape

@@ -82,7 +82,7 @@ def test_a_wrong_export_is_caught_and_loses_nothing(run, fit_arguments, tmp_path
 @pytest.mark.parametrize(("format", "target"), [("savedmodel", "."), ("savedmodel", "mine.txt"), ("onnx", "mine.txt")])
 def test_an_export_replaces_only_an_export(run, tmp_path, format, target):
     (tmp_path / "mine.txt").write_text("mine")
-    with pytest.raises(bdkeras.UsageError, match="Cannot export to"):
+    with pytest.raises(bdkeras.UsageError, match="Cannot write"):
         bdkeras.export(run, format=format, out=tmp_path / target)
     assert (tmp_path / "mine.txt").read_text() == "mine"
 

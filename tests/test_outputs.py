@@ -204,14 +204,17 @@ def test_shards_share_a_sorted_folder_and_no_embeddings():
     assert len(list(Path("sorted").glob("*/*.png"))) == 20
 
 
-def test_a_run_notices_a_model_that_is_not_its_own():
+def test_a_run_notices_a_model_that_is_not_its_own(fit_arguments):
     shutil.copy("other/model.onnx", "run")
     for line in ("info run", "predict run test", "evaluate run test", "calibrate run test --keep-known 0.5"):
         assert is_refused(line, "which this run did not train"), line
     assert "used without what the run knows" in succeeds("evaluate run/model.onnx test").stderr
-    Path("run/model.keras").rename("own.keras")
     shutil.copy("other/model.keras", "run")
     assert is_refused("export run --out new.onnx", "not the model that this run trained")
+    Path("run/model.onnx").unlink()
+    own = RunFolder("run").read_record().metadata.model_id
+    assert bdkeras.fit(out="run", **fit_arguments)["model_id"] == own
+    assert bdkeras.predict("run", "test/1").rows[0].closest_class == "1"
 
 
 def test_the_rule_knows_every_file_of_a_run():

@@ -195,7 +195,7 @@ def test_scores_are_written_and_resumed(out, more):
     command = ["predict", "model.onnx", "few", "--out", out, *more]
     Path("few").mkdir()
     Path("few/a.png").touch()
-    assert invoke(*command, "--scores").exit_code == 0
+    assert "No image could be read" in invoke(*command, "--scores").stderr
     Image.new("RGB", (8, 8), (255, 51, 0)).save("few/b.png")
     assert invoke(*command, "--scores", "--resume").exit_code == 0
     Image.new("RGB", (8, 8), (0, 102, 255)).save("few/c.png")

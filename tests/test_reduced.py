@@ -47,7 +47,7 @@ def test_a_model_that_disagrees_is_refused_unless_forced(run, tmp_path, monkeypa
     assert bdkeras.info(bdkeras.export(copy, precision="fp16", force=True))["provenance"]["reduced"]["agreement"] < 0.97
     with pytest.raises(bdkeras.Error, match="--images"):
         bdkeras.export(copy, precision="int8", images=copy)
-    with pytest.raises(bdkeras.UsageError, match="the run's fp32 model"):
+    with pytest.raises(bdkeras.UsageError, match="keeps a file of its own there"):
         bdkeras.export(copy, precision="int8", out=copy / "model.onnx")
 
 

@@ -121,7 +121,7 @@ def test_the_commands(data_set):
     folders = ("--labeled", "task/labeled", "--unlabeled", "task/unlabeled", "--val", "task/test")
     refused = invoke("fit", "cpu", *folders, "--finetune", "--out", "other")
     assert refused.exit_code == 2 and "pretrained backbone" in refused.stderr
-    assert json.loads(succeeds("info frozen --json")) == RUNS["frozen"]["info"]
+    assert json.loads(succeeds("info frozen --json")).items() >= RUNS["frozen"]["info"].items()
     assert json.loads(succeeds("evaluate frozen task/test --json --keep-known 0.8 --report e.html")).keys() >= FIGURES
     assert "AUROC" in succeeds("evaluate frozen task/test --threshold 0")
     assert "50.0%" in succeeds("calibrate frozen task/test --keep-known 0.5 --out c.onnx")

@@ -112,7 +112,7 @@ def test_urls_give_the_rows_of_the_same_files_on_disk(relay, bucket, source):
 
 
 def test_other_files_are_counted_and_a_file_gets_one_row(relay, bucket):
-    bucket.pipe("lab/in/deep/", b"")  # What a web console makes of a new folder.
+    bucket.call_s3("put_object", Bucket="lab", Key="in/deep/", Body=b"")  # What a web console makes of a new folder.
     result = invoke("predict", "model.onnx", IN, f"{IN}/deep", "in/deep.png")
     assert f"Passed over 1 file in no supported image format (1 .txt): {IN}/notes.txt" in result.stderr
     assert len(paths_in(result.stdout_bytes)) == len(rows_of("in")) + 1

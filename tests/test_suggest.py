@@ -105,7 +105,7 @@ def test_the_csv_offers_guesses_and_is_a_label_file_once_it_is_filled_in(pool):
         ("pool --out p.csv --count 0", 2, "--count must be 1 or more"),
         ("pool --out p.csv --model model.onnx --profile light", 2, "has its own backbone"),
         ("pool --out p.csv --backbone wrn-28-2", 2, "pretrained backbone"),
-        ("pool --out other.csv", 2, "would be lost"),
+        ("pool --out other.csv", 2, "not an unused list of picks"),
         ("pool/0.png pool/1.png --out p.csv --model model.onnx --labeled all.csv", 1, "nothing to suggest"),
     ],
 )

@@ -52,7 +52,7 @@ def test_the_tutorial_takes_a_bare_folder_to_a_deployed_model(tmp_path, monkeypa
     write_photos()
     (backbone := tmp_path / "backbone").mkdir()
     write_tiny_dinov2(backbone, size=224, patch=56)
-    monkeypatch.setattr("bdkeras.backbones.pretrained._downloaded", lambda _: backbone)
+    monkeypatch.setattr("bdkeras.backbones.pretrained._from_hub", lambda _: backbone)
 
     commands = "".join(re.findall(r"```sh\n(.*?)```", TUTORIAL.read_text(encoding="utf-8"), re.DOTALL)).splitlines()
     labeled, printed = [], ""

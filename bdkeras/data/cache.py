@@ -10,7 +10,6 @@ from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from bdkeras.data.store import Store
@@ -84,7 +83,7 @@ def cache_entries() -> list[Path]:
 def using_cache() -> Iterator[None]:
     """Keep the cache from being cleared during the block."""
     with ExitStack() as held:
-        with suppress(OSError), FileLock(cache_folder() / GATE):  # Whoever needs to write there will say so.
+        with suppress(OSError), holding(cache_folder() / GATE, wait=True):  # Whoever needs to write there will say so.
             held.enter_context(holding(cache_folder() / f"{IN_USE}{uuid.uuid4().hex}"))
         yield
 
@@ -93,7 +92,7 @@ def clear_cache() -> None:
     """Remove all that bdkeras has cached, or raise an Error if a command is using it."""
     if not (entries := cache_entries()):
         return
-    with FileLock(cache_folder() / GATE):
+    with holding(cache_folder() / GATE, wait=True):
         if any(map(is_held, cache_folder().glob(f"{IN_USE}*"))):
             raise Error(f"Another command is using {cache_folder()}. Clear it when that has ended.")
         for entry in entries:

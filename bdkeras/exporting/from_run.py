@@ -29,21 +29,7 @@ def export_run(run: RunFolder, metadata: Metadata, format: Format, path: Path, c
     samples = read_samples(run, metadata)
     properties = summary_properties(run, metadata.model_id) if format == "onnx" else {}
     with keras_defaults():
-        classifier = classifier or _own_classifier(run, metadata)
-        write_verified(classifier, metadata, samples, format, path, advice, properties)
-
-
-def _own_classifier(run: RunFolder, metadata: Metadata) -> Any:
-    """Load the run's model.keras, and refuse one that is not the model which its record describes."""
-    from bdkeras.exporting.identity import model_id
-
-    classifier = load_classifier(run)
-    if model_id(classifier, metadata.class_names) != metadata.model_id:
-        raise Error(
-            f"{run.keras_model} is not the model that this run trained. Move it away, and the run's own `bdkeras fit` "
-            "command makes it again if the last checkpoint is there."
-        )
-    return classifier
+        write_verified(classifier or load_classifier(run), metadata, samples, format, path, advice, properties)
 
 
 def load_classifier(run: RunFolder) -> Any:
@@ -56,6 +42,11 @@ def load_classifier(run: RunFolder) -> Any:
     saving = keras.saving  # This loads Keras, which the layers need.
     import_module("bdkeras.layers")
     if record := run.read_record():
+        if run.has_foreign_keras_model(record):
+            raise Error(
+                f"{run.keras_model} is not the model that this run trained. The run's own `bdkeras fit` command "
+                "replaces it, if the last checkpoint is there."
+            )
         import_layers_of(record.request["backbone"])
     try:
         with keras.device("cpu:0"):

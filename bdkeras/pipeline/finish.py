@@ -8,6 +8,7 @@ import keras
 
 from bdkeras.backbones import name_without_path
 from bdkeras.data.dataset import content_fingerprint, content_keys
+from bdkeras.data.store import content_key
 from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
@@ -17,7 +18,7 @@ from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.pipeline.threshold import with_threshold
 from bdkeras.runs.description import describe
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.samples import write_samples
 from bdkeras.runtime import backend_name
 from bdscreen import console
@@ -49,7 +50,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     if not keep_model:
         return findings
 
-    _save_classifier(run, trained.classifier)
+    _save_classifier(run, record, trained.classifier)
     write_samples(run, [*trained.images.dataset.labeled_paths, *trained.images.pool], metadata)
     if pool := write_image_files(inputs, trained, metadata):
         findings["pool"] = pool
@@ -73,7 +74,8 @@ def restore(inputs: Inputs, trained: Trained, damaged: list[Path]) -> None:
         console.warn(f"{names} cannot be made again: here, the last checkpoint does not give exactly the same model.")
         return
     if run.keras_model in damaged:
-        _save_classifier(run, trained.classifier)
+        _save_classifier(run, trained.record, trained.classifier)
+        run.write_record(trained.record)
     if run.examples in damaged:
         write_examples_again(inputs, trained, metadata)
     if run.training_summary in damaged:
@@ -81,9 +83,10 @@ def restore(inputs: Inputs, trained: Trained, damaged: list[Path]) -> None:
     console.say(f"Made {names} again from the last checkpoint.")
 
 
-def _save_classifier(run: RunFolder, classifier: keras.Model) -> None:
+def _save_classifier(run: RunFolder, record: Record, classifier: keras.Model) -> None:
     with replacing(run.keras_model) as temporary:
         classifier.save(temporary)
+    record.keras_key = content_key(run.keras_model).hex()
 
 
 def export_and_report(run: RunFolder, metadata: Metadata, classifier: keras.Model | None = None) -> None:

@@ -27,6 +27,9 @@ def files_to_restore(run: RunFolder, record: Record) -> list[Path]:
     if not is_whole_archive(run.keras_model) and (run.keras_model.exists() or not run.onnx_model.exists()):
         console.warn(f"{run.keras_model} is missing or damaged.")
         damaged.append(run.keras_model)
+    elif run.has_foreign_keras_model(record):
+        console.warn(f"{run.keras_model} is not the model that this run trained.")
+        damaged.append(run.keras_model)
     if run.examples.exists() and examples_in(run.path, record.metadata.model_id) is None:
         damaged.append(run.examples)
     if training_summary.is_damaged(run, record.metadata.model_id):

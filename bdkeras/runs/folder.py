@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from bdkeras.backbones import absolute_name
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdkeras.data.labels import LabelOptions
-from bdkeras.data.store import KEY_BYTES
+from bdkeras.data.store import KEY_BYTES, content_key
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.config_file import sources_in, write_config
 from bdkeras.runs.findings import Findings
@@ -59,6 +59,8 @@ class Record:
     # Of the images that set the threshold. None without --val, and in the runs of version 0.1.0.
     validation_fingerprint: str | None = None
     reader: int = 1
+    # The content key of model.keras. The model's id cannot vouch for it, as loading may resample some weights.
+    keras_key: str | None = None
 
     @property
     def features(self) -> str:
@@ -132,6 +134,10 @@ class RunFolder:
         """Replace run.json, atomically."""
         stored = asdict(record) | {"metadata": record.metadata and record.metadata.as_dict()}
         write_text(self.record_file, json.dumps(stored, indent=1) + "\n")
+
+    def has_foreign_keras_model(self, record: Record) -> bool:
+        """Tell whether model.keras is another file than the one that the run saved, if its record can tell."""
+        return self.keras_model.exists() and record.keras_key not in (None, content_key(self.keras_model).hex())
 
     def read_sources(self) -> dict[str, list[Path]]:
         """Return the files and folders that the run's images came from, by setting; none if config.yaml is lost."""
