@@ -161,6 +161,14 @@ def test_a_job_that_failed_on_drift_fails_again_when_it_is_repeated(folder):
         assert [predict(*command).exit_code, predict(*command).exit_code] == [status] * 2
 
 
+def test_a_repeated_job_judges_the_newest_files_whatever_their_names(folder):
+    command = ["days", "--out", "rows.csv", "--resume", "--fail-on-drift"]
+    folder("days/z", 60)
+    assert predict(*command).exit_code == 0
+    folder("days/a", 50, cast=25)
+    assert [predict(*command).exit_code, predict(*command).exit_code] == [4, 4]
+
+
 def test_few_flags_are_never_an_all_clear(folder):
     assert "few flags do not show that all is well" in predict(folder("some", 30, kinds=3)).stderr
     result = bdscreen.predict("model.onnx", folder("many", 150, kinds=3))

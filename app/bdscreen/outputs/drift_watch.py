@@ -1,7 +1,6 @@
 """Drift as an output of a screening."""
 
 import random
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import chain
 
@@ -32,7 +31,7 @@ class DriftWatch(ScreeningOutput):
         self._result = result
         self._insists = insists
         self._source_of = source_of
-        self._latest_earlier: deque[str] = deque(maxlen=EARLIER_IMAGES_JUDGED)
+        self._latest_earlier: list[str] = []
         self._sample: list[Observed] = []
         self._seen = 0
         self._random = random.Random(0)
@@ -40,7 +39,7 @@ class DriftWatch(ScreeningOutput):
     def add_earlier(self, resumed: Resumed) -> None:
         """Note the latest images of an earlier job, if they may be needed."""
         if self._insists and self._summary and self._seen < FEWEST_IMAGES:
-            self._latest_earlier.extend(row.path for row in resumed.kept() if row.status == "ok")
+            self._latest_earlier = [row.path for row in resumed.latest(EARLIER_IMAGES_JUDGED) if row.status == "ok"]
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Offer the batch's images to the sample."""

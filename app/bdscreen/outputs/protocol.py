@@ -25,6 +25,7 @@ class Resumed:
 
     Attributes:
         kept: Yields those that still hold.
+        latest: Yields so many of those, whose files are the newest. The rows' own order is that of their names.
         verdicts: Counts those by their `label` and `is_novel`.
         dropped: Yields those whose files have changed or gone, and the error rows that were tried again.
         gone: The number of those that no new row replaces.
@@ -33,6 +34,7 @@ class Resumed:
     """
 
     kept: Callable[[], Iterator[Prediction]]
+    latest: Callable[[int], Iterator[Prediction]]
     verdicts: Counter[tuple[str | None, bool | None]]
     dropped: Callable[[], Iterator[Prediction]]
     gone: int

@@ -47,6 +47,7 @@ class EarlierRows:
         verdicts: Each row's `label` and `is_novel`.
         usable: For each row, whether it may be kept if its file is unchanged. An error row never is.
         stamps: For each row, the number of the stamp that its file had, or 0 if that is not known.
+        changed: For each row that is kept, when its file last changed, or 0 if that is not known.
         unchanged_since: With no stamp, a row holds if its file has not changed since this time.
         has_secrets: Whether a row's path is a URL with a password or a signature.
     """
@@ -63,6 +64,7 @@ class EarlierRows:
         self._latest = TemporaryDatabase("CREATE TABLE rows (file BLOB PRIMARY KEY, number, path) WITHOUT ROWID")
         self._latest.run_for_each("REPLACE INTO rows VALUES (?, ?, ?)", map(self._entry, rows))
         self.count = self._next_number = len(self.fingerprints)
+        self.changed = array("d", [0]) * self.count
         self.gone = 0
         self.inputs_are_new = False
         self._found = bytearray(self.count)
@@ -109,7 +111,7 @@ class EarlierRows:
         if number is not None:
             self._found[number] = True
             if stamp and self.usable[number] and self._is_unchanged(number, stamp):
-                self.stamps[number] = stamp.number
+                self.stamps[number], self.changed[number] = stamp.number, stamp.changed or 0
                 order.append(number)
                 return True
         order.append(self._next_number)

@@ -93,8 +93,13 @@ class RowsToFile(RowOutput):
             marked = self.file.earlier(marks.tobytes()) if marks.any() else iter(())
             return map(_without_secret, marked) if earlier.has_secrets else marked
 
+        def latest(count: int) -> Iterator[Prediction]:
+            by_time = np.argsort(earlier.changed, kind="stable")
+            return rows(np.isin(np.arange(earlier.count), by_time[is_kept[by_time]][-count:]))
+
         return Resumed(
             kept=lambda: rows(is_kept),
+            latest=latest,
             verdicts=Counter(compress(earlier.verdicts, is_kept.tobytes())),
             dropped=lambda: rows(~is_kept),
             gone=earlier.gone,
