@@ -115,6 +115,9 @@ def test_loading_a_model_runs_no_code_from_it(run, tmp_path):
     )
     keras.Sequential([keras.Input((1,)), layer]).save(copy / "model.keras")
     Path(trace).unlink()
+    record = RunFolder(copy).read_record()
+    record.keras_key = None  # Whoever swaps the model can change the record too.
+    RunFolder(copy).write_record(record)
     with pytest.raises(bdkeras.Error, match="cannot be loaded"):
         bdkeras.export(copy)
     assert not Path(trace).exists()
