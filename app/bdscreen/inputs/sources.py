@@ -114,6 +114,10 @@ class Inputs:
             is_a_glob = WILDCARD.search(split_query(source)[0]) if is_url(source) else is_glob(source)
             find = Scanner.stored if is_url(source) else Scanner.matching if is_a_glob else Scanner.at
             may_be_empty = len(self._sources) > 1 and (is_a_glob or os.path.isdir(source))  # noqa: PTH112
-            if may_be_empty and not any(find(Scanner(LeftOut(goes_on=True)), source)):
+            images = find(self._scanner, source)
+            if (first := next(images, None)) is not None:
+                yield first
+                yield from images
+            # An earlier input may have had all its images, which only a fresh search can tell.
+            elif may_be_empty and not any(find(Scanner(LeftOut(goes_on=True)), source)):
                 console.warn(f"no image {'matches' if is_a_glob else 'is in'} {public(source)}.")
-            yield from find(self._scanner, source)
