@@ -2,9 +2,7 @@
 
 import io
 import os
-import signal
 import sys
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +14,7 @@ import bdscreen
 from bdscreen.errors import in_words
 from bdscreen.files import NO_ROOM
 from bdscreen.printing import printable
+from bdscreen.sigterm import on_sigterm
 from bdscreen.storage import UnreachableError
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -57,7 +56,7 @@ class Command(click.Command):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
         # Pillow's remarks name no file, and a file that cannot be read is reported by name anyway.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        with failures_explained(self.way_on(ctx)), _sigterm_as_ctrl_c():
+        with failures_explained(self.way_on(ctx)), on_sigterm(_terminate):
             from bdscreen.console import no_repeats  # --help must not wait for rich.
 
             with no_repeats():
@@ -98,21 +97,9 @@ class _Terminated(KeyboardInterrupt):
     exit_status = TERMINATED
 
 
-def _terminate(*_: object) -> None:
+def _terminate() -> None:
+    """Stop as Ctrl-C does, so that the command can clear up."""
     raise _Terminated
-
-
-@contextmanager
-def _sigterm_as_ctrl_c() -> Iterator[None]:
-    """Let a command clear up after SIGTERM, by which containers and batch jobs are stopped."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier = signal.signal(signal.SIGTERM, _terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 def echo(text: object, err: bool = False) -> None:

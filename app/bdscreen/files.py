@@ -75,6 +75,12 @@ def copy_permissions(source: Path, target: Path) -> None:
         os.utime(target, ns=(own.st_atime_ns, own.st_mtime_ns))
 
 
+def copy_folder_permissions(source: Path, target: Path) -> None:
+    """Give a folder, and all within it, the permissions of what has the same place in `source`."""
+    for entry in (*target.rglob("*"), target):
+        copy_permissions(source / entry.relative_to(target), entry)
+
+
 @contextmanager
 def replacing(path: Path, like: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds.

@@ -3,11 +3,9 @@
 import ipaddress
 import math
 import os
-import signal
 import socket
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from bdscreen import console
 from bdscreen.errors import Error, UsageError
@@ -16,6 +14,7 @@ from bdscreen.model.file import ModelFile
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold
+from bdscreen.sigterm import on_sigterm
 
 __all__ = ["serve"]
 
@@ -60,7 +59,9 @@ def serve(
     """
     token = _checked_token(os.environ.get(TOKEN_VARIABLE) if token is None else token)
     _check_numbers(port, max_upload, max_pixels, queue, keep_alive, grace)
-    with _noting_sigterm() as terminated:
+    terminated = threading.Event()
+    # uvicorn has a handler of its own, but only while it runs, and it raises the signal again when it has finished.
+    with on_sigterm(terminated.set):
         try:
             from bdscreen.server.routes import Limits, application
             from bdscreen.server.running import Server
@@ -121,20 +122,3 @@ def _listening(host: str, port: int) -> socket.socket:
     # Otherwise an answer's body waits some 40 ms for the client to acknowledge its header.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-@contextmanager
-def _noting_sigterm() -> Iterator[threading.Event]:
-    """Yield an event that SIGTERM sets, where it would kill.
-
-    uvicorn has a handler of its own, but only while it runs, and it raises the signal again when it has finished.
-    """
-    terminated = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield terminated
-        return
-    earlier = signal.signal(signal.SIGTERM, lambda *_: terminated.set())
-    try:
-        yield terminated
-    finally:
-        signal.signal(signal.SIGTERM, earlier)

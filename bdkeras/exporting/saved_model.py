@@ -12,7 +12,7 @@ from bdkeras.backbones.encoder import ENCODER, family_of
 from bdkeras.exporting.signature import input_spec, serving_function
 from bdkeras.exporting.verification import verify
 from bdscreen.errors import UsageError
-from bdscreen.files import beside, copy_permissions, writing_to
+from bdscreen.files import beside, copy_folder_permissions, writing_to
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata
 
@@ -49,8 +49,7 @@ def _replacing_folder(path: Path) -> Iterator[tuple[Path, Path]]:
         staging.mkdir(0o700, parents=True)
         yield staging, new
         if path.exists():
-            for entry in (*new.rglob("*"), new):
-                copy_permissions(path / entry.relative_to(new), entry)
+            copy_folder_permissions(path, new)
             path.replace(old)
         new.replace(path)
     finally:

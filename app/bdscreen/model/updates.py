@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bdscreen.files import copy_permissions, writing_to
+from bdscreen.files import copy_folder_permissions, writing_to
 
 DRAFT, DECIDED = ".bdkeras-update.partial", ".bdkeras-update"
 
@@ -29,8 +29,7 @@ def updating(folder: Path) -> Iterator[Path]:
             except OSError as error:
                 error.filename = folder  # The draft is about to go.
                 raise
-            for entry in (*draft.rglob("*"), draft):
-                copy_permissions(folder / entry.relative_to(draft), entry)
+            copy_folder_permissions(folder, draft)
             draft.replace(folder / DECIDED)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
