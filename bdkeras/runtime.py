@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from bdscreen.errors import Error, first_line
+from bdscreen.common.errors import Error, first_line
 
 Tensor = Any
 Tensors = dict[str, Tensor]

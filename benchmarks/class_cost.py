@@ -12,9 +12,9 @@ import numpy as np
 from frozen_cost import HEADINGS, TOKEN_SHAPE, measure
 from PIL import Image
 
+from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import FEATURES, cache_folder
 from bdkeras.data.store import Store, content_key
-from bdkeras.methods.resolving import resolve
 
 CLASSES, NOVEL_CLASSES, LABELS, POOL = 1000, 500, 10, 10_000
 

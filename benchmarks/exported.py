@@ -11,10 +11,10 @@ from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import IMAGES_PER_WRITE
 from bdkeras.data.store import Store, content_key
 from bdkeras.settings.training import FrozenSettings
+from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile, Outputs, run_files
 from bdscreen.model.sessions import open_session
-from bdscreen.parallel import batched
 
 
 class Exported:

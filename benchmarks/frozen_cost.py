@@ -16,7 +16,7 @@ import numpy as np
 
 from bdkeras.data.cache import FEATURES
 from bdkeras.data.store import Store, content_key
-from bdscreen.parallel import batched
+from bdscreen.common.parallel import batched
 
 LARGE_POOL = 100_000
 TOKEN_SHAPE = (21, 384)

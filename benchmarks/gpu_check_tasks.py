@@ -18,8 +18,8 @@ import numpy as np
 from train_speed import TINY_SIZES, is_comparable, made_up_job, our_step, peer_step, size_settings
 
 from bdkeras import Error
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS
-from bdkeras.methods.resolving import resolve
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runtime import load_keras

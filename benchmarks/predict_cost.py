@@ -19,9 +19,9 @@ import onnxruntime
 from PIL import Image
 
 import bdscreen
+from bdscreen.common.parallel import batched
 from bdscreen.inputs.scanning import find_images
 from bdscreen.model.file import ModelFile
-from bdscreen.parallel import batched
 
 REPEATS = 3
 PHOTOS = 48

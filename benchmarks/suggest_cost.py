@@ -15,9 +15,9 @@ import numpy as np
 from frozen_cost import TOKEN_SHAPE
 from PIL import Image
 
+from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import FEATURES, cache_folder
 from bdkeras.data.store import Store, content_key
-from bdkeras.methods.resolving import resolve
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.labels_used import labeled_files
 

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bdkeras.augment.views import PixelViews
+from bdkeras.config.resolving import resolve
 from bdkeras.data.batches import Stream
 from bdkeras.data.dataset import Dataset
-from bdkeras.methods.resolving import resolve
 from bdkeras.runtime import backend_name, load_keras
 from bdscreen.model.sessions import Device
 

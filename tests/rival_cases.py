@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from bdkeras.config.resolving import resolve
 from bdkeras.data.batches import Stream
 from bdkeras.methods import build_method
 from bdkeras.methods.base import Plan, Step
-from bdkeras.methods.resolving import resolve
 from bdkeras.methods.stages import Review
 from bdkeras.networks.building import with_heads
 from bdkeras.training.passes import NetworkCalls, NetworkPasses

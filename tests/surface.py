@@ -8,8 +8,8 @@ import click
 import bdkeras
 import bdscreen
 from bdkeras import cli
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, bases_of
-from bdkeras.methods.resolving import resolve
 from bdkeras.settings.recipes import flattened, shipped_recipes
 
 

@@ -18,8 +18,8 @@ from bdkeras import backbones
 from bdkeras.backbones import Backbone, HubFamily, absolute_name, name_without_path, register_backbone, registry
 from bdkeras.backbones.encoder import load_encoder, unfreeze
 from bdkeras.backbones.pretrained import find_weights
+from bdkeras.config.resolving import resolve
 from bdkeras.exporting.onnx_format import encoder_graph
-from bdkeras.methods.resolving import resolve
 from bdkeras.runs.folder import Record, RunFolder
 from bdscreen.model.sessions import open_session
 from tiny_dinov2 import SIZE, write_tiny_dinov2
@@ -45,7 +45,7 @@ def folder_with(name, config):
 
 def test_checking_settings_imports_no_heavy_library():
     program = (
-        "import sys; from bdkeras.methods.resolving import resolve; "
+        "import sys; from bdkeras.config.resolving import resolve; "
         "assert resolve(None, {}).pretrained and not resolve('cpu', {}).pretrained; "
         "print(*{'keras', 'keras_hub', 'tensorflow', 'onnx'} & set(sys.modules))"
     )

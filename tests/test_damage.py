@@ -19,7 +19,7 @@ from bdkeras.data.cache import store_of
 from bdkeras.exporting.metadata_update import copy_with_metadata
 from bdkeras.pipeline import steps
 from bdkeras.runs.folder import RunFolder
-from bdscreen.files import replacing
+from bdscreen.common.files import replacing
 from bdscreen.model import updates
 from bdscreen.model.file import ModelFile
 from helpers import contents, invoke

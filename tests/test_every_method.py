@@ -11,8 +11,8 @@ import pytest
 import tensorflow as tf
 
 import bdkeras
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, bases_of
-from bdkeras.methods.resolving import resolve
 from bdkeras.methods.standard.fixmatch import FixMatch
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.metrics_log import read_metrics

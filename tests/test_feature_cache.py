@@ -12,14 +12,14 @@ import pytest
 from PIL import Image
 
 import bdkeras
+from bdkeras.config.resolving import resolve
 from bdkeras.data import store as stores
 from bdkeras.data.cache import FEATURES, store_of
 from bdkeras.data.dataset import assemble, decode, identify
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import ENTRY, Store
-from bdkeras.methods.resolving import resolve
 from bdkeras.pipeline import encoding
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 from bdscreen.images.opening import SMALL_BYTES
 from bdscreen.images.reading import read_image
 from bdscreen.images.rendering import Rendering

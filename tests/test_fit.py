@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bdkeras
+from bdkeras.config.resolving import resolve
 from bdkeras.data.digits import write_digits
-from bdkeras.methods.resolving import resolve
 from bdkeras.runs.metrics_log import read_metrics
 from helpers import TINIEST_FLAGS, TINY, finish, invoke, start, without, write_image
 

@@ -14,10 +14,10 @@ import tensorflow as tf
 import bdkeras
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.pretrained import find_weights
+from bdkeras.config.resolving import resolve
 from bdkeras.devices import choosing, on_tensorflow
 from bdkeras.devices.choosing import choose_devices
 from bdkeras.devices.tf_parts import executors, gpus
-from bdkeras.methods.resolving import resolve
 from bdkeras.networks.encoder_runner import encoder_runner
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.pipeline import steps

@@ -9,11 +9,11 @@ import pytest
 import tensorflow as tf
 
 import rival_cases as cases
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import build_method
 from bdkeras.methods.base import Plan, Step
 from bdkeras.methods.bilevel import PERCEPTRON
 from bdkeras.methods.renamed import lookahead
-from bdkeras.methods.resolving import resolve
 from bdkeras.runtime import seeded
 from bdkeras.settings.training import TrainSettings
 from bdkeras.training.optimizers import CosineRate, make_optimizer, stepped

@@ -25,9 +25,9 @@ CASES = {
 
 def two_steps(method, snapshot=None):
     """The state before, the logs, and the state after, on whichever backend this process has."""
+    from bdkeras.config.resolving import resolve
     from bdkeras.data.batches import Stream
     from bdkeras.data.dataset import Dataset
-    from bdkeras.methods.resolving import resolve
     from bdkeras.runtime import load_keras
 
     load_keras()

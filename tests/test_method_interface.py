@@ -14,12 +14,12 @@ from pydantic import create_model
 
 import bdkeras
 from bdkeras.backbones.features import Features
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, register_method
 from bdkeras.methods.base import LABELED, STRONG, WEAK, Method, Objective, Plan
 from bdkeras.methods.guessing import Guessing, Wrapper
 from bdkeras.methods.memory import noted, recalled
 from bdkeras.methods.open_set.bdmatch import BDMatch
-from bdkeras.methods.resolving import resolve
 from bdkeras.methods.standard.fixmatch import FixMatch
 from bdkeras.methods.supervised import Supervised
 from bdkeras.methods.terms import Lesson, Term, hardened

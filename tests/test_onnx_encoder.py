@@ -13,7 +13,7 @@ from onnx import helper
 
 import bdkeras
 from bdkeras.backbones.encoder import load_encoder
-from bdkeras.methods.resolving import resolve
+from bdkeras.config.resolving import resolve
 from bdscreen.model.file import ModelFile
 from helpers import invoke
 from onnx_encoders import SIZE, WIDTH, feature_map, write_encoder

@@ -17,7 +17,7 @@ from bdkeras.data import cache
 from bdkeras.data.store import Store
 from bdkeras.runs.folder import RunFolder
 from bdscreen import screening
-from bdscreen.run_folders import RUN_FILES
+from bdscreen.common.run_folders import RUN_FILES
 from helpers import contents, invoke
 
 RELEASE = Path(__file__).parent / "released" / "0.1.0"

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from bdkeras.methods.resolving import resolve
+from bdkeras.config.resolving import resolve
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.training import time_limit as planning
 from bdkeras.training.job import Job

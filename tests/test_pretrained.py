@@ -17,12 +17,12 @@ import bdkeras
 from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
+from bdkeras.config.resolving import resolve
 from bdkeras.data.dataset import identify
 from bdkeras.data.listing import list_folders
 from bdkeras.data.store import Store
 from bdkeras.exporting.quantization import backbone_nodes
 from bdkeras.methods import METHODS
-from bdkeras.methods.resolving import resolve
 from bdkeras.networks.inference import Runner
 from bdkeras.novelty.adaptation import adapt
 from bdkeras.pipeline import adapted_stage, encoding, frozen, light_check, retuning

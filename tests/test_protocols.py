@@ -11,9 +11,9 @@ from PIL import Image
 
 import bdkeras
 from bdkeras.bench.cells import plan_table
+from bdkeras.config.resolving import resolve
 from bdkeras.data.protocols import Source, class_sizes, split_source
 from bdkeras.data.sources import list_images
-from bdkeras.methods.resolving import resolve
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics

@@ -7,7 +7,7 @@ import pytest
 
 from bdkeras import UsageError
 from bdkeras.bench.cells import plan_table
-from bdkeras.methods.resolving import resolve
+from bdkeras.config.resolving import resolve
 from bdkeras.runs.folder import RunFolder
 from bdkeras.settings import bounded_yaml
 from bdkeras.settings.recipe_text import parsed_value

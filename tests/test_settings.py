@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from bdkeras import UsageError
+from bdkeras.config.resolving import resolve, setting_names
 from bdkeras.methods import METHODS
-from bdkeras.methods.resolving import resolve, setting_names
 from bdkeras.settings.recipes import read_recipe, shipped_recipes
 from bdkeras.settings.schema import Settings
 

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from bdkeras.augment.views import PixelViews
-from bdkeras.methods.resolving import resolve
+from bdkeras.config.resolving import resolve
 from test_trainer import arrays_of, job_on, logical_cpus
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import bdkeras
-from bdkeras.methods.resolving import resolve
+from bdkeras.config.resolving import resolve
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.training.timeline import timeline_of
 from helpers import TINIEST_FLAGS, TINY, UNEXPORTED, WITH_KERAS, finish, start

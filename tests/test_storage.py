@@ -25,7 +25,8 @@ from click.testing import CliRunner
 
 import bdscreen
 import s3_server
-from bdscreen import cli, storage
+from bdscreen import cli
+from bdscreen.common import storage
 from bdscreen.images import fetching, limits
 from bdscreen.outputs import stored_rows
 from helpers import contents, finish, invoke, start, without

@@ -9,10 +9,10 @@ import pytest
 import tensorflow as tf
 
 from bdkeras.backbones import base
+from bdkeras.config.resolving import resolve
 from bdkeras.data.batches import STREAMS, Stream, stream_sizes
 from bdkeras.data.dataset import Dataset
 from bdkeras.devices.on_tensorflow import devices_on
-from bdkeras.methods.resolving import resolve
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.training.job import Job
 from bdkeras.training.optimizers import CosineRate

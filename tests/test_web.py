@@ -14,7 +14,8 @@ import pytest
 from click.testing import CliRunner
 
 import bdscreen
-from bdscreen import cli, storage
+from bdscreen import cli
+from bdscreen.common import storage
 from color_model import write_color_model
 from helpers import contents, invoke, write_image
 
@@ -163,7 +164,7 @@ def test_nor_does_a_traceback_or_a_row_in_python(web):
     ],
 )
 def test_what_counts_as_a_secret(url, shown):
-    from bdscreen.urls import public
+    from bdscreen.common.urls import public
 
     assert public(url) == public(public(url)) == (shown or url)
 

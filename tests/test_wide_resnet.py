@@ -7,7 +7,7 @@ import pytest
 import bdkeras
 from bdkeras.backbones import find_backbone
 from bdkeras.bench.cells import plan_table
-from bdkeras.methods.resolving import resolve
+from bdkeras.config.resolving import resolve
 from bdkeras.runs.folder import first_change, request_of
 
 

@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bdscreen.errors import Error, UsageError
+from bdscreen.common.errors import Error, UsageError
 
 if TYPE_CHECKING:
     from bdscreen.model.drift import Drift

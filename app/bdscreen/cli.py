@@ -11,11 +11,11 @@ from typing import Any
 import click
 
 import bdscreen
-from bdscreen.errors import in_words
-from bdscreen.files import NO_ROOM
-from bdscreen.printing import printable
-from bdscreen.sigterm import on_sigterm
-from bdscreen.storage import UnreachableError
+from bdscreen.common.errors import in_words
+from bdscreen.common.files import NO_ROOM
+from bdscreen.common.printing import printable
+from bdscreen.common.sigterm import on_sigterm
+from bdscreen.common.storage import UnreachableError
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 # Exit statuses.
@@ -57,7 +57,7 @@ class Command(click.Command):
         # Pillow's remarks name no file, and a file that cannot be read is reported by name anyway.
         warnings.filterwarnings("ignore", module=r"PIL\.")
         with failures_explained(self.way_on(ctx)), on_sigterm(_terminate):
-            from bdscreen.console import no_repeats  # --help must not wait for rich.
+            from bdscreen.common.console import no_repeats  # --help must not wait for rich.
 
             with no_repeats():
                 return super().invoke(ctx)

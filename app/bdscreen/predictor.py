@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
+from bdscreen.common.parallel import THREADS, batched, map_ahead
 from bdscreen.images.in_memory import Readable
 from bdscreen.inputs.handed import Handed, each_of
 from bdscreen.model.file import ModelFile, Results
@@ -11,7 +12,6 @@ from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold
 from bdscreen.outputs.rows import Scored, scored_row
-from bdscreen.parallel import THREADS, batched, map_ahead
 
 __all__ = ["Predictor"]
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from time import monotonic
 from typing import Literal, TextIO, cast
 
-from bdscreen import console
-from bdscreen.destinations import Destinations
-from bdscreen.errors import UsageError
-from bdscreen.files import StrPath
+from bdscreen.common import console
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.errors import UsageError
+from bdscreen.common.files import StrPath
+from bdscreen.common.storage import require_local
 from bdscreen.inputs.sources import Inputs, checked_sources, root_of
 from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
@@ -29,7 +30,6 @@ from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, wi
 from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
 from bdscreen.report.output import GALLERY, Gallery
-from bdscreen.storage import require_local
 
 __all__ = ["Prediction", "Screening", "predict"]
 

@@ -7,14 +7,14 @@ import socket
 import threading
 from collections.abc import Iterable
 
-from bdscreen import console
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath
+from bdscreen.common import console
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import StrPath
+from bdscreen.common.sigterm import on_sigterm
 from bdscreen.model.file import ModelFile
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold
-from bdscreen.sigterm import on_sigterm
 
 __all__ = ["serve"]
 

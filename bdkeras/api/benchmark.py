@@ -8,11 +8,11 @@ from bdkeras.bench.cells import plan_table
 from bdkeras.bench.runner import BenchmarkResult, run_table
 from bdkeras.bench.tables import claim_tables
 from bdkeras.devices.cluster import worker_count
-from bdscreen.destinations import Destinations
-from bdscreen.errors import UsageError
-from bdscreen.files import StrPath
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.errors import UsageError
+from bdscreen.common.files import StrPath
+from bdscreen.common.storage import require_local
 from bdscreen.model.sessions import Device, require_known_device
-from bdscreen.storage import require_local
 
 
 def benchmark(

@@ -15,17 +15,17 @@ from bdkeras.runs.description import Description, finished
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.saved_models import saved_model_id
 from bdkeras.settings.training import NoveltySettings
-from bdscreen import console
-from bdscreen.destinations import Destinations
-from bdscreen.errors import Error
-from bdscreen.files import StrPath, write_text
+from bdscreen.common import console
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.errors import Error
+from bdscreen.common.files import StrPath, write_text
+from bdscreen.common.run_folders import is_foreign
+from bdscreen.common.storage import require_local
 from bdscreen.model import examples
 from bdscreen.model.file import ModelFile, locate
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_keeping
 from bdscreen.model.updates import updating
-from bdscreen.run_folders import is_foreign
-from bdscreen.storage import require_local
 
 
 def calibrate(

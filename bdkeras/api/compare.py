@@ -12,10 +12,10 @@ from bdkeras.evaluation.comparison import Answered, Comparison, compared
 from bdkeras.evaluation.scoring import list_test_images, no_class_matches
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import UsedLabel, labeled_files, read_labels_used
-from bdscreen import console
-from bdscreen.destinations import Destinations
-from bdscreen.errors import Error
-from bdscreen.files import StrPath
+from bdscreen.common import console
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.errors import Error
+from bdscreen.common.files import StrPath
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile
 from bdscreen.report.page_kinds import page_kind

@@ -9,9 +9,9 @@ from bdkeras.data.digits import write_digits
 from bdkeras.reports.text import command
 from bdkeras.runs.findings import Evaluation
 from bdscreen import predict
-from bdscreen.console import say
-from bdscreen.errors import UsageError
-from bdscreen.files import StrPath, writing_to
+from bdscreen.common.console import say
+from bdscreen.common.errors import UsageError
+from bdscreen.common.files import StrPath, writing_to
 
 MARKER = ".bdkeras-demo"
 

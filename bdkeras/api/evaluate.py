@@ -10,9 +10,9 @@ from bdkeras.evaluation.scoring import figures, gathered, list_test_images, with
 from bdkeras.runs.findings import Evaluation
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files
-from bdscreen import console
-from bdscreen.destinations import Destinations
-from bdscreen.files import StrPath
+from bdscreen.common import console
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.files import StrPath
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import ModelFile
 from bdscreen.model.referral import referred_classes

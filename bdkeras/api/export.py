@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Literal, get_args
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.writing import KINDS, Format
 from bdkeras.runs.folder import RunFolder
-from bdscreen.console import counted, say, warn
-from bdscreen.destinations import Destinations
-from bdscreen.errors import Error, UsageError, suggestion
-from bdscreen.files import StrPath
+from bdscreen.common.console import counted, say, warn
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.errors import Error, UsageError, suggestion
+from bdscreen.common.files import StrPath
+from bdscreen.common.storage import require_local
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.examples import examples_in
 from bdscreen.model.file import loads
 from bdscreen.model.metadata import Metadata
-from bdscreen.storage import require_local
 
 if TYPE_CHECKING:
     from bdkeras.models import SemiSupervised

@@ -5,15 +5,15 @@ from time import monotonic
 from typing import Any
 
 from bdkeras.api.info import info
+from bdkeras.config.resolving import resolve
 from bdkeras.devices.cluster import current_cluster
-from bdkeras.methods.resolving import resolve
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.description import Description
 from bdkeras.runs.folder import RunFolder
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
+from bdscreen.common.storage import require_local
 from bdscreen.inputs.scanning import as_paths
 from bdscreen.model.sessions import Device
-from bdscreen.storage import require_local
 
 
 def fit(

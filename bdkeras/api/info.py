@@ -1,7 +1,7 @@
 """`bdkeras info`."""
 
 from bdkeras.runs.description import Description, describe
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 
 
 def info(model: StrPath) -> Description:

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
+from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import using_cache
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.label_csv import write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, in_draw_order, label_options
 from bdkeras.data.listing import list_labeled, list_pool
 from bdkeras.data.rendering_advice import advise_on_rendering
-from bdkeras.methods.resolving import resolve
 from bdkeras.novelty.picking import pick
 from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
 from bdkeras.reports.next_commands import next_fit
@@ -18,10 +18,10 @@ from bdkeras.reports.picks import COLUMNS, PICKS, PICKS_PAGE, PickRow, pick_row,
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files, read_labels_used
 from bdkeras.settings.training import FrozenSettings
-from bdscreen import console
-from bdscreen.destinations import Destinations
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath
+from bdscreen.common import console
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import StrPath
 from bdscreen.inputs.scanning import as_paths, require_existing
 from bdscreen.model.file import ModelFile
 from bdscreen.model.sessions import Device, require_known_device

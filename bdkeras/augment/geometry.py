@@ -4,7 +4,7 @@ Images are int32, (N, H, W, C), 0 to 255, with one channel or three. Parameters 
 """
 
 from bdkeras.runtime import Tensor, ops
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 CUTOUT_COLOR = (125, 123, 114)
 # The luminance of that colour.

@@ -8,7 +8,7 @@ from bdkeras.augment.from_keras_cv import keras_cv_policy
 from bdkeras.augment.geometry import crop, cutout, per_image, warp
 from bdkeras.runtime import Tensor, keras, ops
 from bdkeras.settings.data import AugmentSettings
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 COLOR_KEEPING = ("identity", "sharpness", "rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 ALL_OPERATIONS = (*COLOR_KEEPING, "color", *color.TABLES)

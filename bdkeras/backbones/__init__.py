@@ -15,7 +15,7 @@ from bdkeras.backbones.from_keras_cv import PREFIX, keras_cv_backbone, load_kera
 from bdkeras.backbones.pretrained import holds_weights, is_on_hub, pretrained_image_size
 from bdkeras.backbones.resnet import resnet18
 from bdkeras.backbones.wide_resnet import wide_resnet
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 __all__ = [
     "Backbone",

@@ -5,7 +5,7 @@ from typing import Any
 from bdkeras.backbones.family import Family, Pretrained, network_of
 from bdkeras.backbones.registry import family_of_network
 from bdkeras.runtime import keras
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 # The names of the two halves of a classifier that has a pretrained backbone.
 ENCODER, HEADS = "encoder", "heads"

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN, normalized
 from bdkeras.backbones.weight_files import digest_of, size_as_float32, weight_files
 from bdkeras.runtime import Tensor, import_beside_keras, keras, layers
-from bdscreen.console import say
-from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.common.console import say
+from bdscreen.common.errors import Error, UsageError, first_line
 
 if TYPE_CHECKING:
     import onnx

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bdkeras.runtime import Tensor, keras, load_keras
-from bdscreen.errors import Error, UsageError, first_line, suggestion
+from bdscreen.common.errors import Error, UsageError, first_line, suggestion
 
 PREFIX = "keras-cv:"
 INSTALL = 'Install it with `pip install ".[keras-cv]"` in a clone of bdkeras.'

@@ -10,9 +10,9 @@ from typing import Self
 from bdkeras.backbones import registry
 from bdkeras.backbones.family import CONFIG, PREPROCESSOR, require_exportable
 from bdkeras.backbones.weight_files import INDEX, WEIGHTS, read_index
-from bdscreen.console import say
-from bdscreen.errors import Error, UsageError, first_line
-from bdscreen.files import NO_RIGHT, is_for_want_of_room
+from bdscreen.common.console import say
+from bdscreen.common.errors import Error, UsageError, first_line
+from bdscreen.common.files import NO_RIGHT, is_for_want_of_room
 
 HUB_PREFIX = "hf://"
 

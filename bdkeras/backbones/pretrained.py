@@ -5,8 +5,8 @@ from pathlib import Path
 from bdkeras.backbones import registry
 from bdkeras.backbones.family import CONFIG, IMAGE_SIZE, EncoderOptions, Pretrained
 from bdkeras.backbones.hub import HUB_PREFIX, HubModel
-from bdscreen.console import warn
-from bdscreen.errors import Error, UsageError
+from bdscreen.common.console import warn
+from bdscreen.common.errors import Error, UsageError
 
 
 def is_on_hub(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bdkeras.backbones import families
 from bdkeras.backbones.family import Family
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 ADDED: dict[str, Family] = {}
 

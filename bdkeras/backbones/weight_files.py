@@ -10,7 +10,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from bdscreen.errors import Error, UsageError
+from bdscreen.common.errors import Error, UsageError
 
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from pydantic import Field
 
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, RECONSTRUCTED, bases_of, method_overrides
-from bdkeras.methods.resolving import resolve
 from bdkeras.runs.folder import request_of, spelled_out
 from bdkeras.settings.data import UNUSED_IN_SPLIT
 from bdkeras.settings.recipes import anchored, checked, flattened, laid_over, read_recipe, recipe_content, recipe_file
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.section import Section
-from bdscreen.errors import Error, UsageError, suggestion
-from bdscreen.files import StrPath
+from bdscreen.common.errors import Error, UsageError, suggestion
+from bdscreen.common.files import StrPath
 
 CROSS_DATASET = "cross_dataset_accuracy"
 # The metrics that a table can show, under the papers' names.

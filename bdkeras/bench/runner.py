@@ -14,9 +14,9 @@ from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder, first_change, request_of
 from bdkeras.runtime import cause_of
-from bdscreen import console
-from bdscreen.errors import Error, in_words
-from bdscreen.files import write_text
+from bdscreen.common import console
+from bdscreen.common.errors import Error, in_words
+from bdscreen.common.files import write_text
 from bdscreen.inputs.scanning import find_images
 from bdscreen.model.sessions import Device, NoGpuError
 

@@ -18,8 +18,8 @@ from matplotlib.figure import Figure
 from bdkeras.bench.cells import METRIC_NAMES, Cell, Table
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import TrainSettings
-from bdscreen.destinations import Destinations, Kind
-from bdscreen.files import replacing, write_text
+from bdscreen.common.destinations import Destinations, Kind
+from bdscreen.common.files import replacing, write_text
 from bdscreen.outputs.cells import as_text
 
 NAMES = METRIC_NAMES

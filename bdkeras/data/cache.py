@@ -13,12 +13,12 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from bdkeras.data.store import Store
-from bdscreen.errors import Error
-from bdscreen.files import write_text
+from bdscreen.common.errors import Error
+from bdscreen.common.files import write_text
+from bdscreen.common.locks import holding, is_held
+from bdscreen.common.parallel import batched, map_ahead
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.images.revisions import reads_differently
-from bdscreen.locks import holding, is_held
-from bdscreen.parallel import batched, map_ahead
 
 # A change to the encoder's tokens or the store's files needs a new number here.
 FEATURES = "features-3"

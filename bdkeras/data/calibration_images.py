@@ -9,9 +9,9 @@ from bdkeras.data.label_csv import glance_at, read_label_csv
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.layouts import in_split, labels_within, subfolders
 from bdkeras.data.store import content_key
-from bdscreen import console
-from bdscreen.errors import Error
-from bdscreen.files import portable
+from bdscreen.common import console
+from bdscreen.common.errors import Error
+from bdscreen.common.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file
 from bdscreen.inputs.left_out import is_sorted_folder
 from bdscreen.inputs.scanning import require_existing

@@ -8,7 +8,7 @@ import numpy as np
 
 from bdkeras.data.labels import NONE_OF_THESE
 from bdkeras.data.phrases import some_of
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 from bdscreen.images.reading import Unreadable, read_image
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 

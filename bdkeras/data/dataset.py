@@ -13,11 +13,11 @@ from bdkeras.data.conflicts import require_one_label_each
 from bdkeras.data.labels import Picked, with_draws_recognized
 from bdkeras.data.listing import Listing, class_numbers
 from bdkeras.data.store import Store, content_key, key_of
-from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.common import console
+from bdscreen.common.errors import Error
+from bdscreen.common.parallel import batched, map_ahead
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
 from bdscreen.images.rendering import AUTOMATIC, Rendering
-from bdscreen.parallel import batched, map_ahead
 
 # Each file's content key: a hash of its bytes.
 Keys = dict[Path, bytes]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from bdscreen.console import counted, say, warn
+from bdscreen.common.console import counted, say, warn
 from bdscreen.inputs.left_out import LeftOut, OtherFiles
 from bdscreen.inputs.masks import masks_among
 from bdscreen.inputs.scanning import Scanner

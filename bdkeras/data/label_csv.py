@@ -14,9 +14,9 @@ from bdkeras.data.tables.cells import tables_in
 from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, choose_columns, path_column
 from bdkeras.data.tables.header import find_header, key_of
 from bdkeras.data.tables.locating import Locator, exists
-from bdscreen.console import say, warn
-from bdscreen.errors import Error
-from bdscreen.files import write_text
+from bdscreen.common.console import say, warn
+from bdscreen.common.errors import Error
+from bdscreen.common.files import write_text
 from bdscreen.outputs.cells import as_text, path_as_text
 
 COLUMNS = ("path", "label", *OWN_COLUMNS)

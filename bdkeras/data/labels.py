@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from bdkeras.data.store import content_key
-from bdscreen.console import NAMED_AT_MOST, counted, say
-from bdscreen.files import StrPath
+from bdscreen.common.console import NAMED_AT_MOST, counted, say
+from bdscreen.common.files import StrPath
 from bdscreen.inputs.scanning import require_existing
 
 # "random" is a draw from the pool. "chosen" was picked for what it shows, by `suggest` or on a page, and is no fair

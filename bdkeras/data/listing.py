@@ -14,9 +14,9 @@ from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, P
 from bdkeras.data.layouts import in_split, labels_within, split_folders, subfolders
 from bdkeras.data.splits import Split
 from bdkeras.settings.data import DataSettings
-from bdscreen.console import counted, warn
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import portable
+from bdscreen.common.console import counted, warn
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file
 from bdscreen.inputs.path_set import FileSet
 from bdscreen.inputs.scanning import find_images, require_existing, require_unpacked

@@ -18,9 +18,9 @@ from bdkeras.data.layouts import split_folders, subfolders
 from bdkeras.data.listing import Labeled, Listing, fair_test_images, list_labeled
 from bdkeras.data.splits import NoSuchSplitError
 from bdkeras.settings.data import SplitSettings
-from bdscreen import console
-from bdscreen.errors import Error, UsageError, suggestion
-from bdscreen.files import portable
+from bdscreen.common import console
+from bdscreen.common.errors import Error, UsageError, suggestion
+from bdscreen.common.files import portable
 from bdscreen.inputs.scanning import require_existing, require_unpacked
 
 

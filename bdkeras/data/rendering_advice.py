@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from bdscreen.console import say, warn
+from bdscreen.common.console import say, warn
+from bdscreen.common.parallel import map_ahead
 from bdscreen.images.rendering import Rendering
 from bdscreen.images.survey import survey
-from bdscreen.parallel import map_ahead
 
 FILES_SURVEYED = 16
 

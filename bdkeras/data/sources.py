@@ -10,7 +10,7 @@ from bdkeras.data.protocols import Source, folder_source, noise_images, split_so
 from bdkeras.data.tfds_source import tfds_source
 from bdkeras.settings.data import DataSettings
 from bdkeras.settings.schema import Settings
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 from bdscreen.inputs.scanning import require_existing, require_unpacked
 
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 
 Split = Literal["train", "val", "test", "pool"]
 

@@ -11,9 +11,9 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import DTypeLike
 
-from bdscreen import console
-from bdscreen.errors import Error
-from bdscreen.files import writing_to
+from bdscreen.common import console
+from bdscreen.common.errors import Error
+from bdscreen.common.files import writing_to
 
 KEY_BYTES = 16
 # What the index holds for each row: its key and its checksum.

@@ -8,8 +8,8 @@ from bdkeras.data.listing import Labeled
 from bdkeras.data.protocols import Source
 from bdkeras.runtime import import_beside_keras
 from bdkeras.settings.data import TfdsSettings
-from bdscreen import console
-from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.common import console
+from bdscreen.common.errors import Error, UsageError, first_line
 
 
 def tfds_source(settings: TfdsSettings, folder: Path) -> Source:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from bdkeras.devices.base import Devices, Gpu, backend
 from bdkeras.runtime import backend_name
 from bdkeras.settings.training import TrainSettings
-from bdscreen import console
+from bdscreen.common import console
+from bdscreen.common.packages import installed_version
 from bdscreen.model.sessions import Device, NoGpuError
-from bdscreen.packages import installed_version
 
 CUDNN = "nvidia-cudnn-cu12"
 CUDNN_FOR_CUDA_13 = "nvidia-cudnn-cu13"

@@ -12,8 +12,8 @@ from typing import Any, cast
 import numpy as np
 
 from bdkeras.runtime import backend_name, load_keras
-from bdscreen.console import say
-from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.common.console import say
+from bdscreen.common.errors import Error, UsageError, first_line
 
 # Long enough for the chief to score a test set or compile a step while the others wait.
 PATIENCE_SECONDS = 1800

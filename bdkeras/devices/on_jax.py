@@ -12,7 +12,7 @@ from bdkeras.data.batches import Batch
 from bdkeras.devices.base import CANNOT_START, OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
 from bdkeras.runtime import Tensor, cause_of
 from bdkeras.settings.training import TrainSettings
-from bdscreen.errors import Error, first_line
+from bdscreen.common.errors import Error, first_line
 from bdscreen.model.sessions import NoGpuError
 
 NAME = "JAX"

@@ -17,8 +17,8 @@ from bdkeras.devices.tf_parts.gpus import failure_of, find_gpus, local_places, w
 from bdkeras.devices.tf_parts.pieces import exchanged
 from bdkeras.runtime import Tensor, cause_of
 from bdkeras.settings.training import TrainSettings
-from bdscreen.console import counted
-from bdscreen.errors import Error, UsageError
+from bdscreen.common.console import counted
+from bdscreen.common.errors import Error, UsageError
 
 __all__ = [
     "NAME",

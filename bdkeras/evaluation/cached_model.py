@@ -13,11 +13,11 @@ from bdkeras.data.cache import forget_misread, store_of, using_cache
 from bdkeras.data.dataset import IMAGES_PER_WRITE, Keys, read_batches
 from bdkeras.data.store import Store
 from bdkeras.runs.folder import run_of
-from bdscreen import console
+from bdscreen.common import console
+from bdscreen.common.parallel import batched, map_ahead
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import OUTPUTS, ModelFile, Outputs, run_batch
 from bdscreen.model.sessions import CUDA, open_session
-from bdscreen.parallel import batched, map_ahead
 
 
 def outputs_for(model: ModelFile, keys: Keys, doing: str) -> list[Outputs | Unreadable]:

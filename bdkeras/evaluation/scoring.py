@@ -14,8 +14,8 @@ from bdkeras.data.phrases import some_of
 from bdkeras.evaluation.metrics import Scored, answered_right, open_set_metrics, rarer_classes, reaching_a_person
 from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
 from bdkeras.runs.findings import Evaluation, Metrics, TradeOff
-from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.common import console
+from bdscreen.common.errors import Error
 from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import Outputs

@@ -15,8 +15,8 @@ from bdkeras.runs.kept_work import is_whole_archive
 from bdkeras.runs.samples import read_samples
 from bdkeras.runs.training_summary import summary_properties
 from bdkeras.runtime import backend_name, keras, keras_defaults
-from bdscreen.console import say
-from bdscreen.errors import Error, first_line
+from bdscreen.common.console import say
+from bdscreen.common.errors import Error, first_line
 from bdscreen.model.metadata import Metadata
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx
 
-from bdscreen.files import replacing
+from bdscreen.common.files import replacing
 from bdscreen.model import examples
 from bdscreen.model.metadata import ONNX_KEY, Metadata
 

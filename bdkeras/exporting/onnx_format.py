@@ -24,7 +24,7 @@ from bdkeras.exporting.signature import input_spec, output_names, serving_functi
 from bdkeras.exporting.verification import verify
 from bdkeras.runtime import Tensor, Tensors
 from bdscreen import __version__
-from bdscreen.files import replacing
+from bdscreen.common.files import replacing
 from bdscreen.images.reading import Pixels
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import ONNX_KEY, Metadata

@@ -12,10 +12,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from bdscreen.files import writing_to
+from bdscreen.common.files import writing_to
+from bdscreen.common.parallel import map_ahead
 from bdscreen.images.reading import Pixels
 from bdscreen.model.sessions import open_session
-from bdscreen.parallel import map_ahead
 
 TOKENS = "tokens"
 # Without VNNI, x86 adds pairs of 8-bit products in 16 bits, which full-range weights would overflow.

@@ -16,9 +16,11 @@ from bdkeras.exporting.quantization import to_fp16, to_int8
 from bdkeras.novelty.calibration import moved_like
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.labels_used import labeled_files
-from bdscreen import __version__, console
-from bdscreen.errors import Error, first_line
-from bdscreen.files import native, path_hash, replacing
+from bdscreen import __version__
+from bdscreen.common import console
+from bdscreen.common.errors import Error, first_line
+from bdscreen.common.files import native, path_hash, replacing
+from bdscreen.common.parallel import map_ahead
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.inputs.scanning import find_images, require_existing
 from bdscreen.model.file import OUTPUTS, ModelFile
@@ -26,7 +28,6 @@ from bdscreen.model.metadata import ONNX_KEY, Metadata, Reduction
 from bdscreen.model.sessions import Device
 from bdscreen.model.training_summary import ONNX_KEY as SUMMARY_KEY
 from bdscreen.model.training_summary import TrainingSummary, summary_of
-from bdscreen.parallel import map_ahead
 
 SMALLEST_AGREEMENT = 0.97
 # A model is refused once it is this sure to agree less. One change among 20 images shows nothing.

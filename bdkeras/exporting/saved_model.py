@@ -11,8 +11,8 @@ import tensorflow as tf
 from bdkeras.backbones.encoder import ENCODER, family_of
 from bdkeras.exporting.signature import input_spec, serving_function
 from bdkeras.exporting.verification import verify
-from bdscreen.errors import UsageError
-from bdscreen.files import beside, copy_folder_permissions, writing_to
+from bdscreen.common.errors import UsageError
+from bdscreen.common.files import beside, copy_folder_permissions, writing_to
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata
 

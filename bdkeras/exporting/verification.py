@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 from bdscreen.images.reading import Pixels
 
 TOLERANCE = 1e-4

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from bdkeras.runs.saved_models import SAVED_MODEL
 from bdkeras.runtime import cause_of
-from bdscreen.console import say
-from bdscreen.destinations import Kind
-from bdscreen.errors import Error, UsageError, in_words
+from bdscreen.common.console import say
+from bdscreen.common.destinations import Kind
+from bdscreen.common.errors import Error, UsageError, in_words
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import ONNX_KEY, Metadata
 

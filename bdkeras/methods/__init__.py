@@ -36,7 +36,7 @@ from bdkeras.methods.standard.vat import VAT
 from bdkeras.methods.supervised import Supervised
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.section import Section
-from bdscreen.errors import UsageError, suggestion
+from bdscreen.common.errors import UsageError, suggestion
 
 __all__ = ["register_method"]
 

@@ -7,7 +7,7 @@ from keras import ops
 
 from bdkeras.networks.building import BACKBONE
 from bdkeras.runtime import Tensor, Tensors
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 # The names under which keras-hub's text backbones take their mask and give their tokens.
 PADDING_MASK = "padding_mask"

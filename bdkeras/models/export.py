@@ -15,7 +15,7 @@ from bdkeras.exporting.writing import Format, write_verified
 from bdkeras.models.semi_supervised import SemiSupervised
 from bdkeras.models.views import are_images
 from bdkeras.runtime import backend_name, keras_defaults
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 from bdscreen.images.reading import Pixels
 from bdscreen.model.metadata import Metadata, Provenance
 

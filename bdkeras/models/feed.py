@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from bdkeras.data.batches import Batch, BatchDrawer, Sampling, stream_sizes
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 # About this many labelled examples are kept for class-balanced batches.
 KEPT_FOR_BALANCE = 1024

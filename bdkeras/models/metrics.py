@@ -5,7 +5,7 @@ import numpy as np
 from keras import ops
 
 from bdkeras.runtime import Tensor, Tensors
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 MOST_LOGGED_VALUES = 64
 

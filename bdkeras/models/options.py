@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, build_method, labeled_name
 from bdkeras.methods.base import Method, Plan
-from bdkeras.methods.resolving import resolve
 from bdkeras.models.views import are_images
 from bdkeras.settings.schema import Settings
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 # The `train` settings that the step itself reads. The others are about the optimiser, the batches or the loop.
 STEP_SETTINGS = (

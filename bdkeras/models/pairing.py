@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 
 def paired(labeled: Iterable[Any], pool: Iterable[Any]) -> Iterable[tuple[Any, Any]]:

@@ -33,7 +33,7 @@ from bdkeras.settings.recipes import flattened
 from bdkeras.training.averaging import state_variable
 from bdkeras.training.step import TrainingStep
 from bdkeras.training.timeline import Stages
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 UNSUPPORTED_IN_FIT = ("y", "batch_size", "validation_split", "class_weight", "sample_weight")
 

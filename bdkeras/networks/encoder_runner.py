@@ -11,7 +11,7 @@ from bdkeras.backbones.encoder import family_of
 from bdkeras.backbones.family import network_of
 from bdkeras.devices.base import Devices, Run
 from bdkeras.networks.inference import Runner, rows_at_once
-from bdscreen import console
+from bdscreen.common import console
 
 CPU_BATCH = 8
 # Of each batch that is encoded in float16, this many images are encoded in float32 too.

@@ -13,9 +13,9 @@ import numpy as np
 from bdkeras.data.dataset import Keys
 from bdkeras.data.store import Store
 from bdkeras.devices.base import Devices, Run
+from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs, run_batch
-from bdscreen.parallel import batched
 
 # Each file with its outputs, or with the reason why it cannot be read.
 Results = Iterator[tuple[Path, Outputs | Unreadable]]

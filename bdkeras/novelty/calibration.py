@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import beta
 
 from bdkeras.novelty.held_out import HeldOut
-from bdscreen import console
+from bdscreen.common import console
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import (
     expected_false_flags,

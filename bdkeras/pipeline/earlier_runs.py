@@ -11,8 +11,8 @@ from bdkeras.data.sources import list_images
 from bdkeras.data.store import key_of_name
 from bdkeras.runs.folder import READER, Record, RunFolder
 from bdkeras.settings.schema import Settings
-from bdscreen.console import counted, warn
-from bdscreen.errors import Error
+from bdscreen.common.console import counted, warn
+from bdscreen.common.errors import Error
 from bdscreen.images.formats import DICOM_SUFFIXES, IMAGE_SUFFIXES, JPEG_2000_SUFFIXES, format_by_content, suffix_of
 from bdscreen.images.rendering import Rendering
 

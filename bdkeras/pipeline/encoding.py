@@ -17,9 +17,9 @@ from bdkeras.networks.inference import Runner
 from bdkeras.novelty.guard import junk_images
 from bdkeras.settings.schema import Settings
 from bdkeras.training.forecast import DAY
-from bdscreen import console
+from bdscreen.common import console
+from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Pixels
-from bdscreen.parallel import batched
 
 BATCHES_TO_TIME = 3
 LONG_SECONDS = 1800

@@ -21,9 +21,9 @@ from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.samples import write_samples
 from bdkeras.runtime import backend_name
-from bdscreen import console
-from bdscreen.errors import Error
-from bdscreen.files import replacing
+from bdscreen.common import console
+from bdscreen.common.errors import Error
+from bdscreen.common.files import replacing
 from bdscreen.model.metadata import Metadata, Provenance
 
 GUARD_NOTE = ", after the distance guard's penalties"

@@ -40,7 +40,7 @@ from bdkeras.runs.folder import Record, request_of
 from bdkeras.runs.kept_work import keep, kept
 from bdkeras.settings.schema import Settings
 from bdkeras.training.job import Job
-from bdscreen import console
+from bdscreen.common import console
 
 
 @dataclass(frozen=True)

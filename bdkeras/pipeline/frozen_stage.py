@@ -22,7 +22,7 @@ from bdkeras.runs.kept_work import keep, kept
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.settings.schema import Settings
 from bdkeras.training.job import Job
-from bdscreen import console
+from bdscreen.common import console
 
 IMAGES_FOR_THE_SPREAD = 2000
 

@@ -13,7 +13,7 @@ from bdkeras.pipeline.encoding import encode, feature_store
 from bdkeras.pipeline.steps import Inputs
 from bdkeras.runs.findings import Findings
 from bdkeras.settings.profiles import PROFILES
-from bdscreen import console
+from bdscreen.common import console
 
 IMAGES_COMPARED = 200
 # In accuracy. Less than this is within what a few dozen labels differ by chance.

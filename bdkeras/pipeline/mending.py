@@ -14,7 +14,7 @@ from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.runs.samples import read_samples
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
-from bdscreen import console
+from bdscreen.common import console
 from bdscreen.model.examples import examples_in
 from bdscreen.model.file import loads
 

@@ -15,7 +15,7 @@ from bdkeras.pipeline.steps import Inputs
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.training.loop import Monitor
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 
 LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc", "balanced_accuracy", "geometric_mean")
 

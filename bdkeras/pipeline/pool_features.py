@@ -14,8 +14,8 @@ from bdkeras.novelty.picking import doubts, places_by_a_model, places_without_a_
 from bdkeras.novelty.space import summaries_of
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
-from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.common import console
+from bdscreen.common.errors import Error
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.sessions import Device

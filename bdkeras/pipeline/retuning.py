@@ -18,9 +18,9 @@ from bdkeras.pipeline.encoding import encode
 from bdkeras.pipeline.frozen import classify_through_cache, junk_features
 from bdkeras.pipeline.frozen_stage import trained
 from bdkeras.pipeline.steps import Inputs, Trained, classify_training, store_pixels
-from bdscreen import console
+from bdscreen.common import console
+from bdscreen.common.parallel import batched
 from bdscreen.model.file import Outputs
-from bdscreen.parallel import batched
 
 # The tuned model may contradict this much more of the seeds than the frozen one does.
 TOLERANCE = 0.01

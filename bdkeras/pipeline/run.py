@@ -29,8 +29,8 @@ from bdkeras.runs.folder import OVERWRITE_ADVICE, Record, RunFolder, read_keys, 
 from bdkeras.runs.kept_work import was_edited
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
-from bdscreen import console
-from bdscreen.errors import Error, UsageError
+from bdscreen.common import console
+from bdscreen.common.errors import Error, UsageError
 from bdscreen.model.sessions import Device, require_known_device
 from bdscreen.model.thresholds import require_catchable
 

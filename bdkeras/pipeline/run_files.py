@@ -15,8 +15,9 @@ from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.runs.findings import PoolFindings
 from bdkeras.runs.groups import write_groups
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used
-from bdscreen import console
-from bdscreen.files import path_hash, write_text
+from bdscreen.common import console
+from bdscreen.common.files import path_hash, write_text
+from bdscreen.common.parallel import map_ahead
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.drift import Observed
 from bdscreen.model.examples import Examples
@@ -24,7 +25,6 @@ from bdscreen.model.metadata import Metadata
 from bdscreen.outputs.row_files import open_rows
 from bdscreen.outputs.rows import to_row
 from bdscreen.outputs.summary import Screening, count_row
-from bdscreen.parallel import map_ahead
 from bdscreen.report.pictures import EXAMPLE_SIDE, thumbnail
 from bdscreen.report.sample import FLAGGED, TopK
 

@@ -11,7 +11,7 @@ from bdkeras.novelty.adaptation import Views
 from bdkeras.novelty.space import summaries_of
 from bdkeras.settings.data import WEAK_VIEW_SETTINGS, AugmentSettings
 from bdkeras.settings.schema import Settings
-from bdscreen import console
+from bdscreen.common import console
 
 
 def second_views(run: Runner, store: Store, dataset: Dataset, keys: Keys, settings: Settings) -> Views:

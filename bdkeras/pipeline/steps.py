@@ -25,8 +25,8 @@ from bdkeras.settings.schema import Settings
 from bdkeras.training import loop
 from bdkeras.training.job import Job
 from bdkeras.training.time_limit import steps_until
-from bdscreen import console
-from bdscreen.files import writing_to
+from bdscreen.common import console
+from bdscreen.common.files import writing_to
 from bdscreen.images.reading import ResizeRule
 from bdscreen.model.file import run_files
 from bdscreen.model.metadata import format_version_for

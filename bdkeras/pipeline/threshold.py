@@ -5,8 +5,8 @@ import numpy as np
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
 from bdkeras.pipeline.steps import Inputs, Trained
-from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.common import console
+from bdscreen.common.errors import Error
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.metadata import Metadata
 

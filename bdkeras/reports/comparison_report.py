@@ -4,8 +4,8 @@ from pathlib import Path
 
 from bdkeras.evaluation.comparison import Comparison
 from bdkeras.reports.comparison_text import change_in_words, comparison_lines
+from bdscreen.common.parallel import map_ahead
 from bdscreen.images.rendering import Rendering
-from bdscreen.parallel import map_ahead
 from bdscreen.report.page import write_page
 from bdscreen.report.pictures import thumbnail
 

@@ -2,7 +2,7 @@
 
 from bdkeras.evaluation.comparison import SMALLEST_DIFFERENCE, ChangedImage, Comparison, ModelFigures
 from bdkeras.reports.text import GAP, NAMES_LISTED, Lines, between, listed, percent, under
-from bdscreen.console import NAMED_AT_MOST, counted
+from bdscreen.common.console import NAMED_AT_MOST, counted
 from bdscreen.model.shares import with_range
 
 NOVEL = "(novel)"

@@ -3,7 +3,7 @@
 from bdkeras.reports.text import Lines, between, listed
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import Findings
-from bdscreen.console import counted
+from bdscreen.common.console import counted
 from bdscreen.model.shares import share_range
 from bdscreen.model.thresholds import share_above
 

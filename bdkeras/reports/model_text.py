@@ -11,8 +11,8 @@ from bdkeras.runs.description import Description
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.holdings import Holdings
-from bdscreen.console import counted
-from bdscreen.files import StrPath
+from bdscreen.common.console import counted
+from bdscreen.common.files import StrPath
 from bdscreen.model.metadata import Provenance, Reduction
 from bdscreen.model.shares import with_range
 from bdscreen.model.thresholds import CHOSEN_EXAMPLES, trade_off

@@ -7,7 +7,7 @@ import numpy as np
 
 from bdkeras.data.label_csv import is_unanswered
 from bdkeras.novelty.picking import Pick
-from bdscreen.destinations import Kind
+from bdscreen.common.destinations import Kind
 from bdscreen.images.rendering import Rendering
 from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile, Outputs

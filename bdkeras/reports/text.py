@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 
 Lines = list[tuple[str, str]]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from bdscreen.console import warn
-from bdscreen.errors import Error
-from bdscreen.files import replacing
+from bdscreen.common.console import warn
+from bdscreen.common.errors import Error
+from bdscreen.common.files import replacing
 
 KEPT = 2
 NAME = f"step-{'[0-9]' * 9}"

@@ -9,8 +9,8 @@ from bdkeras.backbones import absolute_name
 from bdkeras.settings.recipes import PATH_KEYS, flattened, recipe_content
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.values import as_list
-from bdscreen.errors import UsageError
-from bdscreen.files import write_text
+from bdscreen.common.errors import UsageError
+from bdscreen.common.files import write_text
 
 # A file that lacks one of these has been cut off, though it may still be YAML.
 SECTIONS = {"data", "train", "novelty"}

@@ -7,7 +7,7 @@ from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.holdings import Holdings, holdings_of
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 from bdscreen.model.file import ModelFile
 from bdscreen.model.metadata import Calibration, Metadata, Provenance
 

@@ -23,16 +23,16 @@ from bdkeras.runs.permissions import restore_permissions, set_permissions_aside
 from bdkeras.runs.saved_models import remove_saved_model
 from bdkeras.settings.recipes import PATH_KEYS, flattened
 from bdkeras.settings.schema import Settings, WrnSettings
-from bdscreen.console import warn, warn_once
-from bdscreen.errors import Error, UsageError, first_line
-from bdscreen.files import StrPath, replacing, write_text, writing_to
+from bdscreen.common.console import warn, warn_once
+from bdscreen.common.errors import Error, UsageError, first_line
+from bdscreen.common.files import StrPath, replacing, write_text, writing_to
+from bdscreen.common.run_folders import RUN_FILES, is_a_run, is_foreign
 from bdscreen.images.formats import is_clutter
 from bdscreen.model.examples import FILE_NAME as EXAMPLES_NAME
 from bdscreen.model.file import ONNX_NAME, ModelFile
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.training_summary import FILE_NAME as SUMMARY_NAME
 from bdscreen.model.updates import DRAFT, finish_update
-from bdscreen.run_folders import RUN_FILES, is_a_run, is_foreign
 
 # The newest that can be read. A run is written in format 1 unless it has `data.channels` or `data.scale`.
 FORMAT_VERSION = 2

@@ -6,8 +6,8 @@ from zipfile import ZipFile
 import numpy as np
 
 from bdkeras.data.store import content_key
-from bdscreen.console import warn_once
-from bdscreen.files import replacing
+from bdscreen.common.console import warn_once
+from bdscreen.common.files import replacing
 
 
 def keep(file: Path, arrays: dict[str, np.ndarray]) -> None:

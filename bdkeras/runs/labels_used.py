@@ -13,7 +13,7 @@ from bdkeras.data.labels import NONE_OF_THESE, Label, LabelOptions
 from bdkeras.data.listing import list_labeled
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import keep_beside, kept
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 
 
 class UsedLabel(NamedTuple):

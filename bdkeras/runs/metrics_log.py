@@ -6,8 +6,8 @@ from pathlib import Path
 from tensorboard.summary import Writer
 
 from bdkeras.runs.folder import RunFolder
-from bdscreen.console import counted, warn_once
-from bdscreen.files import write_text, writing_to
+from bdscreen.common.console import counted, warn_once
+from bdscreen.common.files import write_text, writing_to
 
 
 def read_metrics(file: Path) -> list[dict[str, float]]:

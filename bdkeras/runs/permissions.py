@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from bdscreen.files import write_text
+from bdscreen.common.files import write_text
 
 NOTE = ".permissions"
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.labels_used import labeled_files
-from bdscreen.console import warn
-from bdscreen.files import replacing
+from bdscreen.common.console import warn
+from bdscreen.common.files import replacing
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.model.metadata import Metadata
 

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from bdscreen.destinations import Kind
+from bdscreen.common.destinations import Kind
 from bdscreen.images.formats import is_clutter
 
 METADATA = "assets/metadata.json"

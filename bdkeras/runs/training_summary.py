@@ -1,7 +1,7 @@
 """training_summary.json: the run's copy of the summary that each ONNX export carries."""
 
 from bdkeras.runs.folder import RunFolder
-from bdscreen.console import warn_once
+from bdscreen.common.console import warn_once
 from bdscreen.model.training_summary import DAMAGE, ONNX_KEY, TrainingSummary
 
 

@@ -16,7 +16,7 @@ from pydantic import (
 
 from bdkeras.settings.section import Section, Share
 from bdkeras.settings.values import Channels, Paths, Ratio, Scale, as_list, home_expanded
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 from bdscreen.images.reading import ResizeRule
 from bdscreen.images.rendering import Rendering, check_scale
 

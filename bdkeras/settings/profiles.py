@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bdscreen.errors import UsageError, suggestion
+from bdscreen.common.errors import UsageError, suggestion
 
 PROFILES: Mapping[str, Mapping[str, Any]] = {
     "light": {"backbone": "dinov2-small", "data.image_size": 112},

@@ -10,8 +10,8 @@ import yaml
 from bdkeras.settings.bounded_yaml import BoundedLoader, RefusedError, line_of
 from bdkeras.settings.kinds import kinds_by_key
 from bdkeras.settings.schema import Settings
-from bdscreen.console import warn_once
-from bdscreen.errors import UsageError
+from bdscreen.common.console import warn_once
+from bdscreen.common.errors import UsageError
 
 STR, INT, FLOAT, BOOL, NULL, TIMESTAMP, MERGE = (
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "timestamp", "merge")

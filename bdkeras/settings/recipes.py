@@ -13,9 +13,9 @@ from bdkeras.settings.bounded_yaml import DEEPEST, MOST_BYTES
 from bdkeras.settings.decoding import decoded
 from bdkeras.settings.recipe_text import parsed_recipe
 from bdkeras.settings.values import as_list, home_expanded
-from bdscreen.console import warn_once
-from bdscreen.errors import UsageError, suggestion
-from bdscreen.files import StrPath
+from bdscreen.common.console import warn_once
+from bdscreen.common.errors import UsageError, suggestion
+from bdscreen.common.files import StrPath
 
 Model = TypeVar("Model", bound=BaseModel)
 

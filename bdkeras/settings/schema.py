@@ -13,7 +13,7 @@ from bdkeras.settings.data import AugmentSettings, DataSettings
 from bdkeras.settings.section import Section, Share
 from bdkeras.settings.training import FinetuneSettings, FrozenSettings, NoveltySettings, TrainSettings
 from bdkeras.settings.values import Seconds
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 OwnSection = TypeVar("OwnSection", bound=Section)
 
@@ -39,7 +39,7 @@ class WrnSettings(Section):
 
 
 class Settings(Section):
-    """Everything that decides a run. `methods.resolving.resolve` makes one from a recipe and overrides."""
+    """Everything that decides a run. `config.resolving.resolve` makes one from a recipe and overrides."""
 
     method: str = "bdmatch"
     """The learning method, by name."""

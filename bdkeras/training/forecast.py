@@ -6,7 +6,7 @@ import numpy as np
 
 from bdkeras.devices.base import Devices
 from bdkeras.training.job import Job
-from bdscreen import console
+from bdscreen.common import console
 
 DAY = 24 * 3600
 # The first call to the device pays for tracing, and is not counted.

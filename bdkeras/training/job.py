@@ -20,7 +20,7 @@ from bdkeras.settings.schema import Settings
 from bdkeras.training.step import TrainingStep
 from bdkeras.training.timeline import Timeline, timeline_of
 from bdkeras.training.trainer import Trainer
-from bdscreen.parallel import map_ahead
+from bdscreen.common.parallel import map_ahead
 
 EXECUTIONS_AHEAD = 3
 BYTES_PER_EXECUTION = 2**27

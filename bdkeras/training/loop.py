@@ -16,8 +16,8 @@ from bdkeras.runs.metrics_log import MetricsLog
 from bdkeras.training.forecast import Forecast
 from bdkeras.training.interrupts import Interrupted, deferred_signals
 from bdkeras.training.job import Job
-from bdscreen import console
-from bdscreen.errors import Error
+from bdscreen.common import console
+from bdscreen.common.errors import Error
 
 LONGEST_UNSAVED_SECONDS = 120
 

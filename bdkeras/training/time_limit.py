@@ -11,7 +11,7 @@ import numpy as np
 from bdkeras.networks.building import BACKBONE
 from bdkeras.training.job import Job
 from bdkeras.training.timeline import Timeline, timeline_of
-from bdscreen.console import duration, warn
+from bdscreen.common.console import duration, warn
 
 TRIAL_STEPS = 2**20
 TRIAL_SECONDS = 4.0

@@ -4,13 +4,13 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from bdscreen import storage
+from bdscreen.common import storage
+from bdscreen.common.parallel import POLL_SECONDS
+from bdscreen.common.urls import is_url, public, split_query
 from bdscreen.images.in_memory import InMemory, Readable
 from bdscreen.images.limits import Refusal
 from bdscreen.images.opening import check_worth_opening
 from bdscreen.images.reading import Unreadable, reason_for
-from bdscreen.parallel import POLL_SECONDS
-from bdscreen.urls import is_url, public, split_query
 
 if TYPE_CHECKING:
     from multiprocessing.pool import AsyncResult, ThreadPool

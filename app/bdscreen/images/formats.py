@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 
 JPEG_2000_SUFFIXES = frozenset({".jp2", ".j2k", ".j2c", ".jpx", ".jpf"})
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})

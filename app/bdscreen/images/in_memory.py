@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from PIL import Image, UnidentifiedImageError
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 from bdscreen.images import limits
 from bdscreen.images.formats import (
     CAMERA_RAW_SUFFIXES,

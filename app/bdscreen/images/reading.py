@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from bdscreen.errors import first_line
+from bdscreen.common.errors import first_line
 from bdscreen.images.colors import as_srgb
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.limits import MOST_METADATA_BYTES, TOO_MANY_PIXELS, Refusal

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 from bdscreen.images.colors import colors_and_alpha
 from bdscreen.images.formats import format_by_content
 from bdscreen.images.levels import eight_bits

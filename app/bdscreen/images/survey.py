@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 from bdscreen.images.levels import usual_range
 from bdscreen.images.opening import opened
 from bdscreen.images.source import Channels, Raster, Source

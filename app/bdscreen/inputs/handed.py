@@ -9,8 +9,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageFile
 
-from bdscreen.errors import UsageError, first_line
-from bdscreen.files import StrPath
+from bdscreen.common.errors import UsageError, first_line
+from bdscreen.common.files import StrPath
 from bdscreen.images.in_memory import InMemory
 from bdscreen.images.ordinary import FORMATS
 

@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bdscreen.console import counted, warn_once
-from bdscreen.errors import Error
+from bdscreen.common.console import counted, warn_once
+from bdscreen.common.errors import Error
+from bdscreen.common.printing import on_one_line
+from bdscreen.common.urls import is_url, public, split_query
 from bdscreen.images.formats import is_archive, suffix_of
-from bdscreen.printing import on_one_line
-from bdscreen.urls import is_url, public, split_query
 
 SUFFIXES_COUNTED = 20
 OTHER_FILES_NAMED = 3

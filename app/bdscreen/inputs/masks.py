@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from bdscreen.common.parallel import map_ahead
 from bdscreen.images.formats import suffix_of
 from bdscreen.images.reading import Unreadable, read_picture
-from bdscreen.parallel import map_ahead
 
 MASK_WORDS = frozenset(
     {"mask", "masks", "seg", "segmentation", "segmentations", "gt", "groundtruth", "truth", "trimap", "trimaps"}

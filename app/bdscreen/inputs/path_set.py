@@ -5,8 +5,8 @@ import sqlite3
 from collections.abc import Iterable
 from functools import lru_cache
 
-from bdscreen.errors import Error
-from bdscreen.urls import is_url, on_disk, public
+from bdscreen.common.errors import Error
+from bdscreen.common.urls import is_url, on_disk, public
 
 
 class PathSet:

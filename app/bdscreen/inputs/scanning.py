@@ -11,16 +11,16 @@ from functools import lru_cache
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-from bdscreen.errors import UsageError
-from bdscreen.files import StrPath, path_hash
+from bdscreen.common.errors import UsageError
+from bdscreen.common.files import StrPath, path_hash
+from bdscreen.common.parallel import batched
+from bdscreen.common.urls import is_url, on_disk, public
 from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.globs import EVERYTHING, Pattern, after, is_glob, is_named, split_glob
 from bdscreen.inputs.left_out import LeftOut, is_sorted_folder
 from bdscreen.inputs.path_set import FileSet, PathSet
 from bdscreen.inputs.searched import Searched
 from bdscreen.inputs.stored import is_folder, stored_images, with_answers
-from bdscreen.parallel import batched
-from bdscreen.urls import is_url, on_disk, public
 
 NAMES_SORTED_AT_ONCE = 8192
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import reduce
 from urllib.parse import unquote
 
+from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_query
 from bdscreen.inputs.globs import Pattern, after
 from bdscreen.inputs.left_out import LeftOut
 from bdscreen.inputs.path_set import Identities
-from bdscreen.urls import is_on_the_web, is_url, on_disk, public, split_query
 
 
 class Searched:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from bdscreen import console
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath
+from bdscreen.common import console
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import StrPath
+from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_query
 from bdscreen.images.formats import is_archive
 from bdscreen.inputs.globs import WILDCARD, is_glob, split_glob
 from bdscreen.inputs.handed import is_in_memory
@@ -17,7 +18,6 @@ from bdscreen.inputs.left_out import LeftOut
 from bdscreen.inputs.path_set import TemporaryDatabase
 from bdscreen.inputs.scanning import Scanner, parsed_shard, require_existing, require_unpacked, shard_filter
 from bdscreen.inputs.stored import require_stored
-from bdscreen.urls import is_on_the_web, is_url, on_disk, public, split_query
 
 STANDARD_INPUT = "-"
 SOURCES_NAMED = 5

@@ -5,8 +5,8 @@ import os
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from bdscreen import storage
-from bdscreen.urls import is_url, on_disk
+from bdscreen.common import storage
+from bdscreen.common.urls import is_url, on_disk
 
 # What the stores call a checksum, or else a time. The first that an object has is used.
 MARKS = ("ETag", "etag", "md5Hash", "generation", "Content-MD5", "Last-Modified", "LastModified", "mtime", "created")

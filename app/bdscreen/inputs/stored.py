@@ -8,8 +8,10 @@ from functools import reduce
 from itertools import chain
 from typing import TypeVar
 
-from bdscreen import storage
-from bdscreen.errors import UsageError
+from bdscreen.common import storage
+from bdscreen.common.errors import UsageError
+from bdscreen.common.parallel import map_ahead, map_as_they_come
+from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_query
 from bdscreen.images.fetching import DOWNLOADS_AT_ONCE
 from bdscreen.images.formats import IMAGE_SUFFIXES, SIGNATURE_BYTES, format_of, is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.globs import EVERYTHING, WILDCARD, Pattern, after, is_named
@@ -17,8 +19,6 @@ from bdscreen.inputs.left_out import SORTED_MARKER, LeftOut, warn_of_sorted
 from bdscreen.inputs.searched import Searched
 from bdscreen.inputs.stamps import StampedUrl, stamp_in
 from bdscreen.inputs.web_index import is_index, linked_from
-from bdscreen.parallel import map_ahead, map_as_they_come
-from bdscreen.urls import is_on_the_web, is_url, on_disk, public, split_query
 
 Answer = TypeVar("Answer")
 

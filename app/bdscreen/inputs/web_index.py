@@ -3,10 +3,10 @@
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
-from bdscreen import storage
-from bdscreen.console import counted, warn
+from bdscreen.common import storage
+from bdscreen.common.console import counted, warn
+from bdscreen.common.urls import public, split_query
 from bdscreen.images.formats import IMAGE_SUFFIXES, suffix_of
-from bdscreen.urls import public, split_query
 
 
 class _Links(HTMLParser):

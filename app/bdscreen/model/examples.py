@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bdscreen.console import warn_once
+from bdscreen.common.console import warn_once
 from bdscreen.model.file import ModelFile
 
 # Where they are kept: a file in the run folder, and a metadata key of a model file that was exported with them.

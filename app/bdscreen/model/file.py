@@ -9,9 +9,12 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from bdscreen.console import warn
-from bdscreen.errors import Error, UsageError, first_line
-from bdscreen.files import StrPath
+from bdscreen.common.console import warn
+from bdscreen.common.errors import Error, UsageError, first_line
+from bdscreen.common.files import StrPath
+from bdscreen.common.parallel import batches_ahead
+from bdscreen.common.run_folders import is_foreign
+from bdscreen.common.storage import require_local
 from bdscreen.images.fetching import Download, Downloads, at_hand
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
@@ -19,9 +22,6 @@ from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
 from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
 from bdscreen.model.updates import finish_update
-from bdscreen.parallel import batches_ahead
-from bdscreen.run_folders import is_foreign
-from bdscreen.storage import require_local
 
 Name = TypeVar("Name", bound=Readable)
 # A model's outputs by name, for one image or for a batch.

@@ -6,7 +6,7 @@ from dataclasses import asdict, astuple, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, NotRequired, TypedDict, get_args
 
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 from bdscreen.images.reading import ResizeRule
 from bdscreen.images.rendering import AUTOMATIC, Rendering, check_scale
 

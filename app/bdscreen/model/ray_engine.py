@@ -11,13 +11,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bdscreen.errors import Error, first_line
-from bdscreen.files import StrPath
+from bdscreen.common.errors import Error, first_line
+from bdscreen.common.files import StrPath
+from bdscreen.common.parallel import batched
+from bdscreen.common.urls import is_url
 from bdscreen.images.fetching import Downloads
 from bdscreen.model.file import ModelFile, Name, Results, batch_size_for
 from bdscreen.model.sessions import Device
-from bdscreen.parallel import batched
-from bdscreen.urls import is_url
 
 BATCHES_IN_A_TASK = 16
 # Ray Data wants a list, so the paths go to it in parts.

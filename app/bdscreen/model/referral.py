@@ -3,8 +3,8 @@
 import unicodedata
 from collections.abc import Iterable
 
-from bdscreen.errors import UsageError, suggestion
-from bdscreen.files import portable
+from bdscreen.common.errors import UsageError, suggestion
+from bdscreen.common.files import portable
 
 
 def referred_classes(given: str | Iterable[str], class_names: list[str]) -> list[str]:

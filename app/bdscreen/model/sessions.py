@@ -6,8 +6,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from bdscreen.errors import Error, UsageError, first_line, suggestion
-from bdscreen.packages import installed_version
+from bdscreen.common.errors import Error, UsageError, first_line, suggestion
+from bdscreen.common.packages import installed_version
 
 # It is imported late, because training needs this file's names and may be on a machine without it.
 if TYPE_CHECKING:

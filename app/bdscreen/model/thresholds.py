@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bdscreen.console import warn
-from bdscreen.errors import UsageError
+from bdscreen.common.console import warn
+from bdscreen.common.errors import UsageError
 from bdscreen.model.metadata import Calibration, Metadata
 from bdscreen.model.shares import with_range
 

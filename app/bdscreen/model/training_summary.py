@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from bdscreen.console import warn_once
+from bdscreen.common.console import warn_once
 from bdscreen.model.file import ModelFile
 
 # Where it is kept: a file in the run folder, and a metadata key of the model file.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bdscreen.files import copy_folder_permissions, writing_to
+from bdscreen.common.files import copy_folder_permissions, writing_to
 
 DRAFT, DECIDED = ".bdkeras-update.partial", ".bdkeras-update"
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from bdscreen.files import portable
+from bdscreen.common.files import portable
 
 # What starts as a formula does, after any quotes, unless it is a plain signed number.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*[=+\-@\t\r]")

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from bdscreen.destinations import Kind
-from bdscreen.errors import Error
-from bdscreen.files import AppendedFile, beside
+from bdscreen.common.destinations import Kind
+from bdscreen.common.errors import Error
+from bdscreen.common.files import AppendedFile, beside
 from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.stamps import number_of
 from bdscreen.model.file import LARGEST_BATCH

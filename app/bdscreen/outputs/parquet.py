@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from bdscreen.console import warn
-from bdscreen.errors import Error, first_line
-from bdscreen.files import native, portable, replacing
+from bdscreen.common.console import warn
+from bdscreen.common.errors import Error, first_line
+from bdscreen.common.files import native, portable, replacing
+from bdscreen.common.parallel import batched
 from bdscreen.outputs.row_formats import COLUMNS, SCORE_PREFIX, score_column
 from bdscreen.outputs.rows import Columns, Prediction, row_of, to_record
-from bdscreen.parallel import batched
 
 ROWS_IN_A_GROUP = 10_000
 

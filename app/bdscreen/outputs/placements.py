@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from bdscreen.files import replacing, writing_to
+from bdscreen.common.files import replacing, writing_to
 from bdscreen.images.formats import is_clutter
 from bdscreen.inputs.path_set import TemporaryDatabase
 

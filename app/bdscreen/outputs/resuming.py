@@ -12,15 +12,15 @@ from pathlib import PurePath
 
 import numpy as np
 
-from bdscreen.errors import Error
-from bdscreen.files import has_gone
+from bdscreen.common.errors import Error
+from bdscreen.common.files import has_gone
+from bdscreen.common.urls import is_url, public
 from bdscreen.inputs.path_set import Identities, TemporaryDatabase
 from bdscreen.inputs.sources import Inputs
 from bdscreen.inputs.stamps import Stamp, stamp_of
 from bdscreen.outputs.row_notes import fingerprint
 from bdscreen.outputs.rows import Prediction, Referral, Scored, is_a_guess, with_referral
 from bdscreen.outputs.summary import Screening
-from bdscreen.urls import is_url, public
 
 # Rows hold the novelty to six decimals.
 ROUNDING = 1e-6

@@ -10,13 +10,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from bdscreen.destinations import Kind
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import AppendedFile, StrPath, copy_permissions, replacing
+from bdscreen.common.destinations import Kind
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import AppendedFile, StrPath, copy_permissions, replacing
+from bdscreen.common.urls import is_url
 from bdscreen.outputs import parquet
 from bdscreen.outputs.row_formats import Csv, JsonLines, RowFormat, columns_in
 from bdscreen.outputs.rows import PLAIN, Columns, Prediction, is_a_guess
-from bdscreen.urls import is_url
 
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 JOURNAL_ENDING = ".unfinished"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from typing import Protocol
 
-from bdscreen.files import native
+from bdscreen.common.files import native
 from bdscreen.outputs.cells import as_text, from_text, path_as_text
 from bdscreen.outputs.rows import PLAIN, Columns, Prediction, Referral, Scored, from_record, row_of, to_record
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bdscreen.files import AppendedFile, beside, copy_permissions, portable, replacing
+from bdscreen.common.files import AppendedFile, beside, copy_permissions, portable, replacing
 from bdscreen.inputs.stamps import number_of
 from bdscreen.outputs.rows import Prediction
 

@@ -10,7 +10,9 @@ from typing import TextIO
 
 import numpy as np
 
-from bdscreen.files import writing_to
+from bdscreen.common.files import writing_to
+from bdscreen.common.printing import printable
+from bdscreen.common.urls import public
 from bdscreen.inputs.sources import Inputs
 from bdscreen.inputs.stamps import stamp_of
 from bdscreen.inputs.stored import with_answers
@@ -20,8 +22,6 @@ from bdscreen.outputs.row_files import RowFile
 from bdscreen.outputs.row_formats import Csv
 from bdscreen.outputs.row_notes import RowNotes, fingerprint
 from bdscreen.outputs.rows import Columns, Prediction
-from bdscreen.printing import printable
-from bdscreen.urls import public
 
 MICROSECONDS = 1e6
 

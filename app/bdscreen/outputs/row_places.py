@@ -11,15 +11,15 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from bdscreen.console import say
-from bdscreen.destinations import Destinations
-from bdscreen.files import AppendedFile, StrPath, beside
+from bdscreen.common.console import say
+from bdscreen.common.destinations import Destinations
+from bdscreen.common.files import AppendedFile, StrPath, beside
+from bdscreen.common.urls import is_url, on_disk
 from bdscreen.outputs.row_files import ROWS, can_resume, count_guesses, journal_of, open_rows
 from bdscreen.outputs.row_notes import RowNotes, notes_beside
 from bdscreen.outputs.row_outputs import RowsToFile
 from bdscreen.outputs.rows import Columns, Prediction
 from bdscreen.outputs.stored_rows import STAMPS_ENDING, StoredCopy, stored_copy
-from bdscreen.urls import is_url, on_disk
 
 # Yields the earlier rows, and raises an Error if they cannot be continued.
 Check = Callable[[Iterable[Prediction]], Iterator[Prediction]]

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict, cast
 
-from bdscreen.files import native, portable
+from bdscreen.common.files import native, portable
+from bdscreen.common.urls import public
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
-from bdscreen.urls import public
 
 NOVEL = "novel"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
 
-from bdscreen.files import has_gone, replacing, writing_to
+from bdscreen.common.files import has_gone, replacing, writing_to
 from bdscreen.images.formats import is_clutter
 from bdscreen.inputs.path_set import Identities
 from bdscreen.inputs.stamps import number_of, stamp_of

@@ -8,21 +8,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from bdscreen.console import counted, say
-from bdscreen.destinations import Destinations, Kind
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath, has_gone, native, write_text
+from bdscreen.common.console import counted, say
+from bdscreen.common.destinations import Destinations, Kind
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import StrPath, has_gone, native, write_text
+from bdscreen.common.locks import holding, is_held
+from bdscreen.common.storage import require_local
 from bdscreen.images.formats import is_clutter
 from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.left_out import SORTED_MARKER
 from bdscreen.inputs.scanning import find_images
 from bdscreen.inputs.sources import Inputs
-from bdscreen.locks import holding, is_held
 from bdscreen.model.metadata import Metadata
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.rows import NOVEL, Prediction, error_row
 from bdscreen.outputs.sorted_folder import SET_ASIDE, SortedFolder, shortened
-from bdscreen.storage import require_local
 
 # The locks within the folder: of a job, with its shard after it, and of whoever is preparing the folder.
 SORTING, PREPARING = "sorting", ".preparing.lock"

@@ -11,15 +11,15 @@ from time import monotonic
 
 import numpy as np
 
-from bdscreen import storage
-from bdscreen.errors import Error
-from bdscreen.files import AppendedFile, beside
+from bdscreen.common import storage
+from bdscreen.common.errors import Error
+from bdscreen.common.files import AppendedFile, beside
+from bdscreen.common.urls import public
 from bdscreen.images.formats import suffix_of
 from bdscreen.inputs.stamps import stamp_of
 from bdscreen.outputs.row_files import JOURNAL_ENDING, RowFile, journal_of, open_rows
 from bdscreen.outputs.row_formats import RowFormat
 from bdscreen.outputs.rows import Columns, Prediction
-from bdscreen.urls import public
 
 SECONDS_BETWEEN_UPLOADS = 10
 # As the file grows, so does the wait: it is at least this many times as long as the last upload.

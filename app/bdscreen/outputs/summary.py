@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from bdscreen.console import NAMED_AT_MOST, counted, duration, say, warn, warn_unreadable
-from bdscreen.errors import Error
+from bdscreen.common.console import NAMED_AT_MOST, counted, duration, say, warn, warn_unreadable
+from bdscreen.common.errors import Error
 from bdscreen.inputs.left_out import LeftOut
 from bdscreen.inputs.masks import MaskSample
 from bdscreen.model.drift import Drift

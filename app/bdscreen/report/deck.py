@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from bdscreen.files import portable
+from bdscreen.common.files import portable
+from bdscreen.common.parallel import map_ahead
+from bdscreen.common.urls import is_url
 from bdscreen.images.rendering import AUTOMATIC, Rendering
 from bdscreen.model.examples import Examples
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
-from bdscreen.parallel import map_ahead
 from bdscreen.report.explanation import Explanation, explain
 from bdscreen.report.pictures import OPENED_SIDE, thumbnail
-from bdscreen.urls import is_url
 
 NEAREST_SHOWN = 4
 LABELS_FILE = "labels.csv"

@@ -7,7 +7,8 @@ from typing import TypedDict
 
 import numpy as np
 
-from bdscreen import console
+from bdscreen.common import console
+from bdscreen.common.urls import public
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.examples import examples_of
 from bdscreen.model.file import OUTPUTS, ModelFile, Outputs
@@ -18,7 +19,6 @@ from bdscreen.report.deck import Card, Deck, Judge, Shown
 from bdscreen.report.grouping import group_by_similarity
 from bdscreen.report.page import write_page
 from bdscreen.report.sample import Sample, SampledImage
-from bdscreen.urls import public
 
 BINS = 100
 CLASSES_SHOWN = 30

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from bdscreen.files import replacing
+from bdscreen.common.files import replacing
 
 
 def write_page(path: Path, package: str, template: str, **values: Any) -> None:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from bdscreen.destinations import Kind
+from bdscreen.common.destinations import Kind
 
 TITLE_WITHIN_BYTES = 1024
 

@@ -5,7 +5,7 @@ import io
 
 from PIL import Image, ImageOps
 
-from bdscreen.files import StrPath
+from bdscreen.common.files import StrPath
 from bdscreen.images.fetching import at_hand
 from bdscreen.images.reading import Unreadable, read_picture
 from bdscreen.images.rendering import AUTOMATIC, Rendering

@@ -6,7 +6,7 @@ from array import array
 from collections import defaultdict
 from dataclasses import dataclass
 
-from bdscreen.files import path_hash
+from bdscreen.common.files import path_hash
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import Outputs
 from bdscreen.outputs.rows import Prediction

@@ -10,7 +10,7 @@ from time import monotonic
 import uvicorn
 from starlette.types import ASGIApp
 
-from bdscreen import console
+from bdscreen.common import console
 from bdscreen.server.connections import Connection, Connections, WatchedProtocol, capacity, watched
 from bdscreen.server.stopping import Stopping
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Generic, TypeVar
 
+from bdscreen.common.parallel import THREADS
 from bdscreen.images.in_memory import InMemory
 from bdscreen.images.limits import LARGE_PIXELS, Refusal
-from bdscreen.parallel import THREADS
 
 Result = TypeVar("Result")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdkeras.backbones.family import IMAGE_SIZE, NETWORK, EncoderOptions, Family, Pretrained
 from bdkeras.runtime import Tensor, layers
-from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.common.errors import Error, UsageError, first_line
 
 if TYPE_CHECKING:
     import onnx

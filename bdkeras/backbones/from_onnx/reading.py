@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from bdkeras.backbones.family import require_exportable
-from bdscreen.errors import Error, UsageError, first_line
+from bdscreen.common.errors import Error, UsageError, first_line
 
 INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.UINT8)
 # For each layout of the input, the axis of its channels and those of its sides.

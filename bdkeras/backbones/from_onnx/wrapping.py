@@ -17,7 +17,7 @@ from bdkeras.backbones.from_onnx.reading import read_interface, read_model, shap
 from bdkeras.backbones.from_onnx.rewriting import ready_to_join, simplified
 from bdkeras.backbones.onnx_graph import IMAGE, Graph
 from bdkeras.runtime import layers
-from bdscreen.errors import UsageError, first_line
+from bdscreen.common.errors import UsageError, first_line
 
 # A class token and eight registers.
 MOST_LEADING_TOKENS = 9

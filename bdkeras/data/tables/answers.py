@@ -10,8 +10,8 @@ from bdkeras.data.labels import NONE_OF_THESE, Picked
 from bdkeras.data.tables.cells import Row
 from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, one_hot_value
 from bdkeras.data.tables.header import Header, key_of
-from bdscreen.console import counted, warn
-from bdscreen.errors import Error
+from bdscreen.common.console import counted, warn
+from bdscreen.common.errors import Error
 from bdscreen.outputs.cells import from_text
 
 YES, NO = ("yes", "y", "x", "true", "1"), ("", "no", "n", "false", "0")

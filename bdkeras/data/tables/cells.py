@@ -11,7 +11,7 @@ from typing import Any
 from zipfile import ZipFile
 
 from bdkeras.settings.decoding import decoded
-from bdscreen.errors import Error, first_line
+from bdscreen.common.errors import Error, first_line
 from bdscreen.images.formats import IMAGE_SUFFIXES, is_image_file, suffix_of
 from bdscreen.inputs.scanning import require_unpacked
 

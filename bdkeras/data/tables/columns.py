@@ -8,7 +8,7 @@ from bdkeras.data.labels import LabelOptions
 from bdkeras.data.phrases import some_of
 from bdkeras.data.tables.header import PATH_NAME, Header, key_of, names_an_image
 from bdkeras.data.tables.locating import Locator
-from bdscreen.errors import Error, UsageError
+from bdscreen.common.errors import Error, UsageError
 from bdscreen.inputs.masks import has_mask_word
 
 # With this many rows, a column that never repeats a value holds captions or numbers, and not classes.

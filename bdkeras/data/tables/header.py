@@ -11,7 +11,7 @@ from itertools import islice
 from bdkeras.data.labels import LabelOptions
 from bdkeras.data.tables.cells import Row, Table
 from bdkeras.data.tables.locating import Locator
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 from bdscreen.images.formats import IMAGE_SUFFIXES, suffix_of
 
 ROWS_SEARCHED_FOR_A_HEADER = 1000

@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from bdkeras.data.splits import Split, split_named
 from bdkeras.settings.decoding import decoded
-from bdscreen.errors import Error
-from bdscreen.files import native
+from bdscreen.common.errors import Error
+from bdscreen.common.files import native
 from bdscreen.images.formats import IMAGE_SUFFIXES, is_clutter, suffix_of
 from bdscreen.inputs.left_out import is_sorted_folder
 from bdscreen.inputs.masks import has_mask_word

@@ -16,7 +16,7 @@ from bdkeras.methods.wrapper import Wrapper
 from bdkeras.runtime import ops
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section, Share
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 NOT_ADDED = -1
 EPSILON = 1e-6

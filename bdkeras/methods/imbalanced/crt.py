@@ -15,7 +15,7 @@ from bdkeras.methods.wrapper import Wrapper
 from bdkeras.runtime import Tensors, layers
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 Base = Literal["fixmatch", "remixmatch", "mixmatch", "flexmatch", "freematch", "darp", "daso", "supervised"]
 

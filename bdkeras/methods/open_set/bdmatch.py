@@ -19,7 +19,7 @@ from bdkeras.methods.terms import LossTerms, binary_cross_entropy, cross_entropy
 from bdkeras.runtime import Tensor, Tensors, keras, layers, ops
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Decay, Section
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 SMALLEST_RATE = 1e-6
 # Heads that start from the classes' means need no more, however many classes there are.

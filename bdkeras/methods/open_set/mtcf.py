@@ -17,7 +17,7 @@ from bdkeras.methods.standard.mixmatch import MixMatch, MixMatchSettings
 from bdkeras.methods.terms import LossTerms, binary_cross_entropy
 from bdkeras.runtime import Tensors, keras, layers, ops
 from bdkeras.settings.schema import Settings as RunSettings
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 
 class MTCFSettings(MixMatchSettings):

@@ -27,7 +27,7 @@ from bdkeras.methods.terms import (
 from bdkeras.runtime import Tensor, Tensors, keras, layers, ops
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section, Share
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 RunShare = Annotated[float, Field(gt=0, lt=1)]
 SELECTION_SCAN = Scan("unlabeled", "plain", live=True)

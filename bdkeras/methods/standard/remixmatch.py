@@ -15,7 +15,7 @@ from bdkeras.methods.standard.mixmatch import MixMatch, MixMatchSettings
 from bdkeras.methods.terms import LossTerms, Term, normalized, probabilities
 from bdkeras.runtime import Tensor, Tensors, keras, ops
 from bdkeras.settings.schema import Settings as RunSettings
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 MEAN_DECAY = 0.999
 EPSILON = 1e-6

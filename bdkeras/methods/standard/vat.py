@@ -14,7 +14,7 @@ from bdkeras.methods.terms import LossTerms, cross_entropy, kl_divergence
 from bdkeras.runtime import Tensor, Tensors, ops
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section
-from bdscreen.errors import UsageError
+from bdscreen.common.errors import UsageError
 
 # Lengths are published for normalised images, in which each channel's deviation is 1.
 PIXELS_IN_A_UNIT = 255 * np.array(IMAGENET_DEVIATION, np.float32)

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from bdscreen.errors import Error, UsageError
-from bdscreen.files import StrPath, beside, writing_to
-from bdscreen.locks import LockedError, holding
-from bdscreen.run_folders import is_a_run, run_owning
-from bdscreen.storage import require_local
-from bdscreen.urls import is_url, public
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.files import StrPath, beside, writing_to
+from bdscreen.common.locks import LockedError, holding
+from bdscreen.common.run_folders import is_a_run, run_owning
+from bdscreen.common.storage import require_local
+from bdscreen.common.urls import is_url, public
 
 # A title may stand above a table's header.
 HEADER_WITHIN_LINES = 10

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bdscreen.errors import Error, UsageError, first_line
-from bdscreen.urls import is_on_the_web, is_url, public, split_query, without_secrets
+from bdscreen.common.errors import Error, UsageError, first_line
+from bdscreen.common.urls import is_on_the_web, is_url, public, split_query, without_secrets
 
 Result = TypeVar("Result")
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from bdscreen.urls import without_secrets
+from bdscreen.common.urls import without_secrets
 
 
 class Error(Exception):

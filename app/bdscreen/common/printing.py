@@ -2,7 +2,7 @@
 
 import re
 
-from bdscreen.urls import without_secrets
+from bdscreen.common.urls import without_secrets
 
 # Control codes, the same as raw bytes of a name that is not UTF-8, and marks that reverse the text's direction.
 _STEERING = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\udc80-\udc9f\u202a-\u202e\u2066-\u2069]")

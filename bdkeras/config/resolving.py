@@ -11,9 +11,9 @@ from bdkeras.settings.profiles import with_profile_spelled_out
 from bdkeras.settings.recipes import SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import FinetuneSettings, TrainSettings
-from bdscreen.console import warn
-from bdscreen.errors import UsageError, suggestion
-from bdscreen.files import StrPath
+from bdscreen.common.console import warn
+from bdscreen.common.errors import UsageError, suggestion
+from bdscreen.common.files import StrPath
 
 DEFAULT_TIME_LIMIT = "10m"
 # Heads on fixed features are a small, nearly convex problem, which suits other values than training from scratch.

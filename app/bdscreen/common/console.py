@@ -9,7 +9,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from bdscreen.printing import on_one_line, printable
+from bdscreen.common.printing import on_one_line, printable
 
 NAMED_AT_MOST = 10
 SECONDS_BETWEEN_LOG_LINES = 30

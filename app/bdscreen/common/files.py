@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from bdscreen.errors import Error
+from bdscreen.common.errors import Error
 
 StrPath = str | os.PathLike[str]
 

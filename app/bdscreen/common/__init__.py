@@ -1,0 +1,1 @@
+"""What `bdscreen` and `bdkeras` share that knows nothing of images or models: errors, files, messages and threads."""

@@ -1,0 +1,1 @@
+"""From flags, a recipe and the defaults to one checked `Settings`."""
