@@ -7,13 +7,13 @@ class FeatureViews:
     """Augments features by channel dropout.
 
     The strong view loses the same channels in all its tokens. The other views are the features themselves.
-    With `keep_length`, its other channels grow to make up for the loss.
+    Its other channels grow to make up for the loss.
     """
 
-    def __init__(self, width: int, dropout: float, keep_length: bool = False) -> None:
+    def __init__(self, width: int, dropout: float) -> None:
         self.draws_per_image = width
         self.dropout = dropout
-        self.gain = (1 - dropout) ** -0.5 if keep_length else 1.0
+        self.gain = (1 - dropout) ** -0.5
 
     def __call__(self, kind: str, tokens: Tensor, draws: Tensor) -> Tensor:
         """Return one view, float32, of tokens (N, T, width), given draws (N, width) in [0, 1)."""

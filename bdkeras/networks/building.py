@@ -7,7 +7,6 @@ import keras
 import numpy as np
 
 from bdkeras import layers
-from bdkeras.backbones.encoder import HEADS
 from bdkeras.backbones.features import Features
 from bdkeras.methods.base import Method
 from bdkeras.networks.trunks import Trunk
@@ -105,15 +104,6 @@ def copy_heads(source: keras.Model, target: keras.Model) -> None:
 
 def _head_weights(model: keras.Model) -> list[keras.Variable]:
     return [weight for layer in model.layers if layer.name != BACKBONE for weight in layer.weights]
-
-
-def guarded(heads: keras.Model, guard: Guard | None) -> keras.Model:
-    """Return the model from tokens to outputs, with the distance guard added to its novelty."""
-    tokens = keras.Input(heads.input.shape[1:], name="tokens")
-    outputs = dict(heads(tokens))
-    if guard:
-        outputs["novelty"] = with_distance_guard(tokens, outputs["novelty"], guard)
-    return keras.Model(tokens, outputs, name=HEADS)
 
 
 def with_distance_guard(tokens: Tensor, novelty: Tensor, guard: Guard) -> Tensor:

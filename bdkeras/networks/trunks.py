@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import keras
-import numpy as np
 
 from bdkeras import layers
 from bdkeras.augment.feature_views import FeatureViews
@@ -54,14 +53,8 @@ def scratch_trunk(settings: Settings) -> Trunk:
 
 def adapted_trunk(settings: Settings, token_shape: tuple[int, ...]) -> Trunk:
     """Return the trunk for features that were adapted beforehand, so that its backbone has nothing to do."""
-    views = FeatureViews(token_shape[-1], settings.frozen.dropout, keep_length=True)
-    return _on_tokens(views, token_shape, lambda tokens: layers.SplitTokens()(tokens))
-
-
-def first_release_trunk(settings: Settings, token_shape: tuple[int, ...], center: np.ndarray) -> Trunk:
-    """Return the trunk for cached features. Its backbone only subtracts `center` from them."""
     views = FeatureViews(token_shape[-1], settings.frozen.dropout)
-    return _on_tokens(views, token_shape, lambda tokens: centered(tokens, settings, center))
+    return _on_tokens(views, token_shape, lambda tokens: layers.SplitTokens()(tokens))
 
 
 def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], for_heads: ForHeads) -> Trunk:
@@ -72,14 +65,6 @@ def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], for_he
         return keras.Model(images, for_heads(make_encoder()(images)), name="backbone")
 
     return Trunk(PixelViews(settings.augment), build, "uint8")
-
-
-def centered(tokens: Tensor, settings: Settings, center: np.ndarray) -> Tensors:
-    """Return the first release's `pooled` and `grid` features of symbolic tokens."""
-    layer = layers.CenteredTokens(settings.frozen.grid_weight)
-    features = layer(tokens)
-    layer.set_weights([center])
-    return features
 
 
 def _on_tokens(views: Views, token_shape: tuple[int, ...], for_heads: ForHeads) -> Trunk:

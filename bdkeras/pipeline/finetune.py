@@ -5,28 +5,20 @@ from functools import partial
 from time import monotonic
 
 import keras
-import numpy as np
 
 from bdkeras.backbones.encoder import ENCODER, load_encoder, require_thawable, unfreeze
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Dataset
-from bdkeras.networks.building import BACKBONE, behind_encoder, copy_heads, guarded
-from bdkeras.networks.inference import Runner, run_rows, runner
+from bdkeras.networks.building import BACKBONE
 from bdkeras.networks.trunks import ForHeads, finetuning_trunk
-from bdkeras.novelty.guard import Guard, fit_guard, junk_images
-from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
-from bdkeras.pipeline.adapted_stage import AdaptedStage
 from bdkeras.pipeline.encoding import images_per_second
-from bdkeras.pipeline.first_release_stage import FirstReleaseStage
 from bdkeras.pipeline.frozen import default_steps, frozen_encoder, frozen_result, prepare_frozen_stage
 from bdkeras.pipeline.frozen_stage import trained
 from bdkeras.pipeline.retuning import tuned_or_frozen
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.training.job import Job
 
-# After fine-tuning on the first release's features, the guard's images have to be encoded again.
-GUARD_IMAGES = 512
 POOL_SHARE_OF_TIME = 0.15
 
 
@@ -54,26 +46,7 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
 
     frozen = frozen_result(inputs, weights, prepared, record, frozen_job)
     tuned_encoder = job.classifier().get_layer(BACKBONE).get_layer(ENCODER)
-    if isinstance(stage, AdaptedStage):
-        return tuned_or_frozen(inputs, frozen, stage, tuned_encoder)
-
-    # The classifier takes the frozen mode's form, an encoder and then heads, so that both are exported alike.
-    assert isinstance(stage, FirstReleaseStage)
-    copy_heads(job.classifier(), heads := frozen_job.classifier())
-    run = runner(tuned_encoder, inputs.devices)
-    guard = _refitted_guard(run, pixels, stage.seeded.known) if settings.novelty.guarded else None
-    classifier = behind_encoder(tuned_encoder, guarded(heads, guard))
-    classify = partial(steps.classify_files, classifier, inputs)
-    return replace(
-        frozen,
-        mode="finetuned",
-        threshold=job.threshold(),
-        images=replace(prepared.images, dataset=pixels),
-        classifier=classifier,
-        classify=classify,
-        classify_training=classify,
-        held_out=frozen.held_out and replace(frozen.held_out, source="frozen-cross-validation"),
-    )
+    return tuned_or_frozen(inputs, frozen, stage, tuned_encoder)
 
 
 def _affordable_pool(inputs: Inputs, encoder: keras.Model) -> set[bytes] | None:
@@ -102,7 +75,7 @@ def _finetuning_job(
     settings = inputs.settings
 
     def make_encoder() -> keras.Model:
-        encoder = load_encoder(weights, settings.image_size, settings.frozen.grid, settings.frozen.adapted)
+        encoder = load_encoder(weights, settings.image_size, settings.frozen.grid, earlier_blocks=True)
         unfreeze(encoder, settings.finetune.blocks)
         return encoder
 
@@ -112,11 +85,3 @@ def _finetuning_job(
     job = Job(stage_settings, finetuning_trunk(settings, make_encoder, for_heads), pixels, count, inputs.devices)
     job.trainer.continue_from(frozen_job.trainer)
     return job
-
-
-def _refitted_guard(run: Runner, pixels: Dataset, known: np.ndarray) -> Guard:
-    """Fit the distance guard on the tuned encoder's features of the images that are presumed `known`."""
-    known_tokens = run_rows(run, pixels.inputs, pixels.all_rows[known[:GUARD_IMAGES]])
-    junk = junk_images(run.model.input.shape[1])
-    junk_tokens = run_rows(run, junk, np.arange(len(junk)))
-    return fit_guard(whole_image_features(known_tokens), len(pixels.labeled.rows), whole_image_features(junk_tokens))

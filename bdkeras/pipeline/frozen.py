@@ -28,7 +28,6 @@ from bdkeras.novelty.neighbors import whole_image_features
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.adapted_stage import AdaptedStage
 from bdkeras.pipeline.encoding import encode, feature_store, images_per_second, junk_tokens
-from bdkeras.pipeline.first_release_stage import FirstReleaseStage
 from bdkeras.pipeline.forecast import closing_seconds
 from bdkeras.pipeline.frozen_stage import IMAGES_FOR_THE_SPREAD, FrozenStage
 from bdkeras.pipeline.light_check import light_findings
@@ -48,7 +47,7 @@ class Prepared:
     """The frozen stage, ready to train, and what was found on the way to it."""
 
     images: Images
-    stage: FrozenStage
+    stage: AdaptedStage
     held_out: HeldOut | None
     findings: Findings
 
@@ -62,8 +61,7 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     images, stage = prepared.images, prepared.stage
 
     record = steps.begin_run(inputs, images, count)
-    if isinstance(stage, AdaptedStage):
-        _keep_adaptation(inputs, stage, images.dataset)
+    _keep_adaptation(inputs, stage, images.dataset)
     job = stage.fresh_job()
     steps.train_job(inputs, job)
     return frozen_result(inputs, weights, prepared, record, job)
@@ -97,13 +95,13 @@ def frozen_result(inputs: Inputs, weights: Pretrained, prepared: Prepared, recor
 def frozen_encoder(weights: Pretrained, inputs: Inputs) -> keras.Model:
     """Return the run's encoder, which other runs in this process may share."""
     settings, on_gpu = inputs.settings, bool(inputs.devices.gpus)
-    return _cached_encoder(weights, settings.image_size, settings.frozen.grid, settings.frozen.adapted, on_gpu)
+    return _cached_encoder(weights, settings.image_size, settings.frozen.grid, on_gpu)
 
 
 @lru_cache(maxsize=1)
-def _cached_encoder(weights: Pretrained, image_size: int, grid: int, earlier_blocks: bool, on_gpu: bool) -> keras.Model:
+def _cached_encoder(weights: Pretrained, image_size: int, grid: int, on_gpu: bool) -> keras.Model:
     """Load an encoder once for a benchmark's many fits. Its weights stay on their device, so that is in the key."""
-    return load_encoder(weights, image_size, grid, earlier_blocks)
+    return load_encoder(weights, image_size, grid, earlier_blocks=True)
 
 
 def prepare_frozen_stage(
@@ -137,14 +135,10 @@ def prepare_frozen_stage(
     if len(dataset.pool_keys) < len(images.dataset.pool_keys):
         console.say(f"Training uses a sample of {dataset.pool_size:,} unlabelled images (frozen.pool_limit).")
     junk = junk_features(inputs, encoder, store)
-    stage: FrozenStage
-    if settings.frozen.adapted:
-        findings |= light_findings(inputs, weights, dataset)
-        stage = _adapted_stage(inputs, encoder, store, dataset, junk, count)
-        if duplicates := len(dataset.pool_keys) - len(stage.dataset.pool_keys):
-            findings["pool_duplicates"] = duplicates
-    else:
-        stage = FirstReleaseStage(settings, dataset, junk, count, inputs.devices)
+    findings |= light_findings(inputs, weights, dataset)
+    stage = _adapted_stage(inputs, encoder, store, dataset, junk, count)
+    if duplicates := len(dataset.pool_keys) - len(stage.dataset.pool_keys):
+        findings["pool_duplicates"] = duplicates
     findings |= stage.findings
     held_out, validation_findings = _cross_validate(inputs, weights, stage, count)
     return Prepared(images, stage, held_out, findings | validation_findings)
@@ -160,8 +154,6 @@ def junk_features(inputs: Inputs, encoder: keras.Model, store: Store) -> np.ndar
 def default_steps(settings: Settings, num_classes: int) -> int:
     """Return the steps for frozen heads. Each sees fewer positives in a batch as classes are added, so needs more."""
     usual = 60 + 10 * num_classes
-    if not settings.frozen.adapted:
-        return usual
     return METHODS[settings.method].frozen_steps(settings.section(settings.method), usual)
 
 
@@ -171,7 +163,7 @@ def encoding_deadline(inputs: Inputs, encoder: keras.Model, count: int) -> float
     if not (limit := settings.time_limit):
         return None
     afterwards = _closing_seconds(inputs, count)
-    if settings.frozen.adapted and settings.frozen.views:
+    if settings.frozen.views:
         afterwards += settings.frozen.views / images_per_second(inputs.encoding(encoder))
     return max(inputs.began + limit - afterwards, monotonic() + limit / 4)
 
