@@ -1,0 +1,9 @@
+"""Where the tests find the checkout's own files."""
+
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+RELEASE = ROOT / "tests" / "released" / "0.1.0"
+PUBLIC_FORMATS = Path(os.environ.get("BDKERAS_FORMATS", ROOT.parent / "shared" / "formats"))
