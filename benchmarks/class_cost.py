@@ -45,10 +45,9 @@ def fake_classes(task: Path, out: Path) -> None:
 def main(few: Path, many: Path, out: Path) -> None:
     out.mkdir(parents=True)
     print(HEADINGS)
-    old = ("--set", "frozen.features=first-release")
-    for task, title, flags in ((few, ", first release's features", old), (few, "", ()), (many, "", ())):
+    for task in (few, many):
         classes = len(list((task / "labeled").iterdir()))
-        measure(f"{classes} classes{title}", task / "labeled", task / "unlabeled", out, cache_folder(), *flags)
+        measure(f"{classes} classes", task / "labeled", task / "unlabeled", out, cache_folder())
     fake_classes(many, out)
     # The stand-in files have no picture of which to take a view.
     measure(f"{CLASSES:,} classes", out / "labeled", out / "unlabeled", out, out / "cache", "--set", "frozen.views=0")

@@ -1,10 +1,10 @@
 """Play a labeller who starts with no labels, through the real commands. docs/research/results.md has the figures.
 
-python benchmarks/labeling_loop.py TASKS OUT [--repeats 2] [--first-release "PYTHON -m bdkeras"]
+python benchmarks/labeling_loop.py TASKS OUT [--repeats 2]
 
 TASKS has a folder for each task, with unlabeled/, test/, and pool-truth.csv for the path and label of each pool image.
-Three rounds of `suggest` and `fit` spend 6 labels a class. Beside them are one fit on as many random labels and, with
---first-release, one of that command on twice as many. Finished commands are skipped, so it can be started again.
+Three rounds of `suggest` and `fit` spend 6 labels a class. Beside them is one fit on as many random labels.
+Finished commands are skipped, so it can be started again.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import json
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +24,9 @@ ROUNDS, LABELS_A_CLASS = 3, 6
 Figures = dict[str, Any]
 
 
-def run(*words: object, program: Sequence[str] = BDKERAS) -> str:
+def run(*words: object) -> str:
     print("$ bdkeras", shlex.join(map(str, words)), file=sys.stderr)
-    return subprocess.run([*program, *map(str, words)], check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
+    return subprocess.run([*BDKERAS, *map(str, words)], check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
 def read_rows(file: Path) -> list[dict[str, str]]:
@@ -42,12 +41,12 @@ def write_rows(file: Path, rows: list[dict[str, str]]) -> None:
         writer.writerows(rows)
 
 
-def fit_and_score(labels: list[Path], pool: Path, test: Path, out: Path, program: Sequence[str] = BDKERAS) -> Figures:
+def fit_and_score(labels: list[Path], pool: Path, test: Path, out: Path) -> Figures:
     """Return a fit's figures on the test images. A class that it has no label of counts with a recall of 0."""
     file = out.with_suffix(".json")
     if not file.exists():
         flags = [word for source in labels for word in ("--labeled", source)]
-        printed = run("fit", *flags, "--unlabeled", pool, "--out", out, program=program)
+        printed = run("fit", *flags, "--unlabeled", pool, "--out", out)
         info, result = json.loads(run("info", out, "--json")), json.loads(run("evaluate", out, test, "--json"))
         file.write_text(json.dumps({"printed": printed, "info": info, "test": result}))
     stored = json.loads(file.read_text())
@@ -85,7 +84,7 @@ def random_labels(truth: dict[str, str], pool: Path, count: int, seed: int, file
     return [file]
 
 
-def run_task(task: Path, out: Path, repeat: int, first_release: list[str]) -> dict[str, list[Figures]]:
+def run_task(task: Path, out: Path, repeat: int) -> dict[str, list[Figures]]:
     truth = {Path(row["path"]).name: row["label"] for row in read_rows(task / "pool-truth.csv")}
     # `suggest` has no seed, so a repeat's pool lacks the images that earlier ones drew at random.
     earlier = [file for number in range(repeat) for file in (out / str(number)).glob("picks-*.csv")]
@@ -99,9 +98,6 @@ def run_task(task: Path, out: Path, repeat: int, first_release: list[str]) -> di
     results = {"suggested": play(truth, pool, test, out)}
     labels = random_labels(truth, pool, count, repeat, out / "random.csv")
     results["random"] = [fit_and_score(labels, pool, test, out / "random")]
-    if first_release:
-        labels = random_labels(truth, pool, 2 * count, repeat, out / "twice.csv")
-        results["twice as many, first release"] = [fit_and_score(labels, pool, test, out / "first", first_release)]
     return results
 
 
@@ -126,11 +122,10 @@ if __name__ == "__main__":
     parser.add_argument("tasks", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--first-release", type=shlex.split, default=[], metavar="COMMAND", help="that runs 0.1.0")
     given = parser.parse_args()
     tasks = sorted(given.tasks.absolute().iterdir())
     by_task: dict[str, list[dict[str, list[Figures]]]] = {task.name: [] for task in tasks}
     for repeat in range(given.repeats):
         for task in tasks:
-            by_task[task.name].append(run_task(task, given.out.absolute() / task.name, repeat, given.first_release))
+            by_task[task.name].append(run_task(task, given.out.absolute() / task.name, repeat))
     print_tables(by_task)
