@@ -1,4 +1,11 @@
-"""ABC (Lee, Shin and Kim, NeurIPS 2021): a second linear head, balanced by dropping images of the frequent classes."""
+"""ABC (Lee, Shin and Kim, NeurIPS 2021): a second linear head, balanced by dropping images of the frequent classes.
+
+Where the sources are silent or differ:
+- The pool's keep rate falls in 500 stairs over a run of any length. The authors' code fixes the length.
+- N_min is the true minimum of the class counts.
+- Views share one pass where the base's do. That code gives each view its own.
+- In the ablations, it is our choice that the weights of `reweighted` average 1, and that `decoupled` takes 20%.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

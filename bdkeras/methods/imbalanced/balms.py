@@ -1,4 +1,10 @@
-"""BALMS (Ren et al., NeurIPS 2020): a new head learns by balanced softmax, under a sampler that is itself learned."""
+"""BALMS (Ren et al., NeurIPS 2020): a new head learns by balanced softmax, under a sampler that is itself learned.
+
+Where the sources are silent or differ:
+- This form has both stages and the sampler. The row in ABC's paper may be of the one-stage form.
+- The authors' sampler draws from all images, with Gumbel noise. Here batches are drawn uniformly, and weighted as the
+  updated sampler would draw on average. The trial step is as L2AC's.
+"""
 
 from typing import Annotated, Literal
 

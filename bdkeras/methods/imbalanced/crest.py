@@ -1,4 +1,11 @@
-"""CReST+ (Wei et al., CVPR 2021): the base trains again and again, with pseudo-labels of rare classes as labels."""
+"""CReST+ (Wei et al., CVPR 2021): the base trains again and again, with pseudo-labels of rare classes as labels.
+
+Where the sources are silent or differ:
+- The authors have 6 generations. ABC's and L2AC's papers give no number, and our recipes for them have 5.
+- The prior comes from the label counts, not from the long-tail formula. So with balanced labels, the whole pool is
+  added.
+- Every generation starts from the same weights, and CReST's alignment replaces ReMixMatch's.
+"""
 
 from dataclasses import replace
 from typing import Annotated, Literal

@@ -1,4 +1,11 @@
-"""cRT (Kang et al., ICLR 2020): after any training, a new linear head learns from class-balanced batches."""
+"""cRT (Kang et al., ICLR 2020): after any training, a new linear head learns from class-balanced batches.
+
+Where the sources are silent or differ:
+- We re-sample for every base, as the original does. DARP's version, which may be behind the published "DARP + cRT"
+  rows, re-weights under mixup, keeps batch norm moving and tests the live head.
+- Here the head's stage starts from the averaged weights, with a new optimiser and frozen batch norm, and the averaged
+  head is exported. The papers' recipes give that stage 4% of the run.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,4 +1,11 @@
-"""DARP (Kim et al., NeurIPS 2020): the pool's pseudo-labels are refined until their class totals are right."""
+"""DARP (Kim et al., NeurIPS 2020): the pool's pseudo-labels are refined until their class totals are right.
+
+Where the sources are silent or differ:
+- Each class's root is found by Newton's method, to convergence. The authors' code takes a few secant steps.
+- The averaged model supplies the first pseudo-label of any image that the warm-up did not draw.
+- The authors estimate a mismatched pool's class shares in a separate run. Here the first part of the run trains on the
+  labels alone, less a few held out, makes about ten estimates, and then restarts the training.
+"""
 
 from dataclasses import replace
 from typing import Annotated, Literal

@@ -1,4 +1,11 @@
-"""DASO (Oh et al., CVPR 2022): pseudo-labels of often predicted classes are blended with those of prototypes."""
+"""DASO (Oh et al., CVPR 2022): pseudo-labels of often predicted classes are blended with those of prototypes.
+
+Where the sources are silent or differ:
+- The weight average and the recipe are the run's. The authors' average warms up, and L2AC's tables may have used either
+  recipe.
+- ReMixMatch is refused as a base, since no details are given for it.
+- On a frozen backbone, the prototype loss has nothing to train.
+"""
 
 from dataclasses import replace
 from typing import Literal

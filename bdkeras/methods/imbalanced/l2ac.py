@@ -1,6 +1,10 @@
 """L2AC (Wang et al., ICLR 2023): a small network on the logits, the attractor, takes on the bias of the training set.
 
 The attractor learns by looking ahead: it should leave the linear head, after one more step, good on a balanced batch.
+
+Where the sources are silent or differ:
+- The order of updates is that of the authors' code. The trial step is Adam's under Adam, and else plain descent.
+- No code was released for the ablations, or for MixMatch, where we shift the logits of both losses.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""LDAM-DRW (Cao et al., NeurIPS 2019): rare classes get a wider margin, and late in the run more weight."""
+"""LDAM-DRW (Cao et al., NeurIPS 2019): rare classes get a wider margin, and late in the run more weight.
+
+The optimiser and its schedule are the run's, so the rate does not drop when the weights start. Sources give β as 0.9999
+or 0.999; the default is the authors'.
+"""
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat

@@ -1,4 +1,7 @@
-"""Re-sampling (Japkowicz, 2000): training on the labels alone, with every class drawn equally often."""
+"""Re-sampling (Japkowicz, 2000): training on the labels alone, with every class drawn equally often.
+
+The classes take turns, which on average is the same as the original's drawing with replacement.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,11 @@
-"""DS3L (Guo et al., ICML 2020): a small network weights each pool image by how much it helps with the labels."""
+"""DS3L (Guo et al., ICML 2020): a small network weights each pool image by how much it helps with the labels.
+
+Where the sources are silent or differ:
+- As in the authors' code, the pool's loss is divided by the sum of the weights, and the labelled loss by the size of
+  the whole batch. The paper may do neither.
+- That code's trial step has new views, and passes the gradient through the weighting network's input. Ours has the
+  step's own views, stops the gradient there, and takes exact second derivatives.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar, Literal

@@ -1,4 +1,10 @@
-"""IOMatch (Li et al., ICCV 2023): a softmax and a one-vs-all head together teach a head with a class for outliers."""
+"""IOMatch (Li et al., ICCV 2023): a softmax and a one-vs-all head together teach a head with a class for outliers.
+
+Where the sources are silent or differ:
+- As in the authors' code, and unlike the paper, the third head's loss waits an epoch and thresholds are not strict.
+- There is no rotation task.
+- The class always comes from the softmax. The paper's open-set tests read it from the third head.
+"""
 
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt

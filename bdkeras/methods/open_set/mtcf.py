@@ -1,4 +1,9 @@
-"""MTCF (Yu et al., ECCV 2020): a detector learns from its own past scores, and MixMatch trains on what it selects."""
+"""MTCF (Yu et al., ECCV 2020): a detector learns from its own past scores, and MixMatch trains on what it selects.
+
+Where the sources are silent or differ:
+- The stages' lengths and the MixMatch are this project's, not the authors'. A short run has shorter epochs.
+- An image that an epoch did not draw keeps its last score, where the original records 0.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

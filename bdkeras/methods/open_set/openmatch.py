@@ -1,4 +1,13 @@
-"""OpenMatch (Saito et al., NeurIPS 2021): a one-vs-all head picks out the inliers, and FixMatch trains on those."""
+"""OpenMatch (Saito et al., NeurIPS 2021): a one-vs-all head picks out the inliers, and FixMatch trains on those.
+
+Where the sources are silent or differ:
+- We follow the port behind the published tables, not the authors' code: a warm-up of 5 epochs, the full unlabelled
+  batch, weak views throughout, and entropy averaged over classes.
+- In both, the pass over the selected images updates batch norm's statistics. Here it does so only in the variant
+  `shared-statistics` and in the recipes of the published tables.
+- A short run selects more often than published, but at most four times in a pass over the pool.
+- Two weak views of frozen features are the same, so the agreement loss does nothing there.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar

@@ -1,4 +1,13 @@
-"""OSP (Wang et al., CVPR 2023): T2T, with what an image shares with similar outliers pruned from its feature."""
+"""OSP (Wang et al., CVPR 2023): T2T, with what an image shares with similar outliers pruned from its feature.
+
+Where the sources are silent or differ:
+- The released code never fills its banks of outliers, and so only shrinks each feature. Here they are filled, each with
+  at most the pool's size over the number of classes, and the log has `banked_outliers`.
+- That code banks outliers whose top probability is below 0.2, which cannot happen with five classes or fewer.
+- γ is the code's 0.6; the paper's may be 0.8. The backbone is the run's, not the code's wider one with noise.
+- The second stage starts from the last weights, not the best checkpoint, and has T2T's two passes, not one for each
+  view. With a pretrained backbone it also has T2T's rates.
+"""
 
 import math
 from dataclasses import replace

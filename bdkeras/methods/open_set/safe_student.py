@@ -1,4 +1,11 @@
-"""SAFE-STUDENT (He et al., CVPR 2022): a teacher's surest pool images get its answers, and its least sure get none."""
+"""SAFE-STUDENT (He et al., CVPR 2022): a teacher's surest pool images get its answers, and its least sure get none.
+
+Where the sources are silent or differ:
+- The authors' masks lie along the wrong axis, so every image gets both soft losses. Here each gets only its own.
+- The teacher is the averaged weights at the start of each round. The authors take the best checkpoint on validation
+  images, and the benchmark's port takes the moving average.
+- The sources take 0.5, 0.3 or 0.1 of a batch as novel. Our default is that of the authors' command.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

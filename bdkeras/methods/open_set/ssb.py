@@ -1,4 +1,12 @@
-"""SSB (Fan et al., ICCV 2023): FixMatch on the whole pool, and late in the run a one-vs-all detector beside it."""
+"""SSB (Fan et al., ICCV 2023): FixMatch on the whole pool, and late in the run a one-vs-all detector beside it.
+
+Where the sources are silent or differ:
+- The port behind the published tables is not public. Here the detector's pool batch is twice the labelled batch, and
+  FixMatch keeps the run's unlabelled batch.
+- The detector's stage lasts at least four spans of the weight average: 20% of a short run, and 60% of a frozen one.
+- The pseudo-negative loss is summed over classes, as in the authors' code. The paper may average it.
+- Two weak views of frozen features are the same, so the agreement loss does nothing there.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar

@@ -1,4 +1,10 @@
-"""T2T (Huang et al., ICCV 2021): a head that matches images with classes selects the inliers, and all learn turns."""
+"""T2T (Huang et al., ICCV 2021): a head that matches images with classes selects the inliers, and all learn turns.
+
+Where the sources are silent or differ:
+- The published lengths become shares of the run. In place of a second optimiser, the run's own restarts once.
+- A selection applies at once, where the original first finishes its pass over the old one.
+- With two classes, the matching loss has no random wrong class.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar

@@ -1,4 +1,11 @@
-"""UASD (Chen et al., AAAI 2020): an image's target is the mean of all its past predictions, if that is sure enough."""
+"""UASD (Chen et al., AAAI 2020): an image's target is the mean of all its past predictions, if that is sure enough.
+
+Where the sources are silent or differ:
+- The threshold τ should come from held-out images, which the benchmark lacks. Here it is the mean confidence on the
+  labelled images, even with `--val`. That is stricter, as they are trained on.
+- As in the authors' code, the loss's weight jumps to 0.29 halfway through its ramp, and τ is set in every step. The
+  paper may have a smooth ramp, and set τ once an epoch.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar

@@ -1,4 +1,9 @@
-"""CoMatch (Li, Xiong and Hoi, ICCV 2021): embeddings smooth the pseudo-labels, which in turn shape the embeddings."""
+"""CoMatch (Li, Xiong and Hoi, ICCV 2021): embeddings smooth the pseudo-labels, which in turn shape the embeddings.
+
+Where the sources are silent or differ:
+- There is one projector, as the USB library had when the tables were published. It now has three.
+- Only the two strong views are paired, as in USB. The paper may also pair embeddings of the same view.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar

@@ -1,4 +1,7 @@
-"""FlexMatch (Zhang et al., NeurIPS 2021): FixMatch with a lower threshold for the classes that have learned less."""
+"""FlexMatch (Zhang et al., NeurIPS 2021): FixMatch with a lower threshold for the classes that have learned less.
+
+The defaults are the USB library's for CIFAR.
+"""
 
 from typing import ClassVar
 

@@ -1,4 +1,8 @@
-"""FreeMatch (Wang et al., ICLR 2023): thresholds that follow the model's confidence, and a fairness term."""
+"""FreeMatch (Wang et al., ICLR 2023): thresholds that follow the model's confidence, and a fairness term.
+
+The defaults are the USB library's for CIFAR. So the fairness weight is 0.001, where the paper has 0.01 to 0.05, and the
+threshold follows the mean confidence with no quantile or cap.
+"""
 
 from typing import ClassVar
 

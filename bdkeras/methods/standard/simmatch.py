@@ -1,4 +1,10 @@
-"""SimMatch (Zheng et al., CVPR 2022): two views should agree on their class, and on which labels they resemble."""
+"""SimMatch (Zheng et al., CVPR 2022): two views should agree on their class, and on which labels they resemble.
+
+Where the sources are silent or differ:
+- There is one projector, as the USB library had when the tables were published. It now has three.
+- Each labelled embedding has a length of 1. USB normalises them along the batch, which makes them about 1.4 long.
+- A labelled image counts once it has been drawn. The original starts all embeddings at random, under class 0.
+"""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,9 @@
-"""VAT (Miyato et al., TPAMI 2019): the answer should survive the small change of pixels that threatens it most."""
+"""VAT (Miyato et al., TPAMI 2019): the answer should survive the small change of pixels that threatens it most.
+
+Where the sources are silent or differ:
+- The probe's length is 0.01, because the published 10⁻⁶ is lost in float32's rounding.
+- The radius is the USB library's, for images normalised as for ImageNet. The paper's may be meant for whitened ones.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
