@@ -1,6 +1,8 @@
 # A reconstruction of the ABC paper's long-tailed LSUN: 7.4 million images. It needs a GPU. Not yet reproduced here.
 #   bdkeras benchmark lsun-lt --data FOLDER --out table
-# FOLDER has train/ and val/, each with a folder of images for each class below. See docs/research/benchmark.md.
+# Export LSUN's LMDB databases first, so that FOLDER has train/ and val/, each with a folder for each class below.
+# At 32 px their pixels take 23 GB. For a hundredth of the size, add
+#   --set data.split.labels_per_class=6000 --set data.split.pool_per_class=24000
 extends: abc-paper
 data:
   tfds: null

@@ -1,6 +1,6 @@
 # A reconstruction of the L2AC paper's SUN397, which is imbalanced as it comes. It needs a GPU. Not yet reproduced here.
 #   bdkeras benchmark sun397 --data FOLDER --out table
-# FOLDER is the unpacked download, with classes such as a/abbey and b/bakery/shop. See docs/research/benchmark.md.
+# FOLDER is the unpacked download, with classes such as a/abbey and b/bakery/shop.
 extends: l2ac-paper
 backbone: resnet18
 data:
