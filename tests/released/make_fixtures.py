@@ -1,12 +1,11 @@
-"""Write the fixtures of a release: tiny runs, what they answer, and the release's public surface.
+"""Write the fixtures of a release: tiny runs, what they answer, its label files, its surface and its docs' examples.
 
-Run it with that release's code first on the path, as docs/developing/development.md says.
-It imports the release's own modules,
-so it is a record of how `0.1.0/` was made and runs with no other version.
+It imports the release's own code and test helpers, so it suits the newest release only. In a checkout of that:
 
-python tests/released/make_fixtures.py OUT
+PYTHONPATH=tests python THIS_FILE OUT
 """
 
+import csv
 import json
 import os
 import re
@@ -14,14 +13,17 @@ import shutil
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 import bdkeras
 import helpers
 import tiny_dinov2
+from bdkeras.runs.kept_work import keep_beside
 from bdkeras.runtime import load_keras
 
 COMMON = {"labeled": "task/labeled", "unlabeled": "task/unlabeled", "steps": 12}
@@ -31,28 +33,48 @@ SCRATCH = COMMON | {"backbone": "tiny", "settings": BATCHES | PIXELS | {"data.im
 FEATURES = {"data.image_size": 16, "frozen.grid": 2, "novelty.folds": 2, "novelty.keep_known": 0.8}
 FROZEN = COMMON | {"backbone": "backbone", "settings": BATCHES | FEATURES}
 FINETUNED = FROZEN | {"finetune": True, "settings": FEATURES | PIXELS | {"finetune.blocks": 1}}
-L2AC = SCRATCH["settings"] | {"l2ac.hidden_size": 8, "l2ac.period": 2, "train.optimizer": "adam"}
+BANDS = {"labeled": "bands/labeled", "unlabeled": "bands/unlabeled", "channels": [4, 3, 2], "scale": [0, 16383]}
 RUNS = {
-    "scratch": SCRATCH,
-    "frozen": FROZEN,
+    "frozen": FROZEN | {"labeled": ["task/labeled", "picks.csv"]},
     "finetuned": FINETUNED,
+    "scratch": SCRATCH | BANDS,
     "stopped-scratch": SCRATCH,
-    "stopped-l2ac": SCRATCH | {"method": "l2ac", "settings": L2AC},
-    "stopped-frozen-darp": FROZEN | {"method": "darp"},
+    "stopped-frozen": FROZEN,
     "stopped-finetuned": FINETUNED,
 }
 STOPPED_AT = 7
+BENCHMARK = {"methods": ["supervised"], "seeds": [0], "backbone": "tiny", "steps": 2, "settings": SCRATCH["settings"]}
+SPLIT = "data: {folder: task/test, split: {known: 3, labels_per_class: 1, held_out_per_class: 1}}\n"
 
 
-def write_task():
-    generator = np.random.default_rng(0)
+def write_tasks():
+    """Write one task twice: in colour, and with those colours in the last three of four 14-bit bands."""
+    generator = np.random.default_rng(1)
     for name, color in (helpers.COLORS | {"other": (220, 220, 40)}).items():
-        for part, count in {"labeled": 4 * (name != "other"), "unlabeled": 5, "test": 3}.items():
+        for part, count in {"labeled": 4 * (name != "other"), "unlabeled": 6, "test": 3}.items():
             for index in range(count):
-                path = Path("task", part, f"{name}-{index}.png" if part == "unlabeled" else f"{name}/{index}.png")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                blotches = np.tile(generator.normal(0, 60, (4, 4, 3)), (4, 4, 1))
-                Image.fromarray((color + blotches).clip(0, 255).astype(np.uint8)).save(path)
+                path = Path(part, f"{name}-{index}" if part == "unlabeled" else f"{name}/{index}")
+                pixels = (color + generator.normal(0, 30, (4, 4, 3))).clip(0, 255).astype(np.uint8)
+                for task in ("task", "bands"):
+                    (task / path).parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(np.tile(pixels, (4, 4, 1))).save(f"task/{path}.png")
+                bands = np.dstack([generator.integers(0, 256, (4, 4)), pixels[..., ::-1]]).astype(np.uint16) * 64
+                tifffile.imwrite(f"bands/{path}.tif", bands, photometric="minisblack", planarconfig="contig")
+
+
+def write_picks():
+    """Let `suggest` pick from the pool, and fill in its table from the files' names."""
+    bdkeras.suggest("task/unlabeled", out="picks.csv", count=6, backbone="backbone")
+    with open("picks.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        name = Path(row["path"]).name.partition("-")[0]
+        row |= {"none_of_these": "yes"} if name == "other" else {"label": name}
+    with open("picks.csv", "w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    make_relative(Path("picks.csv"), "")
 
 
 def fit_and_stop(out, arguments):
@@ -72,28 +94,66 @@ def fit_and_stop(out, arguments):
     Job.run = run
 
 
+def make_relative(file, start):
+    """Let the absolute paths in a text file begin with `start`."""
+    if file.exists():
+        file.write_bytes(file.read_bytes().replace(f"{Path.cwd()}/".encode(), start.encode()))
+
+
 def make_portable(run):
     """Take out what names this machine, and what a run rebuilds by itself."""
-    for name, start in (("config.yaml", "../"), ("pool_predictions.csv", "")):
-        if (file := run / name).exists():
-            file.write_bytes(file.read_bytes().replace(f"{Path.cwd()}/".encode(), start.encode()))
+    for name in ("config.yaml", "labels_used.csv", "pool_groups.csv"):
+        make_relative(run / name, "../" * len(run.parts))
+    for name in ("pool_predictions.csv", "report.html"):
+        make_relative(run / name, "")
+    for file in run.glob("*.npz"):
+        arrays = dict(np.load(file))
+        paths = np.array([path.removeprefix(f"{Path.cwd()}/") for path in arrays["path"]])
+        keep_beside(file.with_suffix(".csv"), file, arrays | {"path": paths})
     for folder in ("tensorboard", ".scratch"):
         shutil.rmtree(run / folder, ignore_errors=True)
-    (run / ".lock").unlink()
+    (run / ".lock").unlink(missing_ok=True)
 
 
-def checkpoint_order():
-    """Version 0.1.0's checkpoints go by position. This lists what stands at each, without Keras's counters."""
-    from bdkeras.methods import METHODS
-    from test_trainer import job_on
+def write_run(name, arguments):
+    """Return what the run answers: for a stopped one, once a copy of it has been resumed."""
+    finished, test = name, arguments["unlabeled"].replace("unlabeled", "test")
+    if name.startswith("stopped"):
+        fit_and_stop(name, arguments)
+        assert bdkeras.info(name)["step"] == STOPPED_AT
+        finished = shutil.copytree(name, "finished")
+    description = bdkeras.fit(out=finished, **arguments)
+    rows = [[row.path, row.closest_class, row.novelty] for row in bdkeras.predict(finished, test).rows]
+    shutil.rmtree("finished", ignore_errors=True)
+    make_portable(Path(name))
+    return {"arguments": arguments, "info": description, "rows": rows}
 
-    order = {}
-    cases = [(method, "tiny") for method in METHODS] + [("bdmatch", "wrn-10-1"), ("supervised", "resnet18")]
-    for method, backbone in cases:
-        trainer = job_on(1, method=method, backbone=backbone).trainer
-        weights = [f"{re.sub(r'_[0-9]+', '', w.path)} {tuple(w.shape)}" for w in trainer.network.weights]
-        order[f"{method} {backbone}"] = {"weights": weights, "state": list(trainer.method_state)}
-    return order
+
+def write_benchmark():
+    Path("split.yaml").write_text(SPLIT)
+    table = bdkeras.benchmark("split.yaml", out="table", **BENCHMARK)
+    for record in Path("table").rglob("result.json"):
+        make_portable(record.parent)
+    return {"arguments": BENCHMARK, "rows": table["rows"]}
+
+
+def surface():
+    from surface import _python, public_surface
+
+    found = public_surface()
+    for module in map(import_module, ("bdkeras.models", "bdkeras.methods", "bdkeras.backbones")):
+        for name in module.__all__:
+            thing = getattr(module, name)
+            found[f"python {module.__name__}.{name}"] = _python(thing) if callable(thing) else {}
+    return found
+
+
+def examples():
+    """Return the Python examples of each page of the manual."""
+    root = Path(bdkeras.__file__).parents[1]
+    pages = [root / "README.md", *root.glob("*/README.md"), *root.glob("docs/**/*.md")]
+    found = {page: re.findall("```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL) for page in pages}
+    return {page.relative_to(root).as_posix(): blocks for page, blocks in sorted(found.items()) if blocks}
 
 
 def main(out):
@@ -104,35 +164,22 @@ def main(out):
     load_keras()
     import tensorflow as tf
 
-    from surface import public_surface
-
     # As in the tests' own process.
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     helpers.register_tiny_backbone()
-    write_task()
+    write_tasks()
     Path("backbone").mkdir()
     tiny_dinov2.WIDTH = 16
     tiny_dinov2.write_tiny_dinov2(Path("backbone"))
-    runs = {}
-    for name, arguments in RUNS.items():
-        if name.startswith("stopped"):
-            fit_and_stop(name, arguments)
-            assert bdkeras.info(name)["step"] == STOPPED_AT
-            shutil.copytree(name, "finished")
-        finished = "finished" if name.startswith("stopped") else name
-        description = bdkeras.fit(out=finished, **arguments)
-        rows = [[row.path, row.closest_class, row.novelty] for row in bdkeras.predict(finished, "task/test").rows]
-        runs[name] = {"arguments": arguments, "info": description, "rows": rows}
-        shutil.rmtree("finished", ignore_errors=True)
-        make_portable(Path(name))
+    write_picks()
+    runs = {name: write_run(name, arguments) for name, arguments in RUNS.items()}
+    files = {"runs": runs, "benchmark": write_benchmark(), "surface": surface(), "examples": examples()}
     shutil.rmtree("cache")
-    files = {"runs": runs, "checkpoint_order": checkpoint_order(), "surface": public_surface()}
     for name, content in files.items():
         lines = [f" {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()]
-        Path(f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    page = next((Path(bdkeras.__file__).parents[1] / "docs").rglob("adding-a-method.md")).read_text(encoding="utf-8")
-    Path("example_method.txt").write_text(re.search("```python\n(.*?)```", page, re.DOTALL)[1])
+        text = "{\n" + ",\n".join(lines) + "\n}\n"
+        Path(f"{name}.json").write_text(text.replace(f"{Path.cwd()}/", ""))
 
 
 if __name__ == "__main__":
