@@ -1,5 +1,6 @@
 """What the two packages ask pip for. `.ci/installs` installs and uses them at both ends of these ranges."""
 
+import json
 import re
 import subprocess
 import sys
@@ -79,5 +80,6 @@ def test_ci_pins_every_requirement_at_the_lowest_version_that_it_allows():
 
 
 def test_the_version_is_above_those_of_the_earlier_releases():
-    earlier = [Version(folder.name) for folder in (ROOT / "tests" / "released").glob("[0-9]*")]
+    records = [json.loads(file.read_text()) for file in ROOT.glob("tests/released/*/frozen/run.json")]
+    earlier = [Version(record["metadata"]["provenance"]["bdkeras"]) for record in records]
     assert Version(bdscreen.__version__) > max(earlier)

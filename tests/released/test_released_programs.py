@@ -15,10 +15,12 @@ import bdkeras.layers
 import bdscreen
 from bdkeras.methods import METHODS
 from helpers import invoke
+from places import RELEASE
+from releases import stored, work_in_a_copy
 from surface import public_surface, resolve
-from test_released_runs import RELEASE, RUNS, in_a_copy  # noqa: F401
 
-SURFACE = json.loads((RELEASE / "surface.json").read_text())
+RUNS = stored("f52c1f0", "runs")
+SURFACE = stored("f52c1f0", "surface")
 SMALL = RUNS["scratch"]["arguments"]["settings"]
 SMALL_FLAGS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
 SPLIT = "method: supervised\ndata.split: {known: 3, labels_per_class: 2}\nbenchmark: {cases: {one: {}, two: {}}}"
@@ -28,6 +30,11 @@ FIGURES |= {"fpr95", "novel_recall", "false_flag_rate", "class_recall", "known_i
 FIGURES |= {"novel_classes", "unreadable", "model"}
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    work_in_a_copy("f52c1f0", tmp_path, monkeypatch)
 
 
 @pytest.fixture

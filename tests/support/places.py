@@ -5,5 +5,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-RELEASE = ROOT / "tests" / "released" / "0.1.0"
+RELEASED = ROOT / "tests" / "released"
+RELEASE = RELEASED / "f52c1f0"
 PUBLIC_FORMATS = Path(os.environ.get("BDKERAS_FORMATS", ROOT.parent / "shared" / "formats"))
