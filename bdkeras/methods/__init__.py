@@ -24,7 +24,6 @@ from bdkeras.methods.open_set.safe_student import SafeStudent
 from bdkeras.methods.open_set.ssb import SSB
 from bdkeras.methods.open_set.t2t import T2T
 from bdkeras.methods.open_set.uasd import UASD
-from bdkeras.methods.renamed import RENAMED_MEMBERS
 from bdkeras.methods.standard.comatch import CoMatch
 from bdkeras.methods.standard.fixmatch import FixMatch
 from bdkeras.methods.standard.flexmatch import FlexMatch
@@ -102,7 +101,7 @@ def _require_complete(method: type[Method]) -> None:
     """Refuse now what would otherwise fail in the middle of a run, or after its training."""
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise UsageError(f"register_method needs a subclass of Method, such as one of Supervised, and got {method!r}.")
-    missing = sorted(method.__abstractmethods__ - {old for _, old in RENAMED_MEMBERS} - {"lesson"})
+    missing = sorted(method.__abstractmethods__)
     missing += [member for member in ("threshold", "threshold_rule") if not hasattr(method, member)]
     if getattr(method, "threshold", 0) is None and method.learned_threshold is Method.learned_threshold:
         missing.append("learned_threshold")

@@ -9,17 +9,15 @@ import numpy as np
 
 from bdkeras.backbones.features import Features
 from bdkeras.data.batches import STREAMS, Draws, Sampling, View
-from bdkeras.methods.renamed import accept_old_names
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
-from bdkeras.methods.step import Lookahead as Lookahead
 from bdkeras.methods.step import Passes as Passes
 from bdkeras.methods.step import Step as Step
 from bdkeras.methods.terms import LossTerms
-from bdkeras.methods.terms import Objective as Objective
 from bdkeras.methods.terms import Outputs as Outputs
 from bdkeras.runtime import Tensor, Tensors, ops
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section
+from bdscreen.common.errors import UsageError
 
 # Called with per-image uniform noise for the training network, and with None for the exported one.
 Heads = Callable[[Features, Tensor | None], Tensors]
@@ -31,6 +29,15 @@ SPANS_TO_FORGET = 4
 LABELED = View("labeled", "weak")
 WEAK = View("unlabeled", "weak")
 STRONG = View("unlabeled", "strong")
+# Nothing calls the names on the left, so a method that defined one would silently train as its parent does.
+RENAMED = {
+    "objective": "loss_terms",
+    "lesson": "loss_terms",
+    "lesson_from": "loss_terms",
+    "guess": "pseudo_labels",
+    "belief": "weak_probabilities",
+    "guessing_views": "target_views",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,6 @@ class Plan:
         pretrained: Whether the heads read a pretrained backbone's features.
         pool_capacity: The rows that a per-image table needs. The pool may fill only the first `Step.pool_size`.
         unlabeled_batch: The number of pool images in a step.
-        adapted: Whether those pretrained features are adapted to the task, as `frozen.features` says.
         novel_examples: The number of examples of "none of these". If there are any, they make the stream `novel`.
     """
 
@@ -54,7 +60,6 @@ class Plan:
     pretrained: bool = False
     pool_capacity: int = 0
     unlabeled_batch: int = 1
-    adapted: bool = False
     novel_examples: int = 0
 
     @property
@@ -120,7 +125,9 @@ class Method(ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        accept_old_names(cls)
+        for old, new in RENAMED.items():
+            if hasattr(cls, old):
+                raise UsageError(f"{cls.__name__} defines `{old}`, which is now `{new}`. CHANGELOG.md has the steps.")
 
     @classmethod  # noqa: B027
     def check(cls, settings: RunSettings) -> None:
@@ -181,10 +188,6 @@ class Method(ABC):
     @abstractmethod
     def loss_terms(self, step: Step) -> LossTerms:
         """Return the losses of one step, the figures to log and the next state."""
-
-    def objective(self, step: Step) -> Objective:
-        """Evaluate `loss_terms`. Only a method written for version 0.1.0 overrides this."""
-        return self.loss_terms(step).objective(step.outputs)
 
     def after(self, step: Step, warmup_steps: int) -> Tensor:
         """Return 0 during a warm-up, which a short run shortens, and 1 after it."""

@@ -57,8 +57,3 @@ def aligned_to_equal_shares(step: Step, probabilities: Tensor, window: int) -> t
     """Return probabilities divided by their mean over the last `window` batches, and the next `mean_guesses`."""
     history = with_batch_mean(step, "mean_guesses", probabilities)
     return normalized(probabilities / (ops.mean(history[-window:], axis=0) + 1e-6)), {"mean_guesses": history}
-
-
-# Their names in version 0.1.0.
-noted = scatter_to_table
-recalled = gather_from_table

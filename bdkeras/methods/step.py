@@ -7,8 +7,6 @@ from typing import Any, Protocol
 from bdkeras.methods.terms import Outputs
 from bdkeras.runtime import Tensor, Tensors, ops
 
-Lookahead = Callable[[str, Sequence[Tensor]], list[tuple[Tensor, Tensor]]]
-
 
 class Passes(Protocol):
     """The ways to run the network within a step. `number` and `draws` are those of `Step`.
@@ -69,7 +67,6 @@ class Step:
         state: What the last step left.
         draws: The random numbers that `Method.draws` asks for.
         mean: Takes means over this replica's images to means over the whole batch, with no gradient.
-        lookahead: `Passes.stepped` in the form of version 0.1.0.
         gather: Takes this replica's rows to the whole batch's.
         pool_size: The number of images in the whole pool.
         passes: The network, for what `Method.forward` could not run beforehand.
@@ -83,7 +80,6 @@ class Step:
     state: Tensors = field(default_factory=dict)
     draws: Tensors = field(default_factory=dict)
     mean: Callable[[Any], Any] = _on_one_replica
-    lookahead: Lookahead | None = None
     gather: Gather = _on_one_replica
     pool_size: Tensor = None
     passes: Passes = None  # type: ignore[assignment]  # Most losses can be worked out without a network.

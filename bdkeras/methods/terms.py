@@ -68,15 +68,6 @@ class Term:
 
 
 @dataclass(frozen=True)
-class Objective:
-    """`LossTerms` once they are evaluated: every loss is a number."""
-
-    losses: Tensors
-    diagnostics: Tensors = field(default_factory=dict)
-    state: Tensors = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class LossTerms:
     """The result of one step, as means over a replica's images.
 
@@ -101,17 +92,6 @@ class LossTerms:
         """Return a copy with these entries added. Each replaces any of the same name."""
         return LossTerms(self.terms | (terms or {}), self.diagnostics | (diagnostics or {}), self.state | (state or {}))
 
-    def objective(self, outputs: Outputs, **other_losses: Tensor) -> Objective:
-        """Evaluate the terms on these outputs."""
-        losses = {name: term.loss(outputs) if isinstance(term, Term) else term for name, term in self.terms.items()}
-        return Objective(losses | other_losses, self.diagnostics, self.state)
-
-    @classmethod
-    def of(cls, objective: Objective) -> "LossTerms":
-        """Return terms that have been evaluated already."""
-        return cls(objective.losses, objective.diagnostics, objective.state)
-
-
-# Their names in version 0.1.0.
-Lesson = LossTerms
-hardened = one_hot_argmax
+    def evaluated(self, outputs: Outputs) -> "LossTerms":
+        """Return a copy in which each `Term` has become its value on these outputs."""
+        return self.joined({name: term.loss(outputs) for name, term in self.terms.items() if isinstance(term, Term)})

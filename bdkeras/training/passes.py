@@ -101,7 +101,7 @@ class NetworkPasses:
         self.moving_statistics = moving
         self.layer_losses: list[Tensor] = []
 
-    def joint(self, views: Tensors, tracked: bool = True) -> Outputs:
+    def joint(self, views: Tensors, *, tracked: bool = True) -> Outputs:
         """Run all the views as one batch, and return each view's outputs."""
         by_view, together = {}, {}
         for name, view in views.items():

@@ -11,7 +11,6 @@ from keras import ops
 from bdkeras.data.batches import Batch
 from bdkeras.devices.base import Devices
 from bdkeras.methods.base import Method, Step
-from bdkeras.methods.renamed import lookahead
 from bdkeras.methods.stages import Arrays
 from bdkeras.networks.building import BACKBONE
 from bdkeras.runtime import Tensor, Tensors
@@ -112,18 +111,17 @@ class TrainingStep:
             state={name: ops.convert_to_tensor(variable) for name, variable in self.method_state.items()},
             draws=passes.draws,
             mean=mean,
-            lookahead=partial(lookahead, passes),
             passes=passes,
             gather=partial(self._gather, batch["places"]),
             pool_size=batch["shared"]["pool_size"],
             views=views,
         )
-        objective = self.method.objective(step)
-        losses = dict(objective.losses)
+        result = self.method.loss_terms(step).evaluated(step.outputs)
+        losses: Tensors = dict(result.terms)
         if passes.layer_losses:
             losses["regularization"] = sum(ops.cast(ops.sum(loss), "float32") for loss in passes.layer_losses)
-        logs = {"loss": sum(losses.values()), **losses, **objective.diagnostics}
-        return optimizer.scale_loss(logs["loss"]), (logs, objective.state, passes.moving_statistics)
+        logs = {"loss": sum(losses.values()), **losses, **result.diagnostics}
+        return optimizer.scale_loss(logs["loss"]), (logs, result.state, passes.moving_statistics)
 
     def _gather(self, places: Tensor, values: Any, /, *, gradient: bool = False) -> Any:
         """Return the whole batch's rows. A replica's own carry the gradient, scaled for the mean over replicas."""

@@ -82,7 +82,6 @@ def timeline_of(settings: Settings, dataset: Dataset, steps: int, replicas: int)
         pretrained=settings.pretrained,
         pool_capacity=len(dataset.all_rows),
         unlabeled_batch=train.unlabeled_batch,
-        adapted=settings.pretrained,
         novel_examples=dataset.novel_count,
     )
     method = build_method(settings, plan)

@@ -64,12 +64,17 @@ def gradients_by_loss(job, number, images):
     with pytest.MonkeyPatch.context() as patch, tf.GradientTape(persistent=True) as tape:
         patch.setattr(step, "devices", one)
         patch.setattr(step, "_calls", replace(step._calls, training=step._calls.inference))
-        objective, results = job.method.objective, []
-        patch.setattr(job.method, "objective", lambda step: results.append(objective(step)) or results[-1])
+        loss_terms, results = job.method.loss_terms, []
+
+        def recorded(step):
+            results.append(loss_terms(step).evaluated(step.outputs))
+            return results[-1]
+
+        patch.setattr(job.method, "loss_terms", recorded)
         tape.watch(weights)
         mean = lambda values: tf.nest.map_structure(tf.stop_gradient, values)  # noqa: E731
         step._loss(batch, step._views(batch), job.trainer.optimizer, weights, mean)
-    by_loss = {name: tape.gradient(loss, weights, None, "zero") for name, loss in results[-1].losses.items()}
+    by_loss = {name: tape.gradient(loss, weights, None, "zero") for name, loss in results[-1].terms.items()}
     return {name: np.concatenate(list(map(np.ravel, parts))) for name, parts in by_loss.items()}
 
 
@@ -97,9 +102,13 @@ def assert_learns_from_the_pool(job):
     ids=["sound", "no weight", "no gradient", "wrong view"],
 )
 def test_a_dead_loss_on_the_pool_is_found(change, message, monkeypatch, tiny_backbone):
-    objective = FixMatch.objective
-    changed = lambda self, step: replace(result := objective(self, step), losses=change(result.losses))  # noqa: E731
-    monkeypatch.setattr(FixMatch, "objective", changed)
+    loss_terms = FixMatch.loss_terms
+
+    def changed(self, step):
+        result = loss_terms(self, step).evaluated(step.outputs)
+        return result.joined(change(result.terms))
+
+    monkeypatch.setattr(FixMatch, "loss_terms", changed)
     job = job_on(1, **SETTINGS, method="fixmatch", fixmatch={"confidence_threshold": 0})
     with pytest.raises(AssertionError, match=message) if message else nullcontext():
         assert_learns_from_the_pool(job)

@@ -13,7 +13,6 @@ from bdkeras.config.resolving import resolve
 from bdkeras.methods import build_method
 from bdkeras.methods.base import Plan, Step
 from bdkeras.methods.bilevel import PERCEPTRON
-from bdkeras.methods.renamed import lookahead
 from bdkeras.runtime import seeded
 from bdkeras.settings.training import TrainSettings
 from bdkeras.training.optimizers import CosineRate, make_optimizer, stepped
@@ -56,7 +55,7 @@ def step_for(method, number, **state):
 
 
 def losses_of(method, step):
-    return {name: float(loss) for name, loss in method.objective(step).losses.items()}
+    return cases.evaluated(method, step)[0]
 
 
 def ce(targets, logits):
@@ -251,22 +250,13 @@ def test_adam_s_trial_step_is_its_real_step():
     np.testing.assert_allclose(head[0].numpy(), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("optimizer_name", ["sgd", "adam"])
-def test_the_first_release_s_lookahead_gives_each_stepped_weight_and_its_step_s_derivative(optimizer_name):
-    optimizer, network = trained_optimizer(optimizer_name)
-    gradients = [np.float32(np.random.default_rng(5).normal(size=weight.shape)) for weight in (KERNEL, BIAS)]
-    step = l2ac_step(method_of("fixmatch"), 0, optimizer, network)
-    weights, rates = zip(*lookahead(step.passes, "head", list(map(tf.constant, gradients))), strict=True)
-    assert_close(flat(weights), trial_step(optimizer, flat(gradients)), 1e-5)
-    assert_close(flat(rates), slope(lambda values: -trial_step(optimizer, values).sum(), flat(gradients)))
-
-
 @pytest.mark.parametrize(("number", "matched"), [(0, True), (0, False), (7, True)])
 def test_l2ac_makes_pseudo_labels_with_the_old_attractor_and_learns_with_the_new(number, matched):
     method = method_of("l2ac", {"l2ac.pool_matches_labels": matched, "l2ac.learning_rate": 0.05})
     step = l2ac_step(method, number, *trained_optimizer("sgd"))
-    result, z = method.objective(step), {view: heads["logits"] for view, heads in outputs_for(method).items()}
-    old, new = ({part: np.asarray(state[part]) for part in PERCEPTRON} for state in (step.state, result.state))
+    losses, next_state = cases.evaluated(method, step)
+    z = {view: heads["logits"] for view, heads in outputs_for(method).items()}
+    old, new = ({part: np.asarray(state[part]) for part in PERCEPTRON} for state in (step.state, next_state))
     # Adam's first step is its rate, whatever the gradient's size.
     assert np.abs(new["bias_2"] - old["bias_2"]) == pytest.approx(0 if number else 0.05, abs=1e-3)
     q = softmax(z["weak"] + matched * shift(old, z["weak"]))
@@ -275,7 +265,7 @@ def test_l2ac_makes_pseudo_labels_with_the_old_attractor_and_learns_with_the_new
         "supervised": ce(np.eye(K)[LABELS], z["labeled"] + shift(new, z["labeled"])).mean(),
         "consistency": ((q.max(1) >= 0.95) * strong).mean(),
     }
-    assert {name: float(loss) for name, loss in result.losses.items()} == pytest.approx(expected, rel=1e-4)
+    assert losses == pytest.approx(expected, rel=1e-4)
 
 
 def test_l2ac_s_network_learns_as_if_the_shift_were_a_constant_and_nothing_from_the_balanced_batch():

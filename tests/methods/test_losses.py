@@ -35,7 +35,8 @@ def step_of(number=5000, outputs=None, rate=RATE):
 
 
 def objective(method, number=5000, outputs=None):
-    return method.objective(step_of(number, outputs))
+    step = step_of(number, outputs)
+    return method.loss_terms(step).evaluated(step.outputs)
 
 
 def bce(logit, target):
@@ -91,14 +92,14 @@ def test_bdmatch_losses(settings, margin, adjustment):
         expected["standard_supervised"] = supervised_loss("standard", NONE)
         expected["standard_consistency"] = consistency_loss("standard", NONE, **rule)[0]
     result = objective(method_with(**settings))
-    assert {name: float(value) for name, value in result.losses.items()} == pytest.approx(expected, rel=1e-5)
+    assert {name: float(value) for name, value in result.terms.items()} == pytest.approx(expected, rel=1e-5)
     assert float(result.diagnostics["accepted"]) == pytest.approx(accepted)
 
 
 def test_the_seed_loss_is_re_margined_like_the_supervised_one():
     p = sigmoid(np.float64(OUTPUTS["weak"]["balanced"]) + 0.5 * LOG_GAMMA)
     expected = -2 * np.sum(SEEDS * np.log(p) + (1 - SEEDS) * np.log(1 - p)) / U
-    losses = objective(method_with(pool_seeding=True, seed_weight=2)).losses
+    losses = objective(method_with(pool_seeding=True, seed_weight=2)).terms
     assert float(losses["balanced_seed"]) == pytest.approx(expected, rel=1e-5)
 
 
@@ -106,7 +107,7 @@ def test_novel_examples_are_negatives_for_every_class():
     method = bdmatch.BDMatch(bdmatch.BDMatchSettings(), Plan(COUNTS, 262144, 0.05, novel_examples=B))
     losses = objective(
         method, outputs=tf.nest.map_structure(tf.constant, OUTPUTS | {"novel": OUTPUTS["labeled"]})
-    ).losses
+    ).terms
     expected = bce(OUTPUTS["labeled"]["balanced"] + 0.5 * LOG_GAMMA, False).sum() / B / K
     assert float(losses["balanced_novel"]) == pytest.approx(expected, rel=1e-5)
     assert method.views["novel"].stream == "novel" and "novel" not in method_with().views
@@ -129,14 +130,14 @@ def test_a_saturated_classifier_keeps_the_adjustment_finite():
 @pytest.mark.parametrize(("steps", "decay"), [(262144, 0.999), (200, 0.9)])
 def test_equation_10_and_its_horizon(steps, decay):
     method = method_with(steps=steps)
-    state = method.objective(step_of(rate=method.initial_state()["positive_rate"])).state
+    state = method.loss_terms(step_of(rate=method.initial_state()["positive_rate"])).state
     expected = decay * 0.5 + (1 - decay) * sigmoid(OUTPUTS["weak"]["balanced"]).mean(axis=0)
     np.testing.assert_allclose(state["positive_rate"], expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("steps", "first"), [(262144, 1024), (200, 10)])
 def test_consistency_waits_for_the_warm_up(steps, first):
-    before, after = (objective(method_with(steps=steps), number).losses for number in (first - 1, first))
+    before, after = (objective(method_with(steps=steps), number).terms for number in (first - 1, first))
     for name in ("balanced_consistency", "standard_consistency"):
         assert before[name] == 0 < after[name]
 
@@ -147,7 +148,7 @@ def test_rotation_task():
     np.testing.assert_array_equal(bdmatch.quarter_turns(tf.constant(images)), turned)
     p = softmax(OUTPUTS["turned"]["rotation"])
     expected = 2 * np.mean([-np.log(p[i, i // B]) for i in range(4 * B)])
-    assert float(objective(method_with(rotation_weight=2)).losses["rotation"]) == pytest.approx(expected, rel=1e-5)
+    assert float(objective(method_with(rotation_weight=2)).terms["rotation"]) == pytest.approx(expected, rel=1e-5)
 
 
 def test_fixmatch_and_supervised_losses():
@@ -156,10 +157,10 @@ def test_fixmatch_and_supervised_losses():
     terms = [-np.log(strong[i, weak[i].argmax()]) for i in range(U) if weak[i].max() >= 0.95]
     assert 0 < len(terms) < U
     result = objective(method_with("fixmatch", consistency_weight=3))
-    assert float(result.losses["supervised"]) == pytest.approx(supervised, rel=1e-5)
-    assert float(result.losses["consistency"]) == pytest.approx(3 * sum(terms) / U, rel=1e-5)
+    assert float(result.terms["supervised"]) == pytest.approx(supervised, rel=1e-5)
+    assert float(result.terms["consistency"]) == pytest.approx(3 * sum(terms) / U, rel=1e-5)
     assert float(result.diagnostics["accepted"]) == pytest.approx(len(terms) / U)
-    assert list(objective(method_with("supervised")).losses.values()) == [result.losses["supervised"]]
+    assert list(objective(method_with("supervised")).terms.values()) == [result.terms["supervised"]]
 
 
 @pytest.mark.parametrize(("name", "head"), [("bdmatch", "balanced"), ("fixmatch", "logits")])
@@ -167,6 +168,6 @@ def test_targets_carry_no_gradient(name, head):
     outputs = tf.nest.map_structure(tf.constant, OUTPUTS)
     with tf.GradientTape() as tape:
         tape.watch(outputs)
-        loss = sum(objective(method_with(name), outputs=outputs).losses.values())
+        loss = sum(objective(method_with(name), outputs=outputs).terms.values())
     weak, strong = tape.gradient(loss, [outputs["weak"][head], outputs["strong"][head]], unconnected_gradients="zero")
     assert not np.any(weak) and np.any(strong)

@@ -1,9 +1,8 @@
-"""What the author of a method relies on: state that is kept, the names of 0.1.0, and `register_method`."""
+"""What the author of a method relies on: state that is kept, clear refusals, and `register_method`."""
 
 import json
 import re
 import runpy
-from types import SimpleNamespace
 from typing import Literal, get_type_hints
 
 import keras
@@ -15,17 +14,15 @@ import bdkeras
 from bdkeras.backbones.features import Features
 from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, register_method
-from bdkeras.methods.base import LABELED, STRONG, WEAK, Method, Objective, Plan
-from bdkeras.methods.guessing import Guessing, Wrapper
-from bdkeras.methods.memory import noted, recalled
+from bdkeras.methods.base import Method, Plan
 from bdkeras.methods.open_set.bdmatch import BDMatch
+from bdkeras.methods.pseudo_labeling import PseudoLabeling
 from bdkeras.methods.standard.fixmatch import FixMatch
 from bdkeras.methods.supervised import Supervised
-from bdkeras.methods.terms import Lesson, Term, hardened
-from bdkeras.section import Section
-from helpers import TINY, invoke, softmax
+from bdkeras.settings.section import Section
+from helpers import TINY, invoke
 from places import DOCS
-from rival_cases import COUNTS, INDEX, POOL, STEPS, B, D, U, ce, fixmatch_losses, outputs_for, result_of
+from rival_cases import COUNTS, POOL, STEPS, B, D, U, outputs_for, result_of
 
 PLAN = Plan(COUNTS, STEPS, 0.05, pool_capacity=POOL)
 VIEWS = ("labeled", "weak", "strong", "strong_2", "averaged")
@@ -44,22 +41,9 @@ class Counting(FixMatch):
         return super().loss_terms(step).joined(state={"with_terms": step.state["with_terms"] + 1})
 
 
-class OldCounting(FixMatch):
-    """The same, as it was written for version 0.1.0."""
-
-    initial_state = Counting.initial_state
-
-    def guess(self, step):
-        return super().guess(step)[0], {"with_labels": step.state["with_labels"] + 1}
-
-    def lesson_from(self, step, guess):
-        return super().lesson_from(step, guess).joined(state={"with_terms": step.state["with_terms"] + 1})
-
-
-@pytest.mark.parametrize("kind", [Counting, OldCounting])
 @pytest.mark.parametrize("wrapper", [None, "abc", "l2ac", "darp", "crt", "crest", "daso", "sar"])
-def test_a_method_s_state_is_kept_alone_and_under_any_wrapper(wrapper, kind):
-    method = kind(kind.Settings(), PLAN)
+def test_a_method_s_state_is_kept_alone_and_under_any_wrapper(wrapper):
+    method = Counting(Counting.Settings(), PLAN)
     if wrapper:
         own = {"training": "joint"} if wrapper == "l2ac" else {}
         method = METHODS[wrapper](METHODS[wrapper].Settings(**own), PLAN, method)
@@ -71,80 +55,23 @@ def test_a_method_s_state_is_kept_alone_and_under_any_wrapper(wrapper, kind):
     assert state.get("with_labels") == (None if wrapper in ("crest", "sar") else 11)
 
 
-class OldNames:
-    """A mixin, so that the old names need not be in the method's own class."""
-
-    def belief(self, step):
-        return 1 - super().belief(step)
-
-    def guess(self, step):
-        guess, state = super().guess(step)
-        return guess, state | {"seen": noted(step, "seen", recalled(step, "seen") + 1)}
-
-    def lesson_from(self, step, guess):
-        return Lesson({"consistency": Term("strong", hardened(guess))})
-
-
-class Old(OldNames, Guessing):
-    views = {"labeled": LABELED, "weak": WEAK, "strong": STRONG}  # noqa: RUF012
-    guessing_views = ()
-
-    def initial_state(self):
-        return {"seen": np.zeros(POOL, np.float32)}
-
-
-class NewOnOld(Old):
-    def loss_terms(self, step):
-        return super().loss_terms(step).joined({"new": Term("labeled", self.labels(step))})
-
-
-class OldWrapper(Wrapper):
-    def lesson(self, step):
-        return self.base.lesson(step).joined(super().lesson(step).terms)
-
-
-def test_the_names_of_the_first_release_can_be_overridden_and_called():
-    base, outputs = NewOnOld(Section(), PLAN), outputs_for(VIEWS)
-    losses, state = result_of(OldWrapper(Section(), PLAN, base), outputs)
-    assert list(losses) == ["consistency", "new", "supervised"] and base.target_views == ()
-    least_likely = softmax(outputs["weak"]["logits"]).argmin(axis=1)
-    assert losses["consistency"] == pytest.approx(ce(least_likely, outputs["strong"]["logits"]).mean(), rel=1e-4)
-    np.testing.assert_array_equal(np.flatnonzero(state["seen"]), np.unique(INDEX))
-
-
-def test_a_loss_may_still_be_written_in_each_of_the_first_release_s_three_places(own_registry):
-    class OwnGuess(FixMatch):
-        def lesson(self, step):
-            return self.lesson_from(step, self.guess(step)[0][::-1])
-
-    class Doubled(FixMatch):
-        def objective(self, step):
-            return Objective({name: 2 * loss for name, loss in super().objective(step).losses.items()})
-
-    class FromNothing(Method):
-        views, make_heads, decide, threshold, threshold_rule = Old.views, Old.make_heads, Old.decide, 0, "a rule"
-
-        def objective(self, step):
-            return Objective({"size": step.outputs["weak"]["logits"][0, 0]})
-
-    outputs, settings = outputs_for(VIEWS), FixMatch.Settings()
-    guess = softmax(outputs["weak"]["logits"])
-    assert result_of(OwnGuess(settings, PLAN), outputs)[0] == pytest.approx(fixmatch_losses(outputs, guess[::-1]))
-    doubled = {name: 2 * loss for name, loss in fixmatch_losses(outputs, guess).items()}
-    under_crt = METHODS["crt"](METHODS["crt"].Settings(), PLAN, Doubled(settings, PLAN))
-    assert result_of(under_crt, outputs)[0] == pytest.approx(doubled)
-    register_method("mine", FromNothing)
-    assert result_of(FromNothing(Section(), PLAN), outputs)[0] == {"size": outputs["weak"]["logits"][0, 0]}
-
-
-def test_a_quiet_pass_is_an_untracked_one():
-    class Quiet(Supervised):
-        def forward(self, passes, views):
-            joint = [passes.joint(views), passes.joint(views, True), passes.joint(views, quiet=True)]
-            return joint, passes.quiet(views["labeled"]), passes.number
-
-    passes = SimpleNamespace(joint=lambda views, *, tracked: tracked, untracked=lambda inputs: -inputs, number=7)
-    assert Quiet(Section(), PLAN).forward(passes, {"labeled": 3}) == ([True, False, False], -3, 7)
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("objective", "loss_terms"),
+        ("lesson", "loss_terms"),
+        ("lesson_from", "loss_terms"),
+        ("guess", "pseudo_labels"),
+        ("belief", "weak_probabilities"),
+        ("guessing_views", "target_views"),
+    ],
+)
+def test_a_member_that_was_renamed_is_refused_with_its_new_name(old, new):
+    member = {old: lambda self, step: None}
+    assert hasattr(FixMatch, new)
+    for bases, own in (((FixMatch,), member), ((type("Mixin", (), member), FixMatch), {})):
+        with pytest.raises(bdkeras.UsageError, match=f"Mine defines `{old}`, which is now `{new}`"):
+            type("Mine", bases, own)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -211,14 +138,14 @@ def test_a_setting_with_no_default_is_needed_only_by_its_own_method(own_registry
 @pytest.mark.parametrize(
     ("name", "method", "message"),
     [
-        ("Mine", Old, "lower-case"),
-        ("my.method", Old, "cannot name a method"),
-        (Old, "mine", "cannot name a method"),
-        ("train", Old, "recipes use that key"),
+        ("Mine", Counting, "lower-case"),
+        ("my.method", Counting, "cannot name a method"),
+        (Counting, "mine", "cannot name a method"),
+        ("train", Counting, "recipes use that key"),
         ("fixmatch", FixMatch, "already names the method FixMatch"),
-        ("taken", NewOnOld, "already names the method Old"),
+        ("taken", FixMatch, "already names the method Counting"),
         ("mine", Section, "needs a subclass of Method"),
-        ("mine", Guessing, "must define loss_terms.$"),
+        ("mine", PseudoLabeling, "must define loss_terms.$"),
         ("mine", Method, "must define decide, loss_terms, make_heads, views, threshold, threshold_rule"),
         ("mine", type("Mine", (Supervised,), {"threshold": None}), "must define learned_threshold"),
         ("mine", type("Mine", (Supervised,), {"Settings": dict}), "must be a subclass of Section"),
@@ -228,7 +155,7 @@ def test_a_setting_with_no_default_is_needed_only_by_its_own_method(own_registry
     ],
 )
 def test_a_wrong_registration_is_refused(name, method, message, own_registry):
-    register_method("taken", Old)
+    register_method("taken", Counting)
     before = dict(METHODS)
     with pytest.raises(bdkeras.UsageError, match=message):
         register_method(name, method)

@@ -21,6 +21,7 @@ from rival_cases import (
     U,
     assert_close,
     assert_flags,
+    evaluated,
     features_of,
     method_of,
     network_for,
@@ -175,7 +176,7 @@ def test_sar_refines_mixmatch_s_guesses_before_they_are_sharpened(counts):
     q = (probabilities(out["weak"]["logits"]) + probabilities(out["weak_2"]["logits"])) / 2
     q = formulas.sar_refined(q, np.maximum(counts, 1)) ** 2
     errors = probabilities(out["mixed_pool"]["logits"]) - np.vstack([q / q.sum(1, keepdims=True)] * 2)
-    assert float(method.objective(step).losses["consistency"]) == pytest.approx(100 * (errors**2).mean(), rel=1e-4)
+    assert evaluated(method, step)[0]["consistency"] == pytest.approx(100 * (errors**2).mean(), rel=1e-4)
     assert reached(method, step) == {"supervised": {"mixed_labeled.logits"}, "consistency": {"mixed_pool.logits"}}
 
 

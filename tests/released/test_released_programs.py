@@ -154,7 +154,11 @@ def test_the_layers_and_a_run_s_keras_model():
 
 
 def test_the_example_method_of_the_release_s_docs(monkeypatch):
-    exec((RELEASE / "example_method.txt").read_text(), names := {})
+    program = (RELEASE / "example_method.txt").read_text()
+    steps = {"bdkeras.section": "bdkeras.settings.section", "Lesson": "LossTerms", "hardened": "one_hot_argmax"}
+    for old, new in (steps | {"lesson": "loss_terms"}).items():  # The changelog's steps.
+        program = program.replace(old, new)
+    exec(program, names := {})
     monkeypatch.setitem(METHODS, "follower", names["Follower"])
     settings = SMALL | {"follower.decay": 0.9}
     bdkeras.fit(out="run", **RUNS["scratch"]["arguments"] | {"method": "follower", "settings": settings})

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from bdkeras.novelty.first_release_seeding import seed_pool
 
 from bdkeras import layers
 from bdkeras.novelty.findings import pool_findings
-from bdkeras.novelty.first_release_seeding import seed_pool
 from bdkeras.novelty.folds import duplicate_groups, make_folds
 from bdkeras.novelty.guard import fit_guard
 from bdkeras.novelty.neighbors import unit_length

@@ -56,8 +56,8 @@ def result_of(method, outputs, number=0, draws=(), **state):
 
 
 def evaluated(method, step):
-    result = method.objective(step)
-    return {name: float(loss) for name, loss in result.losses.items()}, tf.nest.map_structure(np.array, result.state)
+    result = method.loss_terms(step).evaluated(step.outputs)
+    return {name: float(loss) for name, loss in result.terms.items()}, tf.nest.map_structure(np.array, result.state)
 
 
 def gradients_by_output(method, step):
@@ -65,7 +65,7 @@ def gradients_by_output(method, step):
     outputs = {f"{view}.{head}": values for view, heads in step.outputs.items() for head, values in heads.items()}
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(outputs)
-        losses = method.objective(step).losses
+        losses = method.loss_terms(step).evaluated(step.outputs).terms
     return {
         name: {key: np.array(part) for key, part in tape.gradient(loss, outputs).items() if np.any(part)}
         for name, loss in losses.items()
@@ -139,13 +139,13 @@ def through_network(method, network, views, number, draws=(), optimizer=None, **
     with tf.GradientTape() as tape:
         tape.watch(weights)
         outputs = method.forward(passes, views)
-        result = method.objective(replace(step, outputs=outputs))
-        total = sum(result.losses.values())
+        result = method.loss_terms(replace(step, outputs=outputs)).evaluated(outputs)
+        total = sum(result.terms.values())
     parts = tape.gradient(total, weights, unconnected_gradients="zero")
     by_id = dict(zip(map(id, model.trainable_variables), parts, strict=True))
     return SimpleNamespace(
         outputs=outputs,
-        losses={name: float(loss) for name, loss in result.losses.items()},
+        losses={name: float(loss) for name, loss in result.terms.items()},
         state=tf.nest.map_structure(np.array, result.state),
         gradients={layer.name: [by_id[id(weight)] for weight in layer.trainable_variables] for layer in model.layers},
         moving_mean=np.array(passes.moving_statistics[0]),

@@ -99,6 +99,6 @@ class CRT(Wrapper):
 
     def loss_terms(self, step: Step) -> LossTerms:
         if "balanced" not in step.outputs:
-            return LossTerms.of(self.base.objective(step))
+            return self.base.loss_terms(step)
         term = Term("balanced", self.labels(step, "balanced"), head="balanced")
         return LossTerms({"balanced_supervised": term})

@@ -119,7 +119,7 @@ class L2AC(Wrapper):
         outputs = self.shifted(step.outputs, step.state) if settings.pool_matches_labels else step.outputs
         terms = self.base.loss_terms(replace(step, outputs=outputs))
         attractor = self.updated_attractor(step, terms) if settings.training == "lookahead" else {}
-        terms = LossTerms.of(terms.joined(state=attractor).objective(self.shifted(step.outputs, attractor)))
+        terms = terms.joined(state=attractor).evaluated(self.shifted(step.outputs, attractor))
         if settings.training == "joint_balanced":
             return terms.joined({"balanced": Term("balanced", self.labels(step, "balanced"), settings.balanced_weight)})
         return terms

@@ -161,7 +161,7 @@ class BDMatch(Method):
             outputs = {"rotation": rotation_head(features.pooled)} if settings.rotation_weight else {}
             if settings.class_feature == "pooled":
                 return outputs | twin_heads(features.pooled)
-            if settings.class_feature == "residual" and self.plan.adapted:
+            if settings.class_feature == "residual" and self.plan.pretrained:
                 # The sum is of logits, which spares a feature vector for each image and class.
                 attended, maps = evidence(features.grid)
                 logits = twin_heads(features.pooled)

@@ -87,7 +87,7 @@ class DS3L(Supervised):
             return LossTerms({"supervised": supervised, "consistency": consistency}, {"image_weight": ops.mean(own)})
 
         def training_loss(passes: Passes, weighting: Tensors) -> Tensor:
-            return sum(terms(weighting).objective(self.forward(passes, step.views)).losses.values())
+            return sum(terms(weighting).evaluated(self.forward(passes, step.views)).terms.values())
 
         def labeled_loss(passes: Passes) -> Tensor:
             return ops.mean(cross_entropy(passes.untracked(step.views["judging"])["logits"], labels))
