@@ -158,14 +158,3 @@ class Backend(Protocol):
 
     def retrace_train_step(self, model: keras.Model) -> None:
         """Make Keras's `fit` trace the model's `train_step` again."""
-
-
-def backend() -> Backend:
-    """Return the module for Keras's backend."""
-    if keras.backend.backend() == "jax":
-        from bdkeras.devices import on_jax
-
-        return on_jax
-    from bdkeras.devices import on_tensorflow
-
-    return on_tensorflow

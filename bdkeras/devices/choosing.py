@@ -3,7 +3,8 @@
 import shutil
 from collections.abc import Iterator, Sequence
 
-from bdkeras.devices.base import Devices, Gpu, backend
+from bdkeras.devices.backends import backend
+from bdkeras.devices.base import Devices, Gpu
 from bdkeras.runtime import backend_name
 from bdkeras.settings.training import TrainSettings
 from bdscreen.common import console

@@ -12,7 +12,7 @@ from keras import ops
 
 from bdkeras.augment.views import PixelViews
 from bdkeras.data.batches import Batch, BatchDrawer
-from bdkeras.devices.base import backend
+from bdkeras.devices.backends import backend
 from bdkeras.models import options
 from bdkeras.models.backbone import (
     BackboneFeatures,

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from bdkeras.data.batches import Batch
-from bdkeras.devices.base import backend
+from bdkeras.devices.backends import backend
 from bdkeras.methods.base import Outputs
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.training.optimizers import Optimizer, stepped
