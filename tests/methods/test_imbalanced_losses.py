@@ -115,7 +115,7 @@ def test_images_are_mixed_and_turned_as_their_targets_are():
     passes = SimpleNamespace(
         draws=tf.nest.map_structure(tf.constant, DRAWS),
         untracked=lambda inputs: {"seen": inputs},
-        joint=lambda views, tracked: {name: {"seen": inputs} for name, inputs in views.items()},
+        joint=lambda views, tracked=True: {name: {"seen": inputs} for name, inputs in views.items()},
     )
     seen = {name: heads["seen"] for name, heads in method.forward(passes, images).items()}
     expected = mixed([images[name] for name in method.mixed_views], method.mixed_views)
