@@ -76,7 +76,7 @@ class SplitSettings(Section):
     test_imbalance: Ratio = 10.0
     """The largest class's test images over the smallest's, unless the test set is uniform."""
     held_out_per_class: PositiveInt | None = None
-    """The number of images of each class that become the test images, if the data set has none."""
+    """The number of images of each class that become the test images, if there are none. No seed changes them."""
     nested_classes: bool = False
     """Take each folder that holds images for a class, however deep it lies, and name the class by its path."""
 

@@ -22,9 +22,9 @@ class EncoderSettings(Section):
     """What an ONNX encoder's file does not say about itself."""
 
     mean: tuple[Share, Share, Share] | None = None
-    """Subtracted from the red, green and blue values, on a scale of 0 to 1. An input of floats needs it."""
+    """Subtracted from an ONNX encoder's red, green and blue inputs, on a scale of 0 to 1. A float input needs it."""
     deviation: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
-    """Then divides them. An input of floats needs it."""
+    """Those inputs are then divided by this. A float input needs it."""
     output: str | None = None
     """The name of the output that holds the features. It is needed if there are several."""
 
@@ -33,9 +33,9 @@ class WrnSettings(Section):
     """Where the wide ResNet of BDMatch's authors differs from the usual one. Both are in the blocks of stride 2."""
 
     skip_preactivation: bool = False
-    """Leave out the batch norm and the activation at the start of those blocks."""
+    """Leave out the batch norm and the activation at the start of the blocks of stride 2, as BDMatch's authors do."""
     pad_both_sides: bool = False
-    """Pad their input on every side, as PyTorch does. Keras pads only the bottom and the right."""
+    """Pad those blocks' input on every side, as their PyTorch code does. Keras pads only the bottom and the right."""
 
 
 class Settings(Section):

@@ -21,15 +21,15 @@ class TrainSettings(Section):
     unlabeled_batch: PositiveInt = 448
     """The number of pool images in a step, over all devices."""
     optimizer: Literal["sgd", "adam"] = "sgd"
-    """SGD with Nesterov momentum, or Adam."""
+    """SGD with Nesterov momentum, or Adam. Fine-tuning always uses SGD."""
     schedule: Literal["cosine", "constant"] = "cosine"
-    """Whether the learning rate falls along a cosine or stays constant."""
+    """Whether the learning rate falls as cos(7πt / 16T) or stays constant."""
     learning_rate: PositiveFloat = 0.03
     """The learning rate at the first step."""
     momentum: Decay = 0.9
     """SGD's momentum, or Adam's β₁."""
     weight_decay: NonNegativeFloat | None = 5e-4
-    """The share of each kernel that is added to its gradient, or null for 3 / classes."""
+    """The share of each kernel that is added to its gradient, or null for 3 / classes. Biases and norms are spared."""
     decoupled_decay: NonNegativeFloat = 0.0
     """After each step, all weights and statistics shrink by this times the learning rate."""
     ema_decay: Decay = 0.999
@@ -68,9 +68,9 @@ class FrozenSettings(Section):
     dropout: Decay = 0.3
     """The share of channels that a strong view loses."""
     views: NonNegativeInt = 256
-    """The number of images of which a weak view is encoded too, so that adapted features ignore what it changes."""
+    """The number of images of which a weak view is encoded too, so that the projection ignores what it changes."""
     pool_limit: PositiveInt = 10_000
-    """The most pool images to learn from. The cost of seeding grows with its square."""
+    """The most pool images to learn from. The cost of the initial pseudo-labels grows with its square."""
 
     @property
     def adapted(self) -> bool:

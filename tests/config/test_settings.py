@@ -9,7 +9,6 @@ from bdkeras.config.resolving import resolve, setting_names
 from bdkeras.methods import METHODS
 from bdkeras.settings.recipes import read_recipe, shipped_recipes
 from bdkeras.settings.schema import Settings
-from places import DOCS
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -137,13 +136,6 @@ def fields_of(section, prefix):
         for kind in (field.annotation, *get_args(field.annotation)):
             if hasattr(kind, "model_fields"):
                 yield from fields_of(kind, f"{prefix}{name}.")
-
-
-def test_every_setting_is_documented():
-    page = (DOCS / "using" / "settings.md").read_text(encoding="utf-8")
-    names = setting_names()
-    leaves = [name for name in names if "." in name and not any(other.startswith(f"{name}.") for other in names)]
-    assert [name for name in leaves if f"`{name}`" not in page] == []
 
 
 def test_a_profile_stands_for_a_backbone_and_a_size(tmp_path):

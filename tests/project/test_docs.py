@@ -1,7 +1,9 @@
-"""The manual's links lead somewhere."""
+"""The manual's links lead somewhere, and its lists match the code."""
 
 import re
+import runpy
 
+from bdkeras.config.resolving import setting_names
 from bdkeras.methods import METHODS, RECONSTRUCTED, bases_of
 from places import ROOT
 
@@ -37,3 +39,13 @@ def test_every_page_that_a_message_names_exists():
     sources = [*ROOT.glob("bdkeras/**/*.py"), *ROOT.glob("app/**/*.py"), *ROOT.glob("configs/*.yaml")]
     named = {name for file in sources for name in re.findall(r"docs/[\w/-]+\.md", file.read_text(encoding="utf-8"))}
     assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_settings_pages_are_up_to_date_and_list_every_setting():
+    pages = runpy.run_path(str(ROOT / "scripts" / "settings_reference.py"))["pages"]()
+    for page, text in pages.items():
+        assert page.read_text(encoding="utf-8") == text, "Run scripts/settings_reference.py."
+    names = setting_names()
+    leaves = {name for name in names if not any(other.startswith(f"{name}.") for other in names)}
+    listed = set(re.findall(r"^- `([\w.-]+)`", "".join(pages.values()), re.MULTILINE))
+    assert listed == leaves - {"profile", *METHODS}

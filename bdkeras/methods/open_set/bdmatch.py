@@ -63,7 +63,7 @@ class BDMatchSettings(Section):
     rotation_weight: NonNegativeFloat = 0.0
     """The weight of the task of telling four quarter-turns apart."""
     pool_seeding: bool = False
-    """Also train on soft targets that a pretrained backbone's features give the pool. The paper has none."""
+    """Also train on the initial pseudo-labels that a pretrained backbone gives the pool. The paper has none."""
     seed_weight: NonNegativeFloat = 1.0
     """The weight of the loss on those targets."""
 
