@@ -1,4 +1,4 @@
-# Ten minutes from scratch on a GPU, with the work that teaches least left out. See docs/deploying/speed.md.
+# Ten minutes from scratch on a GPU, with the work that teaches least left out. See docs/developing/speed.md.
 #   bdkeras fit fast --labeled L --unlabeled U --out run
 backbone: wrn-28-2
 time_limit: 10m

@@ -108,7 +108,7 @@ def test_a_user_s_backbone_trains_from_scratch():
 
 
 def test_the_documented_plugin_registers_both_kinds():
-    page = (DOCS / "using" / "backbones.md").read_text(encoding="utf-8")
+    page = (DOCS / "developing" / "adding-a-backbone.md").read_text(encoding="utf-8")
     exec(page.split("```python")[1].split("```")[0], {})
     assert backbones.find_backbone("three-layers").build(64, 0.9).output["grid"].shape == (None, 8, 8, 128)
     weights = find_weights(folder_with("weights", {"architecture": "densenet121"}), 224)
