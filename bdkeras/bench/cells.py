@@ -10,8 +10,7 @@ from pydantic import Field
 
 from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, RECONSTRUCTED, bases_of, method_overrides
-from bdkeras.runs.folder import request_of, spelled_out
-from bdkeras.settings.data import UNUSED_IN_SPLIT
+from bdkeras.runs.folder import request_of
 from bdkeras.settings.recipes import anchored, checked, flattened, laid_over, read_recipe, recipe_content, recipe_file
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.section import Section
@@ -97,11 +96,6 @@ def places_of(settings: Settings) -> tuple[Path, ...]:
     if data.tfds and data.tfds.data_dir:
         paths.append(Path(data.tfds.data_dir))
     return tuple(path.resolve() for path in paths)
-
-
-def in_full(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a run's request with the settings that it leaves out while unused, so that two can be compared."""
-    return {f"data.split.{key}": value for key, value in UNUSED_IN_SPLIT.items()} | spelled_out(request)
 
 
 def _table_of(path: Path) -> Table:
@@ -197,10 +191,10 @@ def _departures(settings: Settings, recipe: StrPath, standard: Mapping[str, Any]
         notes.append(f"substitute data in place of TFDS's {wanted.data.tfds.name}")
         noted_keys += ("data.tfds",)
     notes += _other_images(settings, wanted)
-    before = in_full(request_of(wanted))
+    before = request_of(wanted)
     changed = [
         f"{key}={value}"
-        for key, value in in_full(request_of(settings)).items()
+        for key, value in request_of(settings).items()
         if before.get(key) != value and not key.startswith(noted_keys)
     ]
     if changed:

@@ -8,11 +8,12 @@ from pathlib import Path
 from time import monotonic
 from typing import TypedDict
 
-from bdkeras.bench.cells import CROSS_DATASET, Cell, Table, folder_name, in_full, places_of
+from bdkeras.bench.cells import CROSS_DATASET, Cell, Table, folder_name, places_of
 from bdkeras.bench.tables import NAMES, Outcome, Tables, write_tables
+from bdkeras.config.migrations import first_change
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import RunFolder, first_change, request_of
+from bdkeras.runs.folder import RunFolder, request_of
 from bdkeras.runtime import cause_of
 from bdscreen.common import console
 from bdscreen.common.errors import Error, in_words
@@ -93,7 +94,7 @@ def _run_cell(
     if run.result.exists() and (run.onnx_model.exists() or not keep_model):
         try:
             stored = json.loads(run.result.read_bytes())
-            if not first_change(in_full(stored["request"]), in_full(request)):
+            if not first_change(stored["request"], request):
                 return dict(stored["figures"])
         except (ValueError, KeyError, TypeError):
             console.warn(f"{run.result} is damaged, so it is made again.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bdkeras.backbones import is_pretrained
+from bdkeras.config.migrations import reject_removed, without_removed
 from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap, under_own_name
 from bdkeras.settings.data import WEAK_VIEW_SETTINGS
 from bdkeras.settings.kinds import kinds_by_key
@@ -25,7 +26,6 @@ PRETRAINED_DEFAULTS = {
     "train.horizon_share": 0.15,
     "train.log_every": 10,
 }
-FIRST_RELEASE_FROZEN_KEYS = {"frozen.grid", "frozen.grid_weight", "frozen.dropout", "frozen.pool_limit"}
 REPLACED_IN_FINETUNING = [name for name in FinetuneSettings.model_fields if name in TrainSettings.model_fields]
 
 
@@ -38,12 +38,11 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         warn_of_unused: Warn of given settings that the method or the fine-tuning stage does not read.
     """
     overrides = with_profile_spelled_out(dict(flattened(overrides)))
-    from_recipe = {} if recipe is None else _without_empty_sections(read_recipe(recipe))
+    reject_removed(overrides)
+    from_recipe = {} if recipe is None else without_removed(_without_empty_sections(read_recipe(recipe)))
     if overrides.get("backbone"):
         from_recipe.pop("profile", None)
     from_recipe = with_profile_spelled_out(from_recipe)
-    if _is_first_release_config(from_recipe):
-        from_recipe["frozen.features"] = "first-release"
     values = laid_over(from_recipe, overrides)
     values |= method_overrides(str(values.get("method", Settings.model_fields["method"].default)))
     # A setting that is given outright wins over the one that a variant stands for.
@@ -58,7 +57,7 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
             # The pool adds far more than a few minutes of tuning do, so only a limit that was asked for may cut it.
             values.setdefault("finetune.whole_pool", True)
     if frozen:
-        _warn_of_augmentation(overrides, adapted=values.get("frozen.features") != "first-release")
+        _warn_of_augmentation(overrides)
     if values.get("augment.policy") == "keras-cv" and values.get("train.xla") is None:
         values["train.xla"] = False
 
@@ -84,12 +83,6 @@ def _without_empty_sections(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """
     sections = {*METHODS, *(name.partition(".")[0] for name in kinds_by_key(Settings) if "." in name)}
     return {key: value for key, value in recipe.items() if value is not None or key not in sections}
-
-
-def _is_first_release_config(recipe: Mapping[str, Any]) -> bool:
-    """Tell whether a recipe is the config.yaml of a pretrained run of version 0.1.0, which must repeat that run."""
-    frozen_keys = {key for key in recipe if key.startswith("frozen.")}
-    return frozen_keys == FIRST_RELEASE_FROZEN_KEYS and "backbone" in recipe and is_pretrained(str(recipe["backbone"]))
 
 
 def _with_bases(name: str, values: Mapping[str, Any]) -> list[str]:
@@ -129,11 +122,10 @@ def _validated(values: Mapping[str, Any], names: list[str]) -> Settings:
     return checked(Settings, tree).model_copy(update={"method_sections": in_use})
 
 
-def _warn_of_augmentation(overrides: Mapping[str, Any], adapted: bool) -> None:
-    """Warn of `augment` settings that a frozen run does not read. Adapted features read those of the weak view."""
-    read = WEAK_VIEW_SETTINGS if adapted else set()
+def _warn_of_augmentation(overrides: Mapping[str, Any]) -> None:
+    """Warn of `augment` settings that a frozen run does not read: all but those of the weak view."""
     for key in overrides:
-        if key.startswith("augment.") and key.removeprefix("augment.") not in read:
+        if key.startswith("augment.") and key.removeprefix("augment.") not in WEAK_VIEW_SETTINGS:
             warn(f"{key} has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
 
 

@@ -5,7 +5,7 @@ Keras takes seconds to load, so it is imported only once the input has passed it
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -22,10 +22,10 @@ from bdkeras.data.sources import list_images
 from bdkeras.devices.cluster import current_cluster, worker_count
 from bdkeras.methods import METHODS
 from bdkeras.methods.open_set.bdmatch import BDMatch
-from bdkeras.pipeline import earlier_runs
 from bdkeras.pipeline.mending import complete, files_to_restore
+from bdkeras.pipeline.resuming import record_to_continue, without_newly_readable
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import OVERWRITE_ADVICE, Record, RunFolder, read_keys, request_of
+from bdkeras.runs.folder import Record, RunFolder, read_keys, request_of
 from bdkeras.runs.kept_work import was_edited
 from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
@@ -74,7 +74,7 @@ def fit_run(
     with run.claimed(), _using_cache(settings):
         if not run.record_file.exists():
             settings.check_encoder()
-        listing = _listing_of_earlier_run(settings, run, overwrite) or list_images(settings, run.scratch)
+        listing = list_images(settings, run.scratch)
         if len(listing.labeled) + len(listing.unlabeled) > FILES_QUICK_TO_CHECK:
             devices()
         if needs_test:
@@ -94,11 +94,10 @@ def _fit_as_chief(
     keep_model: bool,
 ) -> Findings:
     listing, keys = _identify(settings, listing)
-    record = _record_to_continue(settings, run, listing, keys, overwrite)
+    record = record_to_continue(settings, run, listing, keys, overwrite)
     _require_workers_agree(settings, listing, keys)
-    settings = _as_begun(settings, record)
     if record and current_cluster().size == 1:  # Other workers have no record to go by.
-        listing, keys = earlier_runs.without_newly_readable(record, listing, keys, settings.data.rendering)
+        listing, keys = without_newly_readable(record, listing, keys, settings.data.rendering)
     finished = record if record and record.metadata else None
     damaged = files_to_restore(run, finished) if finished else []
     has_nothing_to_train = current_cluster().any_worker(bool(finished and not damaged))
@@ -135,7 +134,6 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
         run = RunFolder(folder)
         listing, keys = _identify(settings, list_images(settings, run.scratch))
         _require_workers_agree(settings, listing, keys)
-        settings = _as_begun(settings, None)
         chief_has_finished = current_cluster().any_worker(False)
         if not chief_has_finished:
             listing, _ = _with_examples_held_back(settings, listing, keys)
@@ -144,23 +142,6 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
 
                 inputs = Inputs(settings, run, listing, keys, validation=[], devices=devices, began=began, record=None)
                 _train(inputs, _find_weights(settings, None))
-
-
-def _listing_of_earlier_run(settings: Settings, run: RunFolder, overwrite: bool) -> Listing | None:
-    """Return the images as version 0.1.0 listed them, if it began the folder's run on those."""
-    if (record := earlier_runs.earlier_record(run, overwrite)) and not settings.data.tfds:
-        with suppress(Error):
-            listing = earlier_runs.earlier_listing(settings, run, record)
-            if earlier_runs.is_of(record, *_identify(settings, listing)):
-                console.say(f"An earlier version began {run.path}, so folders and class names are taken as given.")
-                return listing
-    return None
-
-
-def _as_begun(settings: Settings, record: Record | None) -> Settings:
-    """Return the settings with which to go on: a run that version 0.1.0 began keeps that version's features."""
-    is_old = record is not None and settings.pretrained and record.features == "first-release"
-    return settings.with_first_release_features() if current_cluster().any_worker(is_old) else settings
 
 
 def _using_cache(settings: Settings) -> AbstractContextManager[None]:
@@ -219,8 +200,6 @@ def _with_examples_held_back(settings: Settings, listing: Listing, keys: Keys) -
     Cross-validation holds each out in turn. A run without it keeps half, to say what its threshold catches.
     """
     examples = [path for _, path in sorted({keys[path]: path for path in listing.novel}.items())]
-    if examples and settings.pretrained and not settings.frozen.adapted:
-        raise UsageError("Examples of novel images need today's features. Add --set frozen.features=adapted.")
     cross_validated = settings.pretrained and settings.novelty.folds
     held_back = [] if cross_validated else examples[1::2]
     if settings.novelty.catch_novel:
@@ -238,32 +217,6 @@ def _validation_images(settings: Settings, listing: Listing, keys: Keys) -> list
         for path in known_images(source, listing.class_names, options_of(settings.data))
     ]
     return unseen(given, set(keys.values()))
-
-
-def _record_to_continue(
-    settings: Settings, run: RunFolder, listing: Listing, keys: Keys, overwrite: bool
-) -> Record | None:
-    """Return the folder's record if it is of this same run, or None to begin a new one."""
-    try:
-        if record := run.read_record():
-            run.require_same_request(record, settings)
-            run.require_same_data(record, datasets.fingerprint(listing, keys, record.unreadable_keys))
-            _require_pool_known(settings, run, record)
-    except Error:
-        if overwrite:
-            return None
-        raise
-    # An unfinished run resumes even with --overwrite: "the same command again" must never cost its checkpoints.
-    return None if overwrite and record and record.metadata else record
-
-
-def _require_pool_known(settings: Settings, run: RunFolder, record: Record) -> None:
-    """Refuse to resume a run that has lost the list of the pool images with which it began."""
-    needs_list = record.metadata is None and settings.pretrained and record.clock_chose_pool
-    if needs_list and run.image_keys.exists() and not run.has_image_keys():
-        raise Error(
-            f"{run.image_keys} is damaged, and alone knew which pool images fitted the time. {OVERWRITE_ADVICE}"
-        )
 
 
 def _require_possible(settings: Settings, run: RunFolder) -> None:
@@ -302,7 +255,7 @@ def _require_same_validation(settings: Settings, run: RunFolder, record: Record,
     if not settings.data.val:
         return
     advice = f"To set it from these, run `bdkeras calibrate {run.path} {settings.data.val[0]}`."
-    if record.validation_fingerprint is None:  # Version 0.1.0 did not note them.
+    if record.validation_fingerprint is None:  # Not every stored run notes them.
         console.warn(f"the threshold stays as the run's own --val images set it, which may be others. {advice}")
     elif record.validation_fingerprint != datasets.content_fingerprint(_validation_images(settings, listing, keys)):
         raise Error(f"{run.path} has finished, and its threshold was set on other --val images. {advice}")

@@ -20,7 +20,7 @@ from bdkeras.networks.encoder_runner import encoder_runner
 from bdkeras.networks.inference import Results, Runner, classify_stored, runner
 from bdkeras.novelty.held_out import HeldOut
 from bdkeras.runs.findings import Findings
-from bdkeras.runs.folder import READER, Record, RunFolder, request_of
+from bdkeras.runs.folder import Record, RunFolder, request_of
 from bdkeras.settings.schema import Settings
 from bdkeras.training import loop
 from bdkeras.training.job import Job
@@ -153,7 +153,6 @@ def begin_run(inputs: Inputs, images: Images, steps: int) -> Record:
             unreadable_keys=unreadable_keys,
             steps=steps,
             format_version=format_version_for(settings.data.rendering),
-            reader=READER,
         )
         run.start(record, settings, pool_is_cut)
     else:

@@ -56,8 +56,6 @@ def model_lines(description: Description) -> Lines:
     """Return the details of a trained model, and of what its run found."""
     provenance = description["provenance"]
     size = description["image_size"]
-    # Models of version 0.1.0 cite the paper in their rule.
-    rule = description["calibration"]["rule"].replace(" (Eq. 15)", "")
     return [
         ("Model", f"{description['model_id']} (format {description['format_version']}, {description['status']})"),
         *_class_lines(description["class_names"], provenance.get("labeled_counts")),
@@ -66,7 +64,7 @@ def model_lines(description: Description) -> Lines:
         ("Input", f"{size}×{size} RGB; {RESIZING[description['resize']]}"),
         *_rendering_lines(description),
         ("Training", _training(provenance)),
-        ("Threshold", f"{description['threshold']:.4g}: {rule}"),
+        ("Threshold", f"{description['threshold']:.4g}: {description['calibration']['rule']}"),
         *under("Other thresholds", _trade_off(description)),
         ("Made", _origin(provenance)),
         *_holding_lines(description.get("holds")),
@@ -201,7 +199,7 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
 
 
 def _novel_share(share: float, bounds: list[float] | None) -> str:
-    """Describe the pool's novel share. Runs on the first release's features have no range for it."""
+    """Describe the pool's novel share. Some stored runs have no range for it."""
     if bounds is None and share:
         return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
     if bounds is None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 
-from bdkeras.backbones import is_pretrained
 from bdkeras.reports.text import Lines, command
 from bdkeras.runs.config_file import sources_in
 from bdkeras.runs.description import Description
@@ -41,10 +40,6 @@ def next_fit(pool: list[Path], labels: list[Path], run: RunFolder | None, flags:
     if run:
         recipe = [run.config] if sources_in(run.config) else []
         sources = run.read_sources()
-        record = run.read_record()
-        if record and "frozen.features" not in record.request and is_pretrained(record.request["backbone"]):
-            # The recipe of version 0.1.0 would keep its weaker features, which take no examples of novel images.
-            flags = flags | {"set": "frozen.features=adapted"}
         labels = ([run.labels_used] if run.labels_used.exists() else sources["labeled"]) + labels
         stem = run.path.parent / (run.path.name.rstrip("0123456789").rstrip("-") or "run")
     folders = (Path(f"{stem}-{number}") for number in count(2 if run else 1))

@@ -41,7 +41,7 @@ class Evaluation(Metrics):
 
     `ranges` has the 95% range of the figure of each name, and `class_ranges` that of each class's recall, be the class
     known or novel. `trained_on` counts the images whose labels the model was trained on, and `in_pool` those that it
-    saw without a label, if there are any. The runs of version 0.1.0 lack the optional keys.
+    saw without a label, if there are any. Stored runs may lack the optional keys.
     """
 
     novel_classes: list[str]
@@ -79,7 +79,7 @@ class WeakestClass(TypedDict):
 class CrossValidationFindings(TypedDict):
     """The accuracy on held-out labelled images, beside that of a logistic regression which ignores the pool.
 
-    Only `images` that are a fair sample count, and with none the accuracies are None. Version 0.1.0 did not note the
+    Only `images` that are a fair sample count, and with none the accuracies are None. Stored runs may lack the
     optional keys.
 
     Attributes:

@@ -3,7 +3,7 @@
 import gc
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from bdkeras.backbones import absolute_name
-from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdkeras.data.labels import LabelOptions
 from bdkeras.data.store import KEY_BYTES, content_key
 from bdkeras.runs.checkpoints import Checkpoints
@@ -22,7 +20,7 @@ from bdkeras.runs.findings import Findings
 from bdkeras.runs.permissions import restore_permissions, set_permissions_aside
 from bdkeras.runs.saved_models import remove_saved_model
 from bdkeras.settings.recipes import PATH_KEYS, flattened
-from bdkeras.settings.schema import Settings, WrnSettings
+from bdkeras.settings.schema import Settings
 from bdscreen.common.console import warn, warn_once
 from bdscreen.common.errors import Error, UsageError, first_line
 from bdscreen.common.files import StrPath, replacing, write_text, writing_to
@@ -36,9 +34,6 @@ from bdscreen.model.updates import DRAFT, finish_update
 
 # The newest that can be read. A run is written in format 1 unless it has `data.channels` or `data.scale`.
 FORMAT_VERSION = 2
-# The rules by which folders, tables and images are read. Version 0.1.0 had rules 1.
-READER = 2
-OVERWRITE_ADVICE = "Choose another --out, or pass --overwrite to replace it."
 
 
 class DamagedRecordError(Error):
@@ -56,16 +51,10 @@ class Record:
     steps: int
     metadata: Metadata | None = None
     findings: Findings = field(default_factory=Findings)
-    # Of the images that set the threshold. None without --val, and in the runs of version 0.1.0.
+    # Of the images that set the threshold. None without --val, and in some stored runs.
     validation_fingerprint: str | None = None
-    reader: int = 1
     # The content key of model.keras. The model's id cannot vouch for it, as loading may resample some weights.
     keras_key: str | None = None
-
-    @property
-    def features(self) -> str:
-        """A pretrained run's `frozen.features`, which version 0.1.0 had no setting for."""
-        return self.request.get("frozen.features", "first-release")
 
     @property
     def clock_chose_pool(self) -> bool:
@@ -198,24 +187,6 @@ class RunFolder:
         """Tell whether bdkeras wrote this folder's run.json, even if that is damaged."""
         return is_a_run(self.path)
 
-    def require_same_request(self, record: Record, settings: Settings) -> None:
-        """Raise an Error that names the first setting in which the folder's run differs."""
-        request = dict(record.request)
-        if "features" in settings.frozen.model_fields_set:
-            request["frozen.features"] = record.features
-        # The run's own config.yaml spells out its backbone's path, and the steps that it had by default.
-        if absolute_name(str(request.get("backbone"))) == absolute_name(settings.backbone):
-            request["backbone"] = settings.backbone
-        if settings.steps == record.steps and not request.get("steps") and not request.get("time_limit"):
-            request["steps"] = settings.steps
-        if change := first_change(request, request_of(settings)):
-            raise Error(f"{self.path} holds a run with other settings ({change}). {OVERWRITE_ADVICE}")
-
-    def require_same_data(self, record: Record, fingerprint: str) -> None:
-        """Raise an Error if the folder's run is on other images or labels."""
-        if record.data_fingerprint != fingerprint:
-            raise Error(f"{self.path} holds a run on other images or labels. {OVERWRITE_ADVICE}")
-
     def remove_scratch(self) -> None:
         """Remove the decoded images, which only training needs."""
         gc.collect()  # Windows cannot remove a file that is still mapped.
@@ -293,26 +264,6 @@ def read_keys(file: Path) -> set[bytes]:
     except (OSError, ValueError, EOFError) as error:
         raise UsageError(f"{file} cannot be read as a run's image_keys.npy: {first_line(error)}.") from error
     return {row.tobytes() for row in rows}
-
-
-def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str | None:
-    """Return, in words, the first setting in which a request differs from a stored one; or None if they agree."""
-    earlier = spelled_out(stored)
-    # A run that left its encoder's normalisation unsaid had ImageNet's, so to say that changes nothing.
-    for key, had in (("encoder.mean", IMAGENET_MEAN), ("encoder.deviation", IMAGENET_DEVIATION)):
-        if earlier.get(key) is None and request.get(key) == list(had):
-            earlier[key] = request[key]
-    for key, value in spelled_out(request).items():
-        # A setting that is newer than the run is not in its record.
-        if (before := earlier.get(key, value)) != value:
-            return f"{key} was {before}, and is now {value}"
-    return None
-
-
-def spelled_out(request: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a request with the settings that it leaves out while they are at their defaults."""
-    unset = dict.fromkeys(("novelty.catch_novel", "data.channels", "data.scale"))
-    return dict(flattened({"wrn": WrnSettings().model_dump(), **unset})) | dict(request)
 
 
 def request_of(settings: Settings) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def write_groups(run: RunFolder, flagged: list[tuple[str, Outputs]], class_names
 
 
 def read_groups(run: RunFolder) -> Groups:
-    """Return a run's groups, or none if it has no readable record of them, as in version 0.1.0."""
+    """Return a run's groups, or none if it has no readable record of them."""
     arrays, groups = kept(run.group_record), Groups()
     for index, number in enumerate(arrays.get("group", [])):
         outputs = {name: arrays[name][index] for name in OUTPUTS}

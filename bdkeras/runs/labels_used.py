@@ -52,7 +52,7 @@ def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
 
 
 def read_labels_used(run: RunFolder) -> list[UsedLabel]:
-    """Return a run's labels, or none if it has no readable record of them, as in version 0.1.0."""
+    """Return a run's labels, or none if it has no readable record of them."""
     if not (arrays := kept(run.label_record)):
         return []
     columns = (
@@ -72,6 +72,6 @@ def labeled_files(run: RunFolder | None) -> Keys:
         return {entry.label.path: entry.key for entry in used}
     with suppress(Error):
         sources = filter(Path.exists, run.read_sources()["labeled"])
-        labeled = list_labeled(sources, LabelOptions(as_given=True))  # As version 0.1.0 read them.
+        labeled = list_labeled(sources, LabelOptions(as_given=True))  # Whatever the run took, it is among these.
         return content_keys(path for path, _ in labeled)
     return {}

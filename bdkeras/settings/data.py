@@ -1,7 +1,7 @@
 """The settings that say which images a run reads, and how it augments them."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,8 +9,6 @@ from pydantic import (
     Field,
     NonNegativeInt,
     PositiveInt,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
@@ -21,8 +19,6 @@ from bdscreen.images.reading import ResizeRule
 from bdscreen.images.rendering import Rendering, check_scale
 
 Preset = Literal["no-flip", "any-rotation", "keep-color"]
-# The split's settings that are left out of a run's record while they have these values.
-UNUSED_IN_SPLIT = {"labeled_share": None, "held_out_per_class": None, "nested_classes": False}
 
 
 class TfdsSettings(Section):
@@ -90,11 +86,6 @@ class SplitSettings(Section):
                 "data.split.labels_per_class and data.split.imbalance."
             )
         return self
-
-    @model_serializer(mode="wrap")
-    def _without_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        # Version 0.1.0 refuses keys that it does not know.
-        return {key: value for key, value in serialize(self).items() if value or key not in UNUSED_IN_SPLIT}
 
 
 class DataSettings(Section):

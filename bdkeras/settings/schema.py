@@ -159,25 +159,9 @@ class Settings(Section):
         """The side of the model's input: `data.image_size`, or else the backbone's own."""
         return self.data.image_size or default_image_size(self.backbone)
 
-    def with_first_release_features(self) -> Self:
-        """Return these settings with `frozen.features` set as version 0.1.0 had it."""
-        return self.model_copy(update={"frozen": self.frozen.model_copy(update={"features": "first-release"})})
-
     def as_recipe(self) -> dict[str, Any]:
         """Return plain values in a recipe's layout, where a method's settings stand under its name."""
         recipe = self.model_dump(mode="json")
         recipe |= recipe.pop("method_sections")
         recipe["data"]["image_size"] = self.image_size
-        # Version 0.1.0 refuses keys that it does not know, so a run that does not use these leaves them out.
-        if not self._has_encoder_file:
-            del recipe["encoder"]
-        if self.wrn == WrnSettings():
-            del recipe["wrn"]
-        for key in ("novel", "path_column", "label_column", "image_folder", "as_given", "channels", "scale"):
-            if not recipe["data"][key]:
-                del recipe["data"][key]
-        if not self.novelty.catch_novel:
-            del recipe["novelty"]["catch_novel"]
-        if not self.pretrained:
-            del recipe["frozen"]["features"], recipe["frozen"]["views"]
         return recipe

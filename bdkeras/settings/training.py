@@ -59,8 +59,6 @@ class TrainSettings(Section):
 class FrozenSettings(Section):
     """Training heads on the fixed features of a pretrained backbone."""
 
-    features: Literal["adapted", "first-release"] = "adapted"
-    """What the heads read: several blocks, fitted to the task's images; or the last block alone, as in 0.1.0."""
     grid: Annotated[int, Field(ge=1, le=16)] = 4
     """The side of the grid of local tokens that is kept for each image."""
     grid_weight: NonNegativeFloat = 0.25
@@ -71,11 +69,6 @@ class FrozenSettings(Section):
     """The number of images of which a weak view is encoded too, so that the projection ignores what it changes."""
     pool_limit: PositiveInt = 10_000
     """The most pool images to learn from. The cost of the initial pseudo-labels grows with its square."""
-
-    @property
-    def adapted(self) -> bool:
-        """Whether the features are fitted to the task's images."""
-        return self.features == "adapted"
 
 
 class FinetuneSettings(Section):

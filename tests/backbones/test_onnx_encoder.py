@@ -174,10 +174,6 @@ def test_a_damaged_file_and_missing_external_data_are_named():
         encoder_for()
 
 
-def test_other_runs_leave_the_section_out_of_their_config():
-    assert "encoder" not in resolve(None, {}).as_recipe()
-
-
 def test_fit_asks_for_the_normalisation_before_it_looks_at_the_images():
     Path("empty").mkdir()
     with pytest.raises(bdkeras.UsageError, match=r"Set both encoder\.mean"):

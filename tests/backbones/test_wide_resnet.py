@@ -7,8 +7,9 @@ import pytest
 import bdkeras
 from bdkeras.backbones import find_backbone
 from bdkeras.bench.cells import plan_table
+from bdkeras.config.migrations import first_change
 from bdkeras.config.resolving import resolve
-from bdkeras.runs.folder import first_change, request_of
+from bdkeras.runs.folder import request_of
 
 
 def convolved(x, kernel, stride=1, before=1):
@@ -43,7 +44,6 @@ def test_each_form_computes_what_it_says(skip_preactivation, pad_both_sides):
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_the_authors_recipes_change_only_the_form_and_the_precision(name):
     usual, authors = (request_of(resolve(recipe, {})) for recipe in (name, f"{name}-authors"))
-    assert not any(key.startswith("wrn.") for key in usual)  # Version 0.1.0 can then read its config.yaml.
     assert authors == usual | {"wrn.skip_preactivation": True, "wrn.pad_both_sides": True, "train.precision": "float32"}
     assert plan_table(f"{name}-authors", None, None, {})[0] == plan_table(name, None, None, {})[0]
 
@@ -51,7 +51,8 @@ def test_the_authors_recipes_change_only_the_form_and_the_precision(name):
 def test_a_run_is_not_resumed_in_the_other_form():
     usual, padded = (request_of(resolve("cpu", changes)) for changes in ({}, {"wrn.pad_both_sides": True}))
     assert first_change(usual, padded) == "wrn.pad_both_sides was False, and is now True"
-    assert first_change(padded, usual) == "wrn.pad_both_sides was True, and is now False"
+    stored = {key: value for key, value in usual.items() if not key.startswith("wrn.")}  # As the releases left it.
+    assert first_change(stored, padded) == first_change(usual, padded) and first_change(stored, usual) is None
 
 
 def test_the_settings_are_refused_for_another_backbone():

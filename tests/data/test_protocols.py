@@ -18,7 +18,7 @@ from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.settings.data import SplitSettings
-from bdkeras.settings.recipes import flattened, shipped_recipes
+from bdkeras.settings.recipes import shipped_recipes
 from helpers import COLORS, TINY, write_image
 
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
@@ -204,9 +204,7 @@ def test_split_settings_that_would_be_ignored_are_refused(overrides, message):
         resolve("l2ac-paper", overrides)
 
 
-def test_a_run_records_the_newer_split_settings_only_if_it_uses_them():
-    newer = {f"data.split.{key}" for key in ("labeled_share", "held_out_per_class", "nested_classes")}
-    assert not newer & dict(flattened(resolve("cifar10", {}).as_recipe())).keys()
+def test_a_split_is_the_same_after_a_run_has_recorded_it():
     settings = resolve("sun397", {})
     assert resolve(None, settings.as_recipe()).data.split == settings.data.split
 

@@ -65,12 +65,12 @@ def write_tasks():
 def write_picks():
     """Let `suggest` pick from the pool, and fill in its table from the files' names."""
     bdkeras.suggest("task/unlabeled", out="picks.csv", count=6, backbone="backbone")
-    with open("picks.csv", encoding="utf-8-sig", newline="") as file:
+    with Path("picks.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     for row in rows:
         name = Path(row["path"]).name.partition("-")[0]
         row |= {"none_of_these": "yes"} if name == "other" else {"label": name}
-    with open("picks.csv", "w", encoding="utf-8-sig", newline="") as file:
+    with Path("picks.csv").open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)

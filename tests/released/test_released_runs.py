@@ -112,15 +112,17 @@ def test_a_finished_run_is_evaluated_and_picks_images_to_label(released):
     flagged = [novelty > released.info["threshold"] for path, _, novelty in released.rows if "other" in path]
     assert figures["inlier_accuracy"] == 1 and figures["novel_recall"] == pytest.approx(np.mean(flagged))
     bdkeras.suggest(released.test, model=released.name, out="next.csv", count=3)
-    guesses = {Path(path).absolute(): closest_class for path, closest_class, _ in released.rows}
-    picks = rows_of("next.csv")
-    assert picks and all(row["guess"] in (guesses[Path(row["path"])], "novel") for row in picks)
+    threshold = released.info["threshold"]
+    guesses = {Path(path).absolute(): "" if novelty > threshold else name for path, name, novelty in released.rows}
+    picks = {Path(row["path"]): row["guess"] for row in rows_of("next.csv")}
+    assert picks and picks.items() <= guesses.items()
 
 
 @on("1ec7158/frozen")
 def test_runs_are_compared_on_test_images_and_on_the_labels_that_they_held_out(released):
     assert bdkeras.compare(RELEASED / "f52c1f0" / "frozen", "frozen", "task/test")["images"] == 12
-    assert bdkeras.compare("frozen", "finetuned")["images"] == 12
+    held_out = bdkeras.compare("frozen", shutil.copytree("frozen", "copy"))
+    assert held_out["images"] == 12 and held_out["a"]["accuracy"] == pytest.approx(10 / 12)
 
 
 @on("1ec7158/frozen")
@@ -208,8 +210,10 @@ def test_a_stopped_pretrained_run_finishes_with_its_labels_and_settings(released
 
 
 @on("1ec7158/scratch")
-def test_a_benchmark_s_finished_cells_are_not_trained_again(released, capsys):
-    table = stored("1ec7158", "benchmark")
+def test_a_benchmark_s_finished_cells_are_not_trained_again(released, capsys, monkeypatch):
+    table, [result] = stored("1ec7158", "benchmark"), Path("table").rglob("result.json")
+    # A copy of the images has other places and times.
+    monkeypatch.setattr("bdkeras.bench.runner._stamp", lambda _: json.loads(result.read_text())["request"]["images"])
     assert bdkeras.benchmark("split.yaml", out="table", **table["arguments"])["rows"] == table["rows"]
     assert "Training" not in capsys.readouterr().err
     changed = table["arguments"]["settings"] | {"data.split.nested_classes": True}

@@ -9,7 +9,7 @@ from color_model import write_color_model
 from helpers import invoke, write_image
 
 FROM_KERAS = {"method": "bdmatch", "training": "keras", "created": "today", "bdkeras": "9.9", "keras": "3.15"}
-OWN_RULE = {"source": "method", "rule": "novel if every class's score is below 0.5 (Eq. 15)"}
+OWN_RULE = {"source": "method", "rule": "novel if every class's score is below 0.5"}
 
 
 def printed(*words):

@@ -14,10 +14,10 @@ from bdkeras.settings.recipes import flattened, shipped_recipes
 
 
 def public_surface():
-    from bdkeras import layers
+    from bdkeras import backbones, layers, methods, models
 
     surface = {}
-    for module in (bdkeras, bdscreen, layers):
+    for module in (bdkeras, bdscreen, layers, models, methods, backbones):
         for name in module.__all__:
             surface[f"python {module.__name__}.{name}"] = _python(getattr(module, name))
     for name, command in cli.main.commands.items():
@@ -35,6 +35,8 @@ def public_surface():
 
 
 def _python(thing):
+    if not callable(thing):
+        return {}
     if isinstance(thing, type) and issubclass(thing, Exception):
         return {"exit_status": thing.exit_status}
     entries = {}

@@ -1,0 +1,50 @@
+"""Settings that earlier releases stored, in a config.yaml or in a run's request, brought up to today's keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
+from bdscreen.common.console import warn_once
+from bdscreen.common.errors import UsageError
+
+# Settings that no longer exist: the value that is now the only behaviour, and that behaviour in words.
+REMOVED = {"frozen.features": ("adapted", "features are always fitted to the task")}
+# What a stored request means by lacking these keys.
+IMPLIED = {
+    "data.channels": None,
+    "data.scale": None,
+    "data.split.labeled_share": None,
+    "data.split.held_out_per_class": None,
+    "data.split.nested_classes": False,
+    "novelty.catch_novel": None,
+    "wrn.skip_preactivation": False,
+    "wrn.pad_both_sides": False,
+}
+# What a stored run had if it left its encoder's normalisation unsaid.
+ASSUMED = {"encoder.mean": list(IMAGENET_MEAN), "encoder.deviation": list(IMAGENET_DEVIATION)}
+
+
+def without_removed(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a recipe's dotted settings less those that no longer exist. Warn of one that asked for something else."""
+    for key, (only_value, behavior) in REMOVED.items():
+        if recipe.get(key, only_value) != only_value:
+            warn_once(f"the recipe's `{key}: {recipe[key]}` is passed over, as {behavior}.")
+    return {key: value for key, value in recipe.items() if key not in REMOVED}
+
+
+def reject_removed(overrides: Mapping[str, Any]) -> None:
+    """Refuse a setting that no longer exists, if it is given outright."""
+    for key, (_, behavior) in REMOVED.items():
+        if key in overrides:
+            raise UsageError(f"The setting '{key}' has been removed, as {behavior}. Leave it out.")
+
+
+def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str | None:
+    """Return, in words, the first setting in which a request differs from a stored one; or None if they agree."""
+    earlier = {**IMPLIED, **stored}
+    for key, value in request.items():
+        # Any other key that the stored request lacks is newer than its run.
+        before = earlier.get(key, value)
+        if before != value and not (before is None and value == ASSUMED.get(key)):
+            return f"{key} was {before}, and is now {value}"
+    return None
