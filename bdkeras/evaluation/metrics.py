@@ -49,7 +49,7 @@ def open_set_metrics(
         refer: The classes that go to a person. A novel image that is taken for one is caught, and one of their own
             images is right to be flagged.
     """
-    from scipy.stats import mannwhitneyu
+    from scipy.stats import gmean, mannwhitneyu
 
     known = truth != NOVEL_CLASS
     closest = scores.argmax(axis=1)
@@ -58,10 +58,13 @@ def open_set_metrics(
     recalls = _recalls(truth, right)
     # The closed set is the known images alone, with the flags ignored.
     closed_set_recalls = _recalls(truth[known], (closest == truth)[known])
+    # As in DARP's code, a recall of 0 counts as 1 / (100 K), or one class would make the geometric mean 0.
+    above_zero = [recall or 1 / (100 * len(closed_set_recalls)) for recall in closed_set_recalls.values()]
     rarer = rarer_classes(label_counts)
     auroc = fpr95 = None
     if known.any() and not known.all():
         # U counts the pairs in which the novel image ranks above the known one, and a tie as half.
+        # scikit-learn's AUROC would raise on the NaN of a diverging run, before the training loop can explain it.
         pairs = mannwhitneyu(novelty[~known].astype(float), novelty[known].astype(float), method="asymptotic").statistic
         auroc = float(pairs / known.sum() / (~known).sum())
         keeping_95_percent = np.quantile(novelty[known], 0.95, method="inverted_cdf")
@@ -70,7 +73,7 @@ def open_set_metrics(
         "inlier_accuracy": _mean(closest[known] == truth[known]),
         "overall_accuracy": _mean(list(recalls.values())) if known.any() else None,  # BDMatch's Eq. 16
         "balanced_accuracy": _mean(list(closed_set_recalls.values())),
-        "geometric_mean": _geometric_mean(np.array(list(closed_set_recalls.values()))),
+        "geometric_mean": float(gmean(above_zero)) if above_zero else None,
         "minority_accuracy": _mean([recall for number, recall in closed_set_recalls.items() if number in rarer]),
         "auroc": auroc,
         "fpr95": fpr95,
@@ -103,14 +106,6 @@ def rarer_classes(label_counts: Sequence[int]) -> np.ndarray:
 def _recalls(truth: np.ndarray, right: np.ndarray) -> dict[int, float]:
     """Return the share of right answers for each class number that occurs in `truth`."""
     return {int(number): float(np.mean(right[truth == number])) for number in np.unique(truth)}
-
-
-def _geometric_mean(recalls: np.ndarray) -> float | None:
-    if not len(recalls):
-        return None
-    # As in DARP's code, a recall of 0 counts as 1 / (100 K), or one class would make the mean 0.
-    positive = np.where(recalls > 0, recalls, 1 / (100 * len(recalls)))
-    return float(np.exp(np.log(positive).mean()))
 
 
 def _mean(values: np.ndarray | list[float]) -> float | None:

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
-from sklearn.metrics import roc_curve
+from sklearn.metrics import confusion_matrix, roc_curve
 
 from bdkeras.data.listing import NOVEL_CLASS
 from bdkeras.evaluation.metrics import Scored, answered_right, reaching_a_person
@@ -99,8 +99,7 @@ def _confusion_matrix(truth: np.ndarray, answers: np.ndarray, class_names: list[
     row_of = np.full(len(class_names) + 1, len(shown))
     row_of[shown] = np.arange(len(shown))
     row_of[NOVEL_CLASS] = len(names)
-    rows = np.zeros((len(names) + 1, len(names) + 1), int)
-    np.add.at(rows, (row_of[truth], row_of[answers]), 1)
+    rows = confusion_matrix(row_of[truth], row_of[answers], labels=range(len(names) + 1))
     return {"names": names, "rows": rows.tolist(), "left_out": left_out}
 
 
