@@ -1,13 +1,19 @@
 """`Predictor`: a model that stays loaded, for programs that have their images at hand."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import chain, islice
 
+import numpy as np
+
+from bdscreen.common.console import warn_unreadable
 from bdscreen.common.files import StrPath
 from bdscreen.common.parallel import THREADS, batched, map_ahead
+from bdscreen.common.urls import public
 from bdscreen.images.in_memory import Readable
+from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.handed import Handed, each_of
-from bdscreen.model.file import ModelFile, Results
+from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold
@@ -56,14 +62,31 @@ class Predictor:
             images: One image, or any number. Each is a path, a file's bytes, a file opened in binary mode, a PIL image,
                 or a uint8 array that is (H, W), RGB or RGBA. An array of four dimensions is a stack of images.
         """
-        metadata = self._model.metadata
+        results = self._screen(images, ["scores", "novelty"])
+        return [scored_row(*result, self._model.metadata, self.threshold, self._refer) for result in results]
+
+    def embed(self, images: Handed | Iterable[Handed]) -> np.ndarray:
+        """Return the images' embeddings, float32 (N, D), as `predict --embeddings` writes them.
+
+        It takes what `predict` takes. An image that cannot be read gets a row of NaN, and is named in a warning.
+        """
+        width = self._model.embedding_width
+        rows, unreadable = [], {}
+        for image, outputs in self._screen(images, ["embedding", "novelty"]):
+            if isinstance(outputs, Unreadable):
+                unreadable[public(str(image))] = outputs.reason
+                rows.append(np.full(width, np.nan))
+            else:
+                rows.append(outputs["embedding"])
+        warn_unreadable(unreadable)
+        return np.array(rows, np.float32).reshape(len(rows), width)
+
+    def _screen(
+        self, images: Handed | Iterable[Handed], names: Sequence[str]
+    ) -> Iterable[tuple[Readable, Outputs | Unreadable]]:
+        screen = partial(self._model.screen, names=names)
         batches = batched(each_of(images), self._model.batch_size)
         first = list(islice(batches, 2))
         if len(first) < 2:  # Threads would only add to the time.
-            results: Iterable[Results[Readable]] = map(self._screen, first)
-        else:
-            results = map_ahead(self._screen, chain(first, batches), 2 * THREADS)
-        return [scored_row(*result, metadata, self.threshold, self._refer) for batch in results for result in batch]
-
-    def _screen(self, images: Sequence[Readable]) -> Results[Readable]:
-        return self._model.screen(images, ["scores", "novelty"])
+            return chain.from_iterable(map(screen, first))
+        return chain.from_iterable(map_ahead(screen, chain(first, batches), 2 * THREADS))

@@ -52,6 +52,19 @@ def test_paths_bytes_and_files_give_the_rows_of_predict(predictor, rows):
     assert all(isinstance(row, bdscreen.Prediction) for row in rows)
 
 
+def test_embeddings_are_those_that_predict_writes(predictor, capsys):
+    rows = bdscreen.predict("model.onnx", "in", embeddings="e.npy").rows
+    written, unreadable = np.load("e.npy"), [row.status == "error" for row in rows]
+    capsys.readouterr()
+    embeddings = predictor.embed(row.path for row in rows)
+    np.testing.assert_array_equal(embeddings, written, strict=True)
+    assert np.isnan(embeddings).all(axis=1).tolist() == unreadable and len(np.unique(embeddings[:, 0])) > 5
+    assert rows[unreadable.index(True)].path in capsys.readouterr().err
+    readable = unreadable.index(False)
+    np.testing.assert_array_equal(predictor.embed(Path(rows[readable].path).read_bytes()), written[[readable]])
+    assert predictor.embed([]).shape == (0, written.shape[1])
+
+
 def test_a_pil_image_gives_the_row_of_its_file_and_is_left_as_it_is(predictor, rows):
     for row in (row for row in rows if row.status == "ok"):
         with Image.open(row.path) as image:
