@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.api.info import info
 from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.labels import LabelOptions, label_options
@@ -30,7 +31,7 @@ from bdscreen.model.updates import updating
 
 def calibrate(
     model: StrPath,
-    known_dir: StrPath,
+    known_dir: LabelSource,
     *,
     keep_known: float = NoveltySettings().keep_known,
     out: StrPath | None = None,
@@ -46,7 +47,7 @@ def calibrate(
 
     Args:
         model: A run folder or an ONNX file.
-        known_dir: Images of the known classes, in class folders or not, or a label table.
+        known_dir: Images of the known classes, in class folders or not; or a label table or a DataFrame.
         keep_known: The share of known images that the threshold should keep.
         out: An ONNX file to write, leaving `model` as it is. It gets no pictures of the labelled images. Without it,
             `model` itself changes.
@@ -60,15 +61,18 @@ def calibrate(
         run = RunFolder((path := path.resolve()).parent)
     is_of_run = path == run.onnx_model and run.is_a_run()
     in_place = out is None or Path(out).resolve() == path.resolve()
-    with Destinations(overwrite, [path, known_dir]) as destinations:
+    with LabelSources() as sources:
+        known_dir = sources.one(known_dir, "known_dir", "val")
+        sources.write(options)
+        destinations = sources.enter_context(Destinations(overwrite, [path, known_dir]))
         target = destinations.claim(path if in_place or out is None else out, KINDS["onnx"], own=in_place)
         if is_of_run and in_place:
             with run.claimed():
-                _calibrate_run(run, Path(known_dir), options, keep_known, destinations)
+                _calibrate_run(run, known_dir, options, keep_known, destinations)
             return info(run.path)
         model_file = ModelFile(run.path if is_of_run and Path(model).is_dir() else path)
         is_of_run = is_of_run and not is_foreign(model_file.metadata.model_id, run.path)
-        images = _fresh_images(model_file, run if is_of_run else None, Path(known_dir), options, keep_known)
+        images = _fresh_images(model_file, run if is_of_run else None, known_dir, options, keep_known)
         copy_with_metadata(path, _measured(model_file, images, keep_known), target, keep_examples=in_place)
     if not in_place and examples.ONNX_KEY in model_file.properties:
         console.say(f"The pictures of labelled images in {path} are left out of {target}.")

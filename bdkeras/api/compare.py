@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.data.listing import Labeled
@@ -29,7 +30,7 @@ Answers = dict[Path, str | None]
 def compare(
     a: StrPath,
     b: StrPath,
-    test: StrPath | None = None,
+    test: LabelSource | None = None,
     *,
     report: StrPath | None = None,
     path_column: str | None = None,
@@ -42,14 +43,18 @@ def compare(
 
     Args:
         a, b: Run folders or ONNX files. Each is used at its own threshold.
-        test: Class folders or a label table. Without it, the two runs' fair labels are used, each as it was held out.
+        test: Class folders, a label table or a DataFrame. Without it, the two runs' fair labels are used, each as it
+            was held out.
         report: An .html file for the figures and the images that changed.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
         overwrite: Let `report` replace a file of another kind.
     """
     models = ModelFile(a), ModelFile(b)
     options = label_options(path_column, label_column, image_folder, as_given)
-    with Destinations(overwrite, [models[0].path, models[1].path, test]) as destinations:
+    with LabelSources() as sources:
+        test = None if test is None else sources.one(test, "test", "test")
+        sources.write(options)
+        destinations = sources.enter_context(Destinations(overwrite, [models[0].path, models[1].path, test]))
         page = destinations.claim_if_given(report, PAGE)
         result = _compared(models, test, options)
         if page:

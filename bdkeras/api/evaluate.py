@@ -1,8 +1,8 @@
 """`bdkeras evaluate`."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
+from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.data.dataset import content_keys
 from bdkeras.data.labels import label_options
 from bdkeras.evaluation.cached_model import outputs_for
@@ -24,7 +24,7 @@ PAGE = page_kind("an evaluation's page", "Evaluation of model .*")
 
 def evaluate(
     model: StrPath,
-    test_dir: StrPath,
+    test_dir: LabelSource,
     *,
     report: StrPath | None = None,
     keep_known: float | None = None,
@@ -41,7 +41,7 @@ def evaluate(
 
     Args:
         model: A run folder or an ONNX file.
-        test_dir: Class folders or a label table. Classes are matched by name, and any other is novel.
+        test_dir: Class folders, a label table or a DataFrame. Classes are matched by name, and any other is novel.
         report: An .html file for the confusion matrix, the ROC curve and the worst mistakes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
@@ -50,11 +50,14 @@ def evaluate(
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
         overwrite: Let `report` replace a file of another kind.
     """
-    require_existing([Path(test_dir)])
-    model_file = ModelFile(model)
-    metadata, run = model_file.metadata, run_of(model_file)
     label_reading = label_options(path_column, label_column, image_folder, as_given)
-    images = list_test_images(Path(test_dir), metadata.class_names, label_reading)
+    with LabelSources() as sources:
+        test_dir = sources.one(test_dir, "test_dir", "test")
+        sources.write(label_reading)
+        require_existing([test_dir])
+        model_file = ModelFile(model)
+        metadata, run = model_file.metadata, run_of(model_file)
+        images = list_test_images(test_dir, metadata.class_names, label_reading)
     options = {"--threshold": threshold, "--keep-known": keep_known, "--catch-novel": catch_novel}
     rule = next((f"from {name} {value:g}" for name, value in options.items() if value is not None), None)
     threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import monotonic
 from typing import Any
 
+from bdkeras.api.arguments import LabelSource, LabelSources, image_paths, one_path
 from bdkeras.api.info import info
 from bdkeras.config.resolving import resolve
+from bdkeras.data.listing import options_of
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.description import Description
 from bdkeras.runs.folder import RunFolder
 from bdscreen.common.files import StrPath
 from bdscreen.common.storage import require_local
-from bdscreen.inputs.scanning import as_paths
 from bdscreen.model.sessions import Device
 
 
@@ -20,12 +21,12 @@ def fit(
     recipe: StrPath | None = None,
     *,
     out: StrPath,
-    labeled: StrPath | Iterable[StrPath] = (),
+    labeled: LabelSource | Iterable[LabelSource] = (),
     unlabeled: StrPath | Iterable[StrPath] = (),
-    novel: StrPath | Iterable[StrPath] = (),
+    novel: LabelSource | Iterable[LabelSource] = (),
     catch_novel: float | None = None,
-    val: StrPath | None = None,
-    test: StrPath | None = None,
+    val: LabelSource | None = None,
+    test: LabelSource | None = None,
     data: StrPath | None = None,
     method: str | None = None,
     profile: str | None = None,
@@ -51,8 +52,9 @@ def fit(
         recipe: A YAML file of settings, or the name of a shipped one. The other arguments override it.
         out: The run folder.
         labeled: Class folders, label tables, or a data set's folder. A table corrects the sources before it.
+            Here and in `novel`, `val` and `test`, a table may be a pandas DataFrame. The run keeps it as a CSV.
         unlabeled: Folders of any images.
-        novel: Examples of "none of these": folders, images, or CSV files of paths.
+        novel: Examples of "none of these": folders, images, or tables of paths.
         catch_novel: Set the threshold to catch this share of novel images, such as 0.9, judged by those examples.
         val: Other images of the known classes, on which the threshold is calibrated.
         test: Labelled images on which to score the model. They decide nothing.
@@ -75,15 +77,15 @@ def fit(
         channels: The one to three channels or bands to use, counted from 1, such as (4, 3, 2). The model keeps them.
         scale: The values that become black and white in images of more than 8 bits. The model keeps them.
     """
+    for name, path in {"recipe": recipe, "data": data, "image_folder": image_folder}.items():
+        if path is not None:
+            one_path(path, name)
+    run = RunFolder(one_path(out, "out"))
     require_local(out, "--out")
     began = monotonic()
     arguments = {
-        "data.labeled": as_paths(labeled),
-        "data.unlabeled": as_paths(unlabeled),
-        "data.novel": as_paths(novel),
+        "data.unlabeled": image_paths(unlabeled, "unlabeled"),
         "novelty.catch_novel": catch_novel,
-        "data.val": val,
-        "data.test": test,
         "data.folder": data,
         "data.path_column": path_column,
         "data.label_column": label_column,
@@ -100,8 +102,15 @@ def fit(
         "time_limit": time_limit,
         "seed": seed,
     }
-    given = {key: value for key, value in arguments.items() if value not in (None, [])}
-    resolved = resolve(recipe, {**(settings or {}), **given})
-    run = RunFolder(out)
-    fit_run(resolved, run, overwrite, began, device=device)
+    with LabelSources() as sources:
+        arguments |= {
+            "data.labeled": sources.several(labeled, "labeled", "train"),
+            "data.novel": sources.several(novel, "novel", "train"),
+            "data.val": sources.several(val, "val", "val"),
+            "data.test": sources.several(test, "test", "test"),
+        }
+        given = {key: value for key, value in arguments.items() if value not in (None, [])}
+        resolved = resolve(recipe, {**(settings or {}), **given})
+        sources.write(options_of(resolved.data))  # A recipe may name the columns.
+        fit_run(resolved, run, overwrite, began, device=device)
     return info(run.path) if current_cluster().is_chief else {"status": "assisted"}

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
+from bdkeras.api.arguments import LabelSource, LabelSources, image_paths
 from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import using_cache
 from bdkeras.data.dataset import Keys, content_keys
+from bdkeras.data.frames import kept_in
 from bdkeras.data.label_csv import write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, in_draw_order, label_options
 from bdkeras.data.listing import list_labeled, list_pool
@@ -22,7 +24,7 @@ from bdscreen.common import console
 from bdscreen.common.destinations import Destinations
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.common.files import StrPath
-from bdscreen.inputs.scanning import as_paths, require_existing
+from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import ModelFile
 from bdscreen.model.sessions import Device, require_known_device
 
@@ -44,7 +46,7 @@ def suggest(
     model: StrPath | None = None,
     count: int = 30,
     report: StrPath | None = None,
-    labeled: StrPath | Iterable[StrPath] = (),
+    labeled: LabelSource | Iterable[LabelSource] = (),
     profile: str | None = None,
     backbone: str | None = None,
     device: Device = "auto",
@@ -66,13 +68,14 @@ def suggest(
         count: The number of images. A third are drawn at random, as only those can measure a model.
         report: An .html file on which to label them by keyboard.
         labeled: Class folders or label tables of images that are labelled already, beside those of a run folder.
+            A table may be a DataFrame, which is kept beside `out` as a CSV for the `fit` command.
         profile, backbone: Without `model`, the pretrained backbone that `fit` will be given.
         device: "cpu", "gpu", or "auto" for a GPU if there is one.
         path_column, label_column, image_folder, as_given: How labels are read, as in `fit`.
         channels, scale, settings: Without `model`, those that `fit` will be given.
         overwrite: Let `out` and `report` replace files of another kind.
     """
-    sources, label_sources = as_paths(pool), as_paths(labeled)
+    sources = image_paths(pool, "pool")
     flags: dict[str, object] = {
         "profile": profile,
         "backbone": backbone,
@@ -83,9 +86,12 @@ def suggest(
     _check_options(sources, count, bool(model and (encoder_flags or settings)), device)
     resolved = resolve(None, {**(settings or {}), **encoder_flags})
     resolved.check_encoder()
-    require_existing([*sources, *label_sources])
     options = label_options(path_column, label_column, image_folder, as_given)
-    with Destinations(overwrite, [*sources, *label_sources, model]) as destinations, using_cache():
+    with LabelSources() as tables, using_cache():
+        label_sources = tables.several(labeled, "labeled", "train")
+        tables.write(options)
+        require_existing([*sources, *label_sources])
+        destinations = tables.enter_context(Destinations(overwrite, [*sources, *label_sources, model]))
         file, page = destinations.claim(out, PICKS), destinations.claim_if_given(report, PICKS_PAGE)
         labels = list_labeled(label_sources, options)
         model_file = None if model is None else ModelFile(model, device)
@@ -117,6 +123,7 @@ def suggest(
         destinations.require_replaceable(file, PICKS, str(file))  # It may have been filled in meanwhile.
         write_label_csv(file, COLUMNS, rows)
         fit_flags = encoder_flags | {"set": settings} | options._asdict()
+        label_sources = [kept_in(file.parent, source) for source in label_sources]
         next_command = next_fit(sources, [*label_sources, file], run, fit_flags)
         if page:
             classes = sorted({name for _, name in labels} - {NONE_OF_THESE})

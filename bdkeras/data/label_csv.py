@@ -12,7 +12,7 @@ from bdkeras.data.splits import SERVING, Split, split_named
 from bdkeras.data.tables.answers import Answers
 from bdkeras.data.tables.cells import tables_in
 from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, choose_columns, path_column
-from bdkeras.data.tables.header import find_header, key_of
+from bdkeras.data.tables.header import Header, find_header, key_of
 from bdkeras.data.tables.locating import Locator, exists
 from bdscreen.common.console import say, warn
 from bdscreen.common.errors import Error
@@ -51,7 +51,12 @@ def read_label_csv(
     sheets = ([each for each in tables if split_named(each.sheet or "") == split] for split in SERVING[purpose])
     if (header := find_header(next(filter(None, sheets), tables), options, locator, needs_labels)) is None:
         raise Error(f"{file} is empty. It needs a header row with the columns 'path' and 'label'.")
-    sample = header.sample()
+    return labels_below(header, locator, options, needs_labels)
+
+
+def labels_below(header: Header, locator: Locator, options: LabelOptions, needs_labels: bool) -> list[Label]:
+    """Return the labels in a table whose header is known."""
+    file, sample = header.table.file, header.sample()
     table = Answers(header, choose_columns(header, sample, options, locator, needs_labels))
     sampled = [header.file_name(cell) for cell in sample[table.columns.path] if cell.strip()]
     start = locator.start_of((table.path(cells) for _, cells in header.rows()), sampled)
@@ -123,8 +128,8 @@ def write_label_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[s
 
 def _none_exists(file: Path, example: Path) -> Error:
     return Error(
-        f"No image listed in {file} exists, such as {example}. Paths start from the table's folder; if the images are "
-        "elsewhere, name their folder with --image-folder."
+        f"No image listed in {file} exists, such as {example}. Paths start from {file.parent.absolute()}; if the "
+        "images are elsewhere, name their folder with --image-folder."
     )
 
 

@@ -34,7 +34,7 @@ def test_label_csvs_as_people_save_them(text, tmp_path):
         (b"a,b\nx,y\n", "columns 'path' and 'label'"),
         (b"path,label\na.png,x,y\n", "Line 2 .* more cells"),
         (b'path,label\na.png,"x\nb.png,y\n', "unclosed quote"),
-        (b"path,label\nelsewhere/a.png,x\n", "start from the table's folder"),
+        (b"path,label\nelsewhere/a.png,x\n", "Paths start from .*; if the images are elsewhere"),
     ],
 )
 def test_a_bad_label_csv_says_why(content, message, tmp_path):

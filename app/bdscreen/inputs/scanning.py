@@ -12,7 +12,7 @@ from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from bdscreen.common.errors import UsageError
-from bdscreen.common.files import StrPath, path_hash
+from bdscreen.common.files import path_hash
 from bdscreen.common.parallel import batched
 from bdscreen.common.urls import is_url, on_disk, public
 from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
@@ -23,11 +23,6 @@ from bdscreen.inputs.searched import Searched
 from bdscreen.inputs.stored import is_folder, stored_images, with_answers
 
 NAMES_SORTED_AT_ONCE = 8192
-
-
-def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    """Return one path, or several, as a list."""
-    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
 
 
 def require_existing(paths: Iterable[Path]) -> None:

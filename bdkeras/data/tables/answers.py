@@ -60,7 +60,7 @@ class Answers:
             name = self._name(line, cells)
             if not cells[self.columns.path].strip():
                 if name:
-                    raise Error(f"Line {line} of {self.file} has the label '{name}' but no path.")
+                    raise Error(f"{self._row(line)} has the label '{name}' but no path.")
             elif bool(name) if needs_labels else (name == NONE_OF_THESE or "none_of_these" not in self._own_places):
                 picked = PICKED[self._word(line, cells, "how_picked", PICKED)]
                 paths.append(self.path(cells))
@@ -69,7 +69,8 @@ class Answers:
                 left_out["several labels" if name is None else "no label"].append(line)
         for reason, lines in left_out.items():
             if lines and needs_labels:
-                warn(f"left out {counted(len(lines), 'row')} of {self.file} with {reason}, from line {lines[0]}.")
+                first = self.header.table.place(lines[0])
+                warn(f"left out {counted(len(lines), 'row')} of {self.file} with {reason}, from {first}.")
         return paths, answers
 
     def classes(self, line: int, cells: Sequence[str]) -> list[str]:
@@ -80,44 +81,43 @@ class Answers:
         for place in self.columns.one_hot:
             name, mark = self.header.names[place].strip(), cells[place].strip()
             if (is_set := one_hot_value(mark)) is None:
-                raise Error(f"Line {line} of {self.file} has '{mark}' under {name}, which takes 1 or 0.")
+                raise Error(f"{self._row(line)} has '{mark}' under {name}, which takes 1 or 0.")
             if is_set and name != "Unlabeled":  # Roboflow's column for images with no class.
                 marked.append(name)
         return marked
 
+    def _row(self, line: int) -> str:
+        """Return a row's place, as the start of a sentence."""
+        place = self.header.table.place(line)
+        return f"{place[0].upper()}{place[1:]} of {self.file}"
+
     def _name(self, line: int, cells: Sequence[str]) -> str | None:
         """Return a row's class or NONE_OF_THESE; "" if it is not filled in, and None if it has several."""
         if "".join(cells[len(self.header.names) :]).strip():
-            raise Error(
-                f"Line {line} of {self.file} has more cells than the header. Quote values that hold the separator."
-            )
+            raise Error(f"{self._row(line)} has more cells than the header. Quote values that hold the separator.")
         label, *more = self.classes(line, cells) or [""]
         if more or label.startswith(SEVERAL_CHOICES):
             return None
         if label.startswith('[{"'):
-            raise Error(f"Line {line} of {self.file} has regions, and not one class for the whole image.")
+            raise Error(f"{self._row(line)} has regions, and not one class for the whole image.")
         if "\n" in label or "\r" in label:
             raise Error(
-                f"A label that ends on line {line} of {self.file} spans several lines. Check for an unclosed quote."
+                f"{self._row(line)} has the end of a label that spans several lines. Check for an unclosed quote."
             )
         if self.header.table.byte_encoding == "latin-1" and NO_LETTER.search(label):
-            raise Error(f"Line {line} of {self.file} is in no known encoding. Save the file as 'CSV UTF-8'.")
+            raise Error(f"{self._row(line)} is in no known encoding. Save the file as 'CSV UTF-8'.")
         # Without the column, these words are a class like any other.
         if "none_of_these" in self._own_places and label.lower().strip("()") == "none of these":
             return NONE_OF_THESE
         if self._word(line, cells, "none_of_these", YES + NO) in NO:
             return from_text(label)
         if label:
-            raise Error(
-                f"Line {line} of {self.file} has the label '{label}' and is marked none_of_these. Keep one of the two."
-            )
+            raise Error(f"{self._row(line)} has the label '{label}' and is marked none_of_these. Keep one of the two.")
         return NONE_OF_THESE
 
     def _word(self, line: int, cells: Sequence[str], column: str, allowed: Iterable[str]) -> str:
         word = cells[self._own_places[column]].strip().lower() if column in self._own_places else ""
         if word not in allowed:
             expected = "random, chosen" if column == "how_picked" else "yes"
-            raise Error(
-                f"Line {line} of {self.file} has '{word}' under {column}, which takes {expected} or an empty cell."
-            )
+            raise Error(f"{self._row(line)} has '{word}' under {column}, which takes {expected} or an empty cell.")
         return word

@@ -3,12 +3,14 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 from zipfile import ZipFile
+
+import numpy as np
 
 from bdkeras.settings.decoding import decoded
 from bdscreen.common.errors import Error, first_line
@@ -30,11 +32,21 @@ LISTED_IMAGE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIX
 Row = tuple[int, list[str]]
 
 
+@runtime_checkable
+class DataFrame(Protocol):
+    """A pandas DataFrame, known by its members, as pandas need not be installed."""
+
+    columns: Any
+    index: Any
+    items: Any
+
+
 @dataclass(frozen=True)
 class Table:
     """One way to split a file into cells: by one delimiter, or as one sheet of a workbook.
 
     `length` is about the number of rows. `byte_encoding` turns a cell into the bytes that it stands for.
+    A DataFrame's rows go by its `index`, and its `file` is only a name for messages.
     """
 
     file: Path
@@ -42,6 +54,11 @@ class Table:
     length: int
     byte_encoding: str = "utf-8"
     sheet: str | None = None
+    index: Sequence[Any] | None = None
+
+    def place(self, line: int) -> str:
+        """Return what a message calls a row."""
+        return f"line {line}" if self.index is None else f"row {self.index[line - 1]}"
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows that are not blank, from the start each time."""
@@ -87,6 +104,24 @@ def tables_in(file: Path) -> list[Table]:
     _require_within_limits(file, rows=length)
     splitters = [*(partial(_delimited, file, text, mark) for mark in DELIMITERS), partial(_listed, file, text)]
     return [Table(file, rows, length, "utf-8" if encoding.startswith("utf") else encoding) for rows in splitters]
+
+
+def frame_table(frame: DataFrame, name: Path) -> Table:
+    """Return a frame's cells, with its header as line 0. An index is a column too, unless it only numbers the rows."""
+    _require_within_limits(name, rows=len(frame.index))
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()][0]
+        raise Error(f"Several columns of {name} are called '{repeated}'. Drop or rename all but one.")
+    columns = dict(frame.items())
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
+        if level.name is not None or level.dtype.kind not in "iuf":
+            columns.setdefault("index" if level.name is None else level.name, level)
+    cells = (
+        ["" if is_missing else _cell(value) for value, is_missing in zip(column.array, column.isna(), strict=True)]
+        for column in columns.values()
+    )
+    rows = list(enumerate([list(map(str, columns)), *map(list, zip(*cells, strict=True))]))
+    return Table(name, rows.copy, len(rows), index=frame.index)
 
 
 def _require_within_limits(file: Path, size: int = 0, rows: int = 0) -> None:
@@ -197,8 +232,8 @@ def _cell(value: Any) -> str:
     """Return a typed value as text. Several labels are written as Label Studio's CSV has them."""
     if isinstance(value, dict):
         value = value.get("choices", value.get("path"))
-    if isinstance(value, list):
-        return json.dumps({"choices": value}, default=str) if len(value) > 1 else _cell(next(iter(value), None))
-    if isinstance(value, float):
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return json.dumps({"choices": [*value]}, default=str) if len(value) > 1 else _cell(next(iter(value), None))
+    if isinstance(value, float | np.floating):
         return "" if value != value else str(value).removesuffix(".0")
     return "" if value is None else str(value)
