@@ -6,6 +6,7 @@ train: {weight_decay: 0.001}
 iomatch: {alignment_window: 128}
 openmatch: {agreement_weight: 1}
 ssb: {agreement_weight: 1}
+mixmatch: {consistency_weight: 150}
 mtcf: {consistency_weight: 150}
 data:
   tfds: {name: cifar100}

@@ -6,6 +6,7 @@ from bdkeras.backbones import absolute_name
 from bdkeras.config.migrations import first_change
 from bdkeras.data.dataset import Keys, fingerprint, is_readable
 from bdkeras.data.listing import Listing
+from bdkeras.reports.text import command
 from bdkeras.runs.folder import Record, RunFolder, request_of
 from bdkeras.settings.schema import Settings
 from bdscreen.common.console import counted, warn
@@ -58,7 +59,10 @@ def _require_same_request(settings: Settings, run: RunFolder, record: Record) ->
     if settings.steps == record.steps and not stored.get("steps") and not stored.get("time_limit"):
         stored["steps"] = settings.steps
     if change := first_change(stored, request_of(settings)):
-        raise Error(f"{run.path} holds a run with other settings ({change}). {OVERWRITE_ADVICE}")
+        way_on = "To go on with it, give the settings that it began with"
+        if not stored.get("time_limit"):  # config.yaml has steps in its place, which is another request.
+            way_on += f", as `{command('fit', run.config, '--out', run.path)}` does"
+        raise Error(f"{run.path} holds a run with other settings ({change}). {OVERWRITE_ADVICE} {way_on}.")
 
 
 def _require_same_images(run: RunFolder, record: Record, listing: Listing, keys: Keys) -> None:

@@ -154,3 +154,9 @@ def test_a_profile_stands_for_a_backbone_and_a_size(tmp_path):
         resolve(None, {"profile": "lite"})
     with pytest.raises(UsageError, match="Give one of the two"):
         resolve(None, {"profile": "strong", "backbone": "resnet18"})
+
+
+@pytest.mark.parametrize("method", ["mixmatch", "mtcf"])
+@pytest.mark.parametrize(("recipe", "weight"), [("cifar10", 100), ("cifar100", 150), ("cifar100-authors", 150)])
+def test_mixmatch_has_the_published_weight_of_each_data_set(recipe, weight, method):
+    assert resolve(recipe, {"method": method}).section(method).consistency_weight == weight

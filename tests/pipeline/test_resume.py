@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -161,6 +164,18 @@ def test_a_non_finite_loss_keeps_the_last_good_checkpoint(fit_arguments, tmp_pat
         bdkeras.fit(out=tmp_path, method="supervised", **fit_arguments | {"settings": TINIEST})
     step, arrays = Checkpoints(tmp_path / "checkpoints").load_newest()
     assert step == 20 and all(np.isfinite(array).all() for array in arrays.values())
+
+
+def test_a_run_whose_recipe_has_changed_says_how_to_resume_it(fit_arguments, tmp_path, monkeypatch, tiny_backbone):
+    arguments = fit_arguments | {"out": tmp_path / "my run", "method": "mixmatch", "steps": 2}
+    settings = TINIEST | {"augment.operations": 0}
+    monkeypatch.setattr("bdkeras.pipeline.finish.finish", stop := Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        bdkeras.fit("cifar100", **arguments | {"settings": settings | {"mixmatch.consistency_weight": 100}})
+    with pytest.raises(bdkeras.Error, match=r"consistency_weight was 100\.0, and is now 150\.0") as refused:
+        bdkeras.fit("cifar100", **arguments | {"settings": settings})
+    resumed = invoke(*shlex.split(re.search("`bdkeras (.*)`", str(refused.value))[1]))
+    assert "Resuming from step 2" in resumed.stderr and stop.call_count == 2
 
 
 def test_a_newer_run_format_is_refused(run, tmp_path):
