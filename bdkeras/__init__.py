@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bdkeras.api.benchmark import benchmark
     from bdkeras.api.cache import cache
     from bdkeras.api.calibrate import calibrate
+    from bdkeras.api.classifier import OpenSetClassifier
     from bdkeras.api.compare import compare
     from bdkeras.api.demo import demo
     from bdkeras.api.evaluate import evaluate
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Error",
+    "OpenSetClassifier",
     "UsageError",
     "benchmark",
     "cache",
@@ -41,6 +43,9 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that each command loads only what it needs.
     if name == "models":
         return import_module("bdkeras.models")
+    if name == "OpenSetClassifier":
+        import_module("bdkeras.runtime").load_keras()  # Quietly, which a plain import would not be.
+        return import_module("bdkeras.api.classifier").OpenSetClassifier
     if name in __all__:
         return getattr(import_module("bdscreen" if name in ("predict", "serve") else f"bdkeras.api.{name}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
 from bdkeras.evaluation.metrics import open_set_metrics
-from bdkeras.novelty.neighbors import unit_length
+from bdkeras.vectors import unit_length
 
 Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 

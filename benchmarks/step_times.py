@@ -29,15 +29,15 @@ DINOV2_SMALL_WIDTH = 384
 
 def job_of(settings: Settings, classes: int, labeled: int, pool: int) -> "Job":
     from bdkeras.devices.choosing import choose_devices
-    from bdkeras.networks.trunks import adapted_trunk, scratch_trunk
-    from bdkeras.pipeline.frozen import default_steps
+    from bdkeras.networks.trunks import frozen_trunk, scratch_trunk
+    from bdkeras.screener.heads import default_steps
     from bdkeras.training.job import Job
 
     generator, count, side = np.random.default_rng(0), labeled + pool, settings.image_size
     inputs: np.ndarray
     if settings.pretrained:
         inputs = generator.normal(size=(count, 1 + settings.frozen.grid**2, DINOV2_SMALL_WIDTH)).astype(np.float16)
-        trunk = adapted_trunk(settings, inputs.shape[1:])
+        trunk = frozen_trunk(settings, inputs.shape[1:])
     else:
         inputs, trunk = generator.integers(0, 256, (count, side, side, 3), dtype=np.uint8), scratch_trunk(settings)
     seeds, labels = np.zeros((count, classes), np.float32), np.arange(labeled, dtype=np.int32) % classes

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.api.info import info
+from bdkeras.calibration.threshold import calibrated
 from bdkeras.data.calibration_images import known_images, unseen
 from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.exporting.metadata_update import copy_with_metadata
 from bdkeras.exporting.writing import KINDS
-from bdkeras.novelty.calibration import calibrated
 from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.description import Description, finished
 from bdkeras.runs.folder import RunFolder

@@ -8,9 +8,9 @@ from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.data.listing import Labeled
-from bdkeras.evaluation.cached_model import outputs_for
 from bdkeras.evaluation.comparison import Answered, Comparison, compared
 from bdkeras.evaluation.scoring import list_test_images, no_class_matches
+from bdkeras.features.cached_model import outputs_for
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import UsedLabel, labeled_files, read_labels_used
 from bdscreen.common import console

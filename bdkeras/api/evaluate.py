@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.data.dataset import content_keys
 from bdkeras.data.labels import label_options
-from bdkeras.evaluation.cached_model import outputs_for
 from bdkeras.evaluation.scoring import figures, gathered, list_test_images, with_overlap
+from bdkeras.features.cached_model import outputs_for
 from bdkeras.runs.findings import Evaluation
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import labeled_files

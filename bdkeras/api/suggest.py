@@ -13,8 +13,8 @@ from bdkeras.data.label_csv import write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, in_draw_order, label_options
 from bdkeras.data.listing import list_labeled, list_pool
 from bdkeras.data.rendering_advice import advise_on_rendering
-from bdkeras.novelty.picking import pick
-from bdkeras.pipeline.pool_features import seen_by_backbone, seen_by_model
+from bdkeras.labeling.picking import pick
+from bdkeras.labeling.pool_features import seen_by_backbone, seen_by_model
 from bdkeras.reports.next_commands import next_fit
 from bdkeras.reports.picks import COLUMNS, PICKS, PICKS_PAGE, PickRow, pick_row, write_picks_page
 from bdkeras.runs.folder import run_of
@@ -112,7 +112,7 @@ def suggest(
         else:
             raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
 
-        picks = pick(seen.places, seen.looks, seen.doubt, sum(path in done for path in seen.paths), count)
+        picks = pick(seen.embeddings, seen.features, seen.uncertainty, sum(path in done for path in seen.paths), count)
         if not picks:
             raise Error("There is nothing to suggest: every readable image is labelled, or repeats a labelled one.")
         if len(picks) < count:

@@ -11,17 +11,16 @@ from bdscreen.common.errors import UsageError
 ENCODER, HEADS = "encoder", "heads"
 
 
-def load_encoder(weights: Pretrained, image_size: int, grid: int, earlier_blocks: bool = False) -> Any:
-    """Return a frozen Keras model whose output is (N, 1 + grid², e): the whole image's token, then the local ones.
+def load_encoder(weights: Pretrained, image_size: int, grid: int) -> Any:
+    """Return a frozen Keras model whose output is tokens, (N, T, e).
 
-    With `earlier_blocks`, two more tokens follow for each earlier block that the family reads.
+    They are the whole image's, then grid² local ones, and then two for each earlier block that the family reads.
     """
     family = weights.family
     network = family.load(weights, image_size, grid)
     network.trainable = False
     images = keras.Input((image_size, image_size, 3))
-    encode = family.encode_with_earlier_blocks if earlier_blocks else family.encode
-    return keras.Model(images, encode(network, weights, images, grid), name=ENCODER)
+    return keras.Model(images, family.encode_with_earlier_blocks(network, weights, images, grid), name=ENCODER)
 
 
 def family_of(encoder: Any) -> Family | None:

@@ -4,9 +4,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -14,33 +13,15 @@ from platformdirs import user_cache_path
 
 from bdkeras.data.store import Store
 from bdscreen.common.errors import Error
-from bdscreen.common.files import write_text
 from bdscreen.common.locks import holding, is_held
-from bdscreen.common.parallel import batched, map_ahead
 from bdscreen.images.rendering import AUTOMATIC, Rendering
-from bdscreen.images.revisions import reads_differently
 
-# A change to the encoder's tokens or the store's files needs a new number here.
-FEATURES = "features-3"
-# A change to the pixels of some files needs a new number here, and `reads_differently` must tell which they are.
-READER_NOTE = "rows-before-reader-2.txt"
-FILES_PER_TASK = 64
+# A change to an image's pixels, to the encoder's tokens or to the store's files needs a new number here.
+FEATURES = "features-4"
 GRAPHS = "graphs-1"
 # Each command that uses the cache holds a lock of its own. It takes that, and the cache is cleared, behind the gate.
 IN_USE, GATE = ".in-use-", ".gate.lock"
 ADVICE = "That is the cache. Set BDKERAS_CACHE to a writable folder that has room, or run `bdkeras cache --clear`."
-
-
-class FeatureStore(Store):
-    """A store in the cache. Its first `earlier_rows` were made before the reader last changed."""
-
-    def __init__(self, folder: Path, shape: tuple[int, ...]) -> None:
-        super().__init__(folder, shape, np.float16, ADVICE)
-        with self._writing():
-            note = folder / READER_NOTE
-            if not (note.exists() and note.read_bytes().isdigit()):
-                write_text(note, str(self._count))
-            self.earlier_rows = int(note.read_bytes())
 
 
 def cache_folder() -> Path:
@@ -52,26 +33,14 @@ def store_of(
     digest: str, resize: str, image_size: int, grid: int, token_shape: tuple[int, ...], rendering: Rendering = AUTOMATIC
 ) -> Store:
     """Open the store of one encoder's tokens, given the digest of its weights."""
-    name = f"{digest}-{resize}-{image_size}-{grid}"
-    if token_shape[0] != 1 + grid**2:
-        name += f"-{token_shape[0]}"
-    return FeatureStore(cache_folder() / FEATURES / f"{name}{name_ending(rendering)}", token_shape)
+    name = f"{digest}-{resize}-{image_size}-{grid}-{token_shape[0]}"
+    return Store(cache_folder() / FEATURES / f"{name}{name_ending(rendering)}", token_shape, np.float16, ADVICE)
 
 
 def name_ending(rendering: Rendering) -> str:
     """Return what keeps a store of images that are read in this way apart from the others."""
     parts = {"channels": rendering.channels, "scale": rendering.scale}
     return "".join(f"-{name}-{'_'.join(map(str, values))}" for name, values in parts.items() if values)
-
-
-def forget_misread(store: Store, files: Iterable[tuple[bytes, Path]]) -> None:
-    """Forget the rows that an earlier reader made of files which give other pixels now, given by key and path."""
-    if isinstance(store, FeatureStore) and store.earlier_rows:
-        earlier = {key: path for key, path in files if key in store and store.rows_of([key])[0] < store.earlier_rows}
-        verdicts = chain.from_iterable(
-            map_ahead(lambda batch: list(map(reads_differently, batch)), batched(earlier.values(), FILES_PER_TASK))
-        )
-        store.forget(list(compress(earlier, verdicts)))
 
 
 def cache_entries() -> list[Path]:

@@ -104,12 +104,6 @@ class Store:
             console.warn(f"{console.counted(len(damaged), 'damaged row')} in {self._folder} will be made again.")
         return missing
 
-    def forget(self, keys: Iterable[bytes]) -> None:
-        """Take these keys' rows for absent, so that `add` replaces them."""
-        for key in keys:
-            self._row_of.pop(key, None)
-            self._unchecked.pop(key, None)
-
     def claim(self, keys: Iterable[bytes]) -> list[bytes]:
         """Return the keys whose rows nobody has added or set out to add, and note that the caller will add them.
 
@@ -154,7 +148,7 @@ class Store:
                     file.truncate(size)
             index.seek(self._count * ENTRY.size)
             for row, (key, checksum) in enumerate(ENTRY.iter_unpack(index.read()), self._count):
-                # A key comes again only to replace a damaged or forgotten row, so the last one counts.
+                # A key comes again only to replace a damaged row, so the last one counts.
                 if key not in self._row_of:
                     self._unchecked[key] = row, checksum
             self._count = whole

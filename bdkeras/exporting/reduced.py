@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from scipy.stats import binom
 
+from bdkeras.calibration.threshold import moved_like
 from bdkeras.data.listing import NOVEL_CLASS
 from bdkeras.exporting.quantization import to_fp16, to_int8
-from bdkeras.novelty.calibration import moved_like
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.labels_used import labeled_files
 from bdscreen import __version__

@@ -1,4 +1,7 @@
-"""The layers that carry what was fitted to a task's images into the exported graph. None of them is trained."""
+"""The layers that carry what was fitted to a task's images into the exported graph. None of them is trained.
+
+Stored models name these classes, their arguments and their weights, so those names must stay.
+"""
 
 import math
 from typing import Any
@@ -14,10 +17,10 @@ FITTED = {"initializer": "zeros", "trainable": False}
 
 @keras.saving.register_keras_serializable("bdkeras")
 class AdaptedTokens(keras.layers.Layer):
-    """Takes an encoder's tokens, (N, T, e), to those that the heads read, (N, 1 + grid², e), and to places, (N, D).
+    """Takes an encoder's tokens, (N, T, e), to those that the heads read, (N, 1 + grid², e), and embeddings, (N, D).
 
-    The first token is the image's place in the task's space, less the labelled images' mean and padded with zeros.
-    The others are the last block's grid. `novelty.space.Space` describes the weights.
+    The first token is the image's embedding, less the labelled images' mean and padded with zeros.
+    The others are the last block's grid. `screener.projection.Projection` describes the weights.
 
     Args:
         grid: The side of the encoder's grid.
@@ -35,10 +38,10 @@ class AdaptedTokens(keras.layers.Layer):
 
     def build(self, input_shape: tuple[int, ...]) -> None:
         _, tokens, width = input_shape
-        summaries = tokens - self.grid**2 + 1
-        self.mean = self.add_weight(name="mean", shape=(summaries, width), **FITTED)
-        self.scale = self.add_weight(name="scale", shape=(summaries, width), **FITTED)
-        self.projection = self.add_weight(name="projection", shape=(summaries * width, self.dimensions), **FITTED)
+        vectors = tokens - self.grid**2 + 1
+        self.mean = self.add_weight(name="mean", shape=(vectors, width), **FITTED)
+        self.scale = self.add_weight(name="scale", shape=(vectors, width), **FITTED)
+        self.projection = self.add_weight(name="projection", shape=(vectors * width, self.dimensions), **FITTED)
         self.offset = self.add_weight(name="offset", shape=(self.dimensions,), **FITTED)
         self.center = self.add_weight(name="center", shape=(self.dimensions,), **FITTED)
 
@@ -46,12 +49,12 @@ class AdaptedTokens(keras.layers.Layer):
         end = 1 + self.grid**2
         cells = tokens[:, 1:end]
         earlier = [tokens[:, end:]] if tokens.shape[1] > end else []
-        summaries = ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1)
-        joined = ops.reshape(unit_length((summaries - self.mean) * self.scale), (-1, self.projection.shape[0]))
-        places = unit_length(ops.matmul(joined, self.projection) - self.offset)
-        whole = ops.pad((places - self.center) * self.length, ((0, 0), (0, tokens.shape[2] - self.dimensions)))
+        pooled = ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1)
+        joined = ops.reshape(unit_length((pooled - self.mean) * self.scale), (-1, self.projection.shape[0]))
+        embeddings = unit_length(ops.matmul(joined, self.projection) - self.offset)
+        whole = ops.pad((embeddings - self.center) * self.length, ((0, 0), (0, tokens.shape[2] - self.dimensions)))
         cells = unit_length((cells - self.mean[1]) * self.scale[1]) * self.cell_length
-        return ops.concatenate([whole[:, None], cells], axis=1), places
+        return ops.concatenate([whole[:, None], cells], axis=1), embeddings
 
     def get_config(self) -> dict[str, Any]:
         names = ("grid", "dimensions", "length", "cell_length")
@@ -69,12 +72,12 @@ class SplitTokens(keras.layers.Layer):
 
 @keras.saving.register_keras_serializable("bdkeras")
 class Unfamiliarity(keras.layers.Layer):
-    """Raises the novelty, (N), of images whose places, (N, D), are not among known images.
+    """Adds the kernel score's penalty to the novelty, (N), of images whose embeddings are not among known ones.
 
     Args:
-        landmark_count: The number of training images' places that it holds.
-        sharpness: As in `novelty.familiarity`.
-        penalty: The rise from a familiarity of 1 to one of 0.
+        landmark_count: The number of training images' embeddings that it holds.
+        sharpness: Two embeddings count as exp(sharpness × (cosine − 1)) alike.
+        penalty: The rise from a score of 1 to one of 0.
     """
 
     def __init__(self, landmark_count: int, sharpness: float, penalty: float, **kwargs: Any) -> None:
@@ -83,12 +86,12 @@ class Unfamiliarity(keras.layers.Layer):
         self.sharpness = sharpness
         self.penalty = penalty
 
-    def build(self, places_shape: tuple[int, ...]) -> None:
-        self.landmarks = self.add_weight(name="landmarks", shape=(self.landmark_count, places_shape[-1]), **FITTED)
+    def build(self, embeddings_shape: tuple[int, ...]) -> None:
+        self.landmarks = self.add_weight(name="landmarks", shape=(self.landmark_count, embeddings_shape[-1]), **FITTED)
         self.coefficients = self.add_weight(name="coefficients", shape=(self.landmark_count,), **FITTED)
 
-    def call(self, places: Tensor, novelty: Tensor) -> Tensor:
-        likeness = ops.exp(self.sharpness * (ops.matmul(places, ops.transpose(self.landmarks)) - 1))
+    def call(self, embeddings: Tensor, novelty: Tensor) -> Tensor:
+        likeness = ops.exp(self.sharpness * (ops.matmul(embeddings, ops.transpose(self.landmarks)) - 1))
         return novelty + self.penalty * (1 - ops.sum(likeness * self.coefficients, axis=-1))
 
     def get_config(self) -> dict[str, Any]:

@@ -11,15 +11,16 @@ from bdkeras.runtime import Tensor
 
 @keras.saving.register_keras_serializable("bdkeras")
 class DistanceGuard(keras.layers.Layer):
-    """Raises the novelty of an image that is far from all known ones, or that looks like junk such as noise.
+    """Raises the novelty of an image that is far from all known ones, or that resembles a noise prototype.
 
     Takes tokens, (N, T, e), of which it reads the first, and the novelty, (N). Its weights are fitted, not trained.
+    Stored models name its arguments, and in them "junk" stands for those prototypes.
 
     Args:
-        junk_count: The number of junk images that it holds.
+        junk_count: The number of noise prototypes that it holds.
         onset: The Mahalanobis distance from which the novelty rises.
         slope: The rise for each unit of distance beyond that.
-        junk_onset: The similarity to the nearest junk image from which the novelty rises.
+        junk_onset: The similarity to the nearest of those from which the novelty rises.
         junk_slope: The rise for each unit of similarity beyond that.
     """
 

@@ -69,6 +69,7 @@ class CenteredTokens(keras.layers.Layer):
 
     Each token is made unit length, loses the training images' mean (`center`: one row for the first token, one for
     the rest), and is scaled to unit variance. The grid is then multiplied by `grid_weight`.
+    Nothing new is built with it, but stored models have it.
     """
 
     def __init__(self, grid_weight: float, **kwargs: Any) -> None:

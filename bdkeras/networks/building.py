@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from bdkeras import layers
 from bdkeras.backbones.features import Features
 from bdkeras.methods.base import Method
 from bdkeras.networks.trunks import Trunk
-from bdkeras.novelty.guard import Guard
 from bdkeras.runtime import Tensor
 
 # Methods and saved models know the backbone's layer by this name.
@@ -104,14 +102,6 @@ def copy_heads(source: keras.Model, target: keras.Model) -> None:
 
 def _head_weights(model: keras.Model) -> list[keras.Variable]:
     return [weight for layer in model.layers if layer.name != BACKBONE for weight in layer.weights]
-
-
-def with_distance_guard(tokens: Tensor, novelty: Tensor, guard: Guard) -> Tensor:
-    """Return a symbolic novelty with the guard's penalties added."""
-    layer = layers.DistanceGuard(guard.junk.shape[1], guard.onset, guard.slope, guard.junk_onset, guard.junk_slope)
-    novelty = layer(tokens, novelty)
-    layer.set_weights([guard.mean, guard.whitening, guard.junk])
-    return novelty
 
 
 def behind_encoder(encoder: keras.Model, heads: keras.Model) -> keras.Model:

@@ -58,8 +58,9 @@ def rows_at_once(model: keras.Model, on_gpu: bool) -> int:
     return max(1, min(MOST_ROWS_ON_A_GPU, GPU_VALUES_AT_ONCE // size) if on_gpu else CPU_VALUES_AT_ONCE // size)
 
 
-def run_rows(run: Runner, inputs: np.ndarray, rows: np.ndarray) -> Any:
-    """Run some rows of an array in batches, and return the model's output, or outputs, for all of them."""
+def run_rows(run: Runner, inputs: np.ndarray, rows: np.ndarray | None = None) -> Any:
+    """Run an array's rows in batches, by default all, and return the model's output, or outputs, for them."""
+    rows = np.arange(len(inputs)) if rows is None else rows
     parts = [run(inputs[rows[start : start + run.at_once]]) for start in range(0, len(rows), run.at_once)]
     return keras.tree.map_structure(lambda *outputs: np.concatenate(outputs), *parts)
 

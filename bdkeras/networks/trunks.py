@@ -11,11 +11,8 @@ from bdkeras.augment.feature_views import FeatureViews
 from bdkeras.augment.views import PixelViews
 from bdkeras.backbones import find_backbone
 from bdkeras.methods.base import Plan
-from bdkeras.runtime import Tensor, Tensors
+from bdkeras.runtime import Tensor
 from bdkeras.settings.schema import Settings
-
-# Takes symbolic tokens to the `pooled` and `grid` features.
-ForHeads = Callable[[Tensor], Tensors]
 
 
 class Views(Protocol):
@@ -51,25 +48,24 @@ def scratch_trunk(settings: Settings) -> Trunk:
     )
 
 
-def adapted_trunk(settings: Settings, token_shape: tuple[int, ...]) -> Trunk:
-    """Return the trunk for features that were adapted beforehand, so that its backbone has nothing to do."""
-    views = FeatureViews(token_shape[-1], settings.frozen.dropout)
-    return _on_tokens(views, token_shape, lambda tokens: layers.SplitTokens()(tokens))
+def frozen_trunk(settings: Settings, token_shape: tuple[int, ...]) -> Trunk:
+    """Return the trunk for features that were projected beforehand, so that its backbone only splits their tokens."""
+
+    def build(plan: Plan) -> Any:
+        tokens = keras.Input(token_shape)
+        return keras.Model(tokens, layers.SplitTokens()(tokens), name="backbone")
+
+    return Trunk(FeatureViews(token_shape[-1], settings.frozen.dropout), build, "float32")
 
 
-def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], for_heads: ForHeads) -> Trunk:
-    """Return the trunk that augments pixels, runs a pretrained encoder, and then gives the frozen stage's features."""
+def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], projection: layers.AdaptedTokens) -> Trunk:
+    """Return the trunk that augments pixels, and runs a pretrained encoder and a copy of a fitted projection."""
 
     def build(plan: Plan) -> Any:
         images = keras.Input((settings.image_size, settings.image_size, 3))
-        return keras.Model(images, for_heads(make_encoder()(images)), name="backbone")
+        copy = layers.AdaptedTokens(projection.grid, projection.dimensions, projection.length, projection.cell_length)
+        features, _ = copy(make_encoder()(images))
+        copy.set_weights(projection.get_weights())
+        return keras.Model(images, layers.SplitTokens()(features), name="backbone")
 
     return Trunk(PixelViews(settings.augment), build, "uint8")
-
-
-def _on_tokens(views: Views, token_shape: tuple[int, ...], for_heads: ForHeads) -> Trunk:
-    def build(plan: Plan) -> Any:
-        tokens = keras.Input(token_shape)
-        return keras.Model(tokens, for_heads(tokens), name="backbone")
-
-    return Trunk(views, build, "float32")

@@ -1,123 +1,138 @@
-"""Filling the feature cache."""
+"""From a pretrained run's files to the arrays that its screener is fitted to."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
-import numpy as np
-
-from bdkeras.backbones.pretrained import Pretrained
-from bdkeras.data.cache import forget_misread, store_of
-from bdkeras.data.dataset import Keys, read_batches
-from bdkeras.data.listing import Listing
-from bdkeras.data.store import Store, key_of
-from bdkeras.networks.inference import Runner
-from bdkeras.novelty.guard import junk_images
-from bdkeras.settings.schema import Settings
+from bdkeras.backbones.family import Pretrained
+from bdkeras.calibration.duplicates import distinct_pool
+from bdkeras.data.dataset import Dataset, content_keys
+from bdkeras.data.training_set import TrainingSet
+from bdkeras.devices.cluster import current_cluster
+from bdkeras.features.cache import FeatureCache, say_forecast
+from bdkeras.features.noise import noise_tokens
+from bdkeras.features.second_views import second_views
+from bdkeras.networks.inference import Results, Runner, classify_stored
+from bdkeras.pipeline.forecast import closing_seconds
+from bdkeras.pipeline.light_check import light_findings
+from bdkeras.pipeline.steps import Images, Inputs, gather_images
+from bdkeras.runs.findings import Findings
+from bdkeras.screener.config import ScreenerConfig
 from bdkeras.training.forecast import DAY
 from bdscreen.common import console
-from bdscreen.common.parallel import batched
-from bdscreen.images.reading import Pixels
 
-BATCHES_TO_TIME = 3
 LONG_SECONDS = 1800
 
 
-def feature_store(weights: Pretrained, settings: Settings, encoder: Any) -> Store:
-    """Open the cache of this backbone's features, which all runs with the same image size and grid share."""
-    return store_of(
-        weights.digest,
-        settings.data.resize,
-        settings.image_size,
-        settings.frozen.grid,
-        tuple(encoder.output.shape[1:]),
-        settings.data.rendering,
-    )
+@dataclass(frozen=True)
+class Encoded:
+    """A run's images, once they are in the cache.
 
-
-def junk_tokens(run: Runner, store: Store) -> np.ndarray:
-    """Return the tokens of the distance guard's junk images, which go through the cache like any others."""
-    junk = junk_images(run.model.input.shape[1])
-    keys = [key_of(image.tobytes()) for image in junk]
-    if missing := store.lacking(keys):
-        add = partial(_add_encoded, store, run, dict(zip(keys, junk, strict=True)))
-        for batch in batched(missing, run.at_once):
-            add(store.claim(batch))
-        for batch in batched(store.lacking(missing), run.at_once):
-            add(batch)
-    return store.array()[store.rows_of(keys)]
-
-
-def images_per_second(run: Runner) -> float:
-    """Time the encoder on one batch, after another that pays for tracing."""
-    images = np.zeros((run.at_once, *run.model.input.shape[1:]), np.uint8)
-    run(images)
-    began = monotonic()
-    run(images)
-    return len(images) / max(monotonic() - began, 1e-3)
-
-
-def encode(
-    run: Runner,
-    store: Store,
-    listing: Listing,
-    keys: Keys,
-    settings: Settings,
-    deadline: float | None,
-) -> dict[Path, str]:
-    """Add the images that the store lacks: all the labelled ones, then the pool until `deadline`.
-
-    The pool goes in the order of its hashes, so a part of it is a fair sample. Fits that run at the same time share
-    the work batch by batch, and none waits for another. Returns the unreadable files.
+    Attributes:
+        images: All of them.
+        dataset: Those to train on. Its pool is within `frozen.pool_limit`, and has no near-duplicates.
+        data: The same as arrays.
+        findings: What was left out, and what the light profile loses.
     """
-    labeled = dict.fromkeys(keys[path] for path, _ in listing.answered)
-    forget_misread(store, ((key, path) for path, key in keys.items()))
-    missing = store.lacking([*labeled, *sorted(keys[path] for path in listing.unlabeled)])
-    size, resize = settings.image_size, settings.data.resize
-    read = partial(
-        read_batches, keys=keys, size=size, resize=resize, at_once=run.at_once, rendering=settings.data.rendering
+
+    cache: FeatureCache
+    backbone_digest: str
+    images: Images
+    dataset: Dataset
+    data: TrainingSet
+    findings: Findings
+
+
+def encode_images(
+    inputs: Inputs,
+    weights: Pretrained,
+    cache: FeatureCache,
+    steps: int,
+    deadline: float | None = None,
+    allowed: set[bytes] | None = None,
+) -> Encoded:
+    """Fill the cache, and choose the images to train on.
+
+    Args:
+        inputs, weights, cache: The run, its backbone and that backbone's cache.
+        steps: The number for which the heads will be trained.
+        deadline: When to stop encoding the pool.
+        allowed: The keys of the only pool images to use, or None for all.
+    """
+    settings = inputs.settings
+    work = "the stage before fine-tuning" if settings.finetune.enabled else "the rest"
+    seconds = _closing_seconds(inputs, steps)
+    console.say(f"Once the images are encoded, {work} will take about {console.duration(seconds)}.")
+    if inputs.record:  # A resumed run keeps the pool that it began with, however the cache has changed.
+        allowed, deadline = inputs.run.image_keys_if_whole(), None
+    images = _fill_cache(inputs, cache, deadline, allowed)
+
+    findings = Findings()
+    if left_out := len(inputs.listing.unlabeled) - len(images.pool):
+        findings["pool_left_out"] = left_out
+        console.warn(f"the time limit leaves out {console.counted(left_out, 'pool image')}.")
+    sample = images.dataset.with_pool(settings.frozen.pool_limit)
+    if len(sample.pool_keys) < len(images.dataset.pool_keys):
+        console.say(f"Training uses a sample of {sample.pool_size:,} unlabelled images (frozen.pool_limit).")
+    findings |= light_findings(inputs, weights, sample)
+
+    duplicates = ScreenerConfig.of(settings).duplicates
+    distinct = distinct_pool(duplicates, sample.inputs[sample.all_rows, 0], sample.labeled.columns["label"])
+    dataset = sample.with_pool_images(current_cluster().arrays_from_chief({"pool": distinct})["pool"])
+    if repeats := len(sample.pool_keys) - len(dataset.pool_keys):
+        findings["pool_duplicates"] = repeats
+    data = replace(training_set(inputs, cache, dataset), views=second_views(cache, dataset, inputs.keys, settings))
+    return Encoded(cache, weights.digest, images, dataset, data, findings)
+
+
+def training_set(inputs: Inputs, cache: FeatureCache, dataset: Dataset) -> TrainingSet:
+    """Return a data set's images as the cache has them."""
+    return TrainingSet(
+        tokens=cache.tokens_of(dataset.labeled_keys + dataset.pool_keys),
+        labels=dataset.labeled.columns["label"],
+        picked=dataset.labels_picked,
+        novel_count=dataset.novel_count,
+        noise=noise_tokens(cache) if inputs.settings.novelty.guarded else None,
     )
-    reasons: dict[Path, str] = {}
-    reached: list[bytes] = []
-    # The clock and the progress after each of the first batches that were encoded here.
-    marks: list[tuple[float, int]] = []
-    with console.progress("Encoding", len(missing)) as advance:
-        for batch in read(missing):
-            if deadline and monotonic() > deadline and labeled.keys().isdisjoint(batch.keys):
-                break
-            reasons |= batch.unreadable
-            reached += batch.images
-            own = store.claim(batch.images)
-            _add_encoded(store, run, batch.images, own)
-            advance(len(batch.keys))
-            if own and len(marks) <= BATCHES_TO_TIME:
-                marks.append((monotonic(), len(reached)))
-                if len(marks) > BATCHES_TO_TIME:
-                    # The first batch pays for tracing, so the timing starts at its end.
-                    (began, before), (now, done) = marks[0], marks[-1]
-                    seconds = (now - began) / (done - before) * len(missing)
-                    _announce(len(missing), len(set(keys.values())) - len(missing), seconds, deadline)
-        # Each other fit, alive or not, owes at most one batch. To encode it here costs no more than to wait for it.
-        for batch in read(store.lacking(reached)):
-            reasons |= batch.unreadable
-            _add_encoded(store, run, batch.images, list(batch.images))
-    return {path: reasons[path] for path in keys if path in reasons}
 
 
-def _add_encoded(store: Store, run: Runner, images: Mapping[bytes, Pixels], keys: list[bytes]) -> None:
-    if keys:
-        store.add(keys, run(np.stack([images[key] for key in keys])))
+def encoding_deadline(inputs: Inputs, cache: FeatureCache, steps: int) -> float | None:
+    """Return when the encoding must stop for the run to keep its time limit. It gets at least a quarter of that."""
+    if not (limit := inputs.settings.time_limit):
+        return None
+    afterwards = _closing_seconds(inputs, steps)
+    if views := inputs.settings.frozen.views:
+        afterwards += views / cache.images_per_second()
+    return max(inputs.began + limit - afterwards, monotonic() + limit / 4)
 
 
-def _announce(new: int, cached: int, seconds: float, deadline: float | None) -> None:
-    console.say(
-        f"Encoding {console.counted(new, 'new image')} will take about {console.duration(seconds)} "
-        f"({cached:,} are in the cache already)."
-    )
+def classify_through_cache(cache: FeatureCache, screener: Runner, paths: list[Path]) -> Results:
+    """Classify files by their cached features, so that many runs on one test set encode it once."""
+    keys = content_keys(paths)
+    return classify_stored(screener, paths, keys, cache.store, cache.add_files(keys, forecast=say_forecast))
+
+
+def _fill_cache(inputs: Inputs, cache: FeatureCache, deadline: float | None, allowed: set[bytes] | None) -> Images:
+    listing, keys = inputs.listing, inputs.keys
+    labeled = {path: keys[path] for path, _ in listing.answered}
+    pool = [path for path in listing.unlabeled if allowed is None or keys[path] in allowed]
+    files = labeled | {path: keys[path] for path in pool}
+    unreadable = cache.add_files(files, labeled.values(), deadline, partial(_forecast, has_deadline=bool(deadline)))
+    reached = [path for path in pool if keys[path] in cache.store or path in unreadable]
+    return gather_images(replace(listing, unlabeled=reached), keys, cache.store, unreadable)
+
+
+def _forecast(count: int, seconds: float, has_deadline: bool) -> None:
+    say_forecast(count, seconds)
     advice = "To use only the part of the pool that fits, stop and add --time-limit. Nothing is encoded twice."
-    if deadline is None and seconds > DAY:
+    if not has_deadline and seconds > DAY:
         console.warn(f"that is over a day. {advice}")
-    elif deadline is None and seconds > LONG_SECONDS:
+    elif not has_deadline and seconds > LONG_SECONDS:
         console.say(advice)
+
+
+def _closing_seconds(inputs: Inputs, steps: int) -> float:
+    settings, listing = inputs.settings, inputs.listing
+    images = len(listing.labeled) + min(len(listing.unlabeled), settings.frozen.pool_limit)
+    return closing_seconds(settings, len(listing.class_names), images, steps)

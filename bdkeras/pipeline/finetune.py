@@ -9,14 +9,19 @@ import keras
 from bdkeras.backbones.encoder import ENCODER, load_encoder, require_thawable, unfreeze
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Dataset
+from bdkeras.features.cache import FeatureCache
+from bdkeras.features.encoders import open_encoder
 from bdkeras.networks.building import BACKBONE
-from bdkeras.networks.trunks import ForHeads, finetuning_trunk
+from bdkeras.networks.trunks import finetuning_trunk
 from bdkeras.pipeline import steps
-from bdkeras.pipeline.encoding import images_per_second
-from bdkeras.pipeline.frozen import default_steps, frozen_encoder, frozen_result, prepare_frozen_stage
-from bdkeras.pipeline.frozen_stage import trained
+from bdkeras.pipeline.encoding import encode_images
+from bdkeras.pipeline.frozen import cross_validate_screener, frozen_result
+from bdkeras.pipeline.restarting import restart_if_outdated
 from bdkeras.pipeline.retuning import tuned_or_frozen
 from bdkeras.pipeline.steps import Inputs, Trained
+from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.fitting import Screener, fit_screener
+from bdkeras.screener.heads import HeadTrainer, default_steps
 from bdkeras.training.job import Job
 
 POOL_SHARE_OF_TIME = 0.15
@@ -27,29 +32,30 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
 
     The frozen stage is short and repeatable, so a resumed run does it again and keeps no checkpoint of it.
     """
-    settings = inputs.settings
-    encoder = frozen_encoder(weights, inputs)
+    settings, config = inputs.settings, ScreenerConfig.of(inputs.settings)
+    encoder, cache = open_encoder(weights, settings, inputs.devices)
     require_thawable(encoder)
-    allowed = _affordable_pool(inputs, encoder)
     frozen_steps = default_steps(settings, len(inputs.listing.class_names))
-    prepared = prepare_frozen_stage(inputs, weights, encoder, frozen_steps, allowed=allowed)
-    stage = prepared.stage
-    frozen_job = trained(stage.fresh_job())
+    encoded = encode_images(inputs, weights, cache, frozen_steps, allowed=_affordable_pool(inputs, cache))
+    trainer = HeadTrainer.of(settings, encoded.data, frozen_steps, inputs.devices)
+    held_out = cross_validate_screener(inputs, config, encoded, trainer)
+    screener = fit_screener(config, encoded.data, trainer)
 
-    pixels = _as_pixels(inputs, stage.dataset)
-    make_job = partial(_finetuning_job, inputs, weights, stage.for_heads, pixels, frozen_job)
-    beyond_pool_limit = len(prepared.images.dataset.pool_keys) - len(pixels.pool_keys)
+    pixels = _as_pixels(inputs, encoded.dataset, trainer.job.dataset)
+    make_job = partial(_finetuning_job, inputs, weights, screener, pixels, trainer.job)
+    beyond_pool_limit = len(encoded.images.dataset.pool_keys) - len(pixels.pool_keys)
     timed = replace(inputs, began=monotonic()) if settings.finetune.whole_pool else inputs
-    record = steps.begin_run(inputs, prepared.images, steps.choose_steps(timed, make_job, beyond_pool_limit))
+    record = steps.begin_run(inputs, encoded.images, steps.choose_steps(timed, make_job, beyond_pool_limit))
     job = make_job(record.steps)
+    restart_if_outdated(inputs, job)
     steps.train_job(inputs, job)
 
-    frozen = frozen_result(inputs, weights, prepared, record, frozen_job)
+    frozen = frozen_result(inputs, record, encoder, encoded, trainer, screener, held_out)
     tuned_encoder = job.classifier().get_layer(BACKBONE).get_layer(ENCODER)
-    return tuned_or_frozen(inputs, frozen, stage, tuned_encoder)
+    return tuned_or_frozen(inputs, frozen, encoded, trainer, screener, tuned_encoder)
 
 
-def _affordable_pool(inputs: Inputs, encoder: keras.Model) -> set[bytes] | None:
+def _affordable_pool(inputs: Inputs, cache: FeatureCache) -> set[bytes] | None:
     """Return the keys of as much of the pool as the time limit allows, or None for all of it.
 
     Cached or not, the pool is encoded again at the end, and most of the time should go to training.
@@ -57,31 +63,32 @@ def _affordable_pool(inputs: Inputs, encoder: keras.Model) -> set[bytes] | None:
     limit = inputs.settings.time_limit
     if not limit or inputs.record or inputs.settings.finetune.whole_pool:
         return None
-    count = int(images_per_second(inputs.encoding(encoder)) * limit * POOL_SHARE_OF_TIME)
+    count = int(cache.images_per_second() * limit * POOL_SHARE_OF_TIME)
     return set(sorted({inputs.keys[path] for path in inputs.listing.unlabeled})[:count])
 
 
-def _as_pixels(inputs: Inputs, features: Dataset) -> Dataset:
-    """Return the frozen stage's images, with their pseudo-labels, as pixels in place of features."""
-    wanted = {*features.labeled_keys, *features.pool_keys}
+def _as_pixels(inputs: Inputs, images: Dataset, trained_on: Dataset) -> Dataset:
+    """Return the frozen stage's images as pixels, with the labels and pseudo-labels that its heads were trained on."""
+    wanted = {*images.labeled_keys, *images.pool_keys}
     store, _ = steps.store_pixels(inputs, {path: key for path, key in inputs.keys.items() if key in wanted})
-    return features.read_from(store)
+    return replace(images, labeled=trained_on.labeled, unlabeled=trained_on.unlabeled).read_from(store)
 
 
 def _finetuning_job(
-    inputs: Inputs, weights: Pretrained, for_heads: ForHeads, pixels: Dataset, frozen_job: Job, count: int
+    inputs: Inputs, weights: Pretrained, screener: Screener, pixels: Dataset, frozen_job: Job, count: int
 ) -> Job:
     """Make a job that starts from the frozen stage's heads, with the rate and the batch sizes of `finetune`."""
     settings = inputs.settings
 
     def make_encoder() -> keras.Model:
-        encoder = load_encoder(weights, settings.image_size, settings.frozen.grid, earlier_blocks=True)
+        encoder = load_encoder(weights, settings.image_size, settings.frozen.grid)
         unfreeze(encoder, settings.finetune.blocks)
         return encoder
 
     own = settings.finetune.model_dump(include={"labeled_batch", "unlabeled_batch", "learning_rate"})
     own["optimizer"] = "sgd"  # Adam would undo `backbone_rate`, which scales the gradients.
     stage_settings = settings.model_copy(update={"train": settings.train.model_copy(update=own)})
-    job = Job(stage_settings, finetuning_trunk(settings, make_encoder, for_heads), pixels, count, inputs.devices)
+    trunk = finetuning_trunk(settings, make_encoder, screener.projection_layer)
+    job = Job(stage_settings, trunk, pixels, count, inputs.devices)
     job.trainer.continue_from(frozen_job.trainer)
     return job

@@ -12,15 +12,16 @@ from bdkeras.data.store import content_key
 from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
-from bdkeras.novelty.findings import novel_image_findings, with_share_of_draws
 from bdkeras.pipeline.run_files import write_examples_again, write_image_files, write_summary_again
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
 from bdkeras.pipeline.threshold import with_threshold
+from bdkeras.reports.findings import novel_image_findings, with_share_of_draws
 from bdkeras.runs.description import describe
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.samples import write_samples
 from bdkeras.runtime import backend_name
+from bdkeras.screener.config import ScreenerConfig, screener_record
 from bdscreen.common import console
 from bdscreen.common.errors import Error
 from bdscreen.common.files import replacing
@@ -34,7 +35,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
 
     Without `keep_model` it stops after scoring, and a later call can finish the run from its last checkpoint.
     """
-    run, record = inputs.run, trained.record
+    run, record, config = inputs.run, trained.record, ScreenerConfig.of(inputs.settings)
     metadata = with_threshold(inputs, trained, _describe_model(inputs, trained))
     findings = trained.findings.copy()
     try:
@@ -43,9 +44,9 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
         if not keep_model:  # The figures are all that is wanted.
             raise
         console.warn(f"the model is saved with no test figures; `bdkeras evaluate` can give them. {error}")
-    if (held_out := trained.held_out) and not held_out.never_held_out:
-        known = held_out.novelty[held_out.calibrating & held_out.fair]
-        findings |= novel_image_findings(known, held_out.pool_novelty, metadata.threshold)
+    if (held_out := trained.held_out) and not len(held_out.never_held_out):
+        known = held_out.labeled.novelty[held_out.calibrating & held_out.fair]
+        findings |= novel_image_findings(config.novel_share, known, held_out.pool.novelty, metadata.threshold)
     findings = with_share_of_draws(findings, trained.images.dataset)
     if not keep_model:
         return findings
@@ -58,6 +59,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
 
     record.metadata = metadata
     record.findings = findings
+    record.screener = screener_record(inputs.settings)
     record.validation_fingerprint = content_fingerprint(inputs.validation)
     run.write_record(record)
     gc.collect()  # The export needs the memory that training held.

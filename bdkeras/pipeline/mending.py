@@ -13,13 +13,14 @@ from bdkeras.runs.labels_used import read_labels_used
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.runs.samples import read_samples
 from bdkeras.runtime import keras_defaults
+from bdkeras.screener.config import screener_record
 from bdkeras.settings.schema import Settings
 from bdscreen.common import console
 from bdscreen.model.examples import examples_in
 from bdscreen.model.file import loads
 
 
-def files_to_restore(run: RunFolder, record: Record) -> list[Path]:
+def files_to_restore(run: RunFolder, record: Record, settings: Settings) -> list[Path]:
     """Return the finished run's damaged files that only its last checkpoint can give again, if it has that."""
     assert record.metadata
     damaged = []
@@ -35,6 +36,8 @@ def files_to_restore(run: RunFolder, record: Record) -> list[Path]:
     if training_summary.is_damaged(run, record.metadata.model_id):
         console.warn(f"{run.training_summary} is damaged.")
         damaged.append(run.training_summary)
+    if record.screener != screener_record(settings):  # After an upgrade, the heads would meet other features.
+        return []
     knows_its_pool = run.has_image_keys() or not record.findings.get("pool_left_out")
     return damaged if knows_its_pool and Checkpoints(run.checkpoints).newest_step() == record.steps else []
 

@@ -1,92 +1,85 @@
-"""What follows fine-tuning on adapted features: new heads for the tuned encoder, and the choice between the two."""
+"""What follows fine-tuning: new heads for the tuned encoder, and the choice between it and the frozen one."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
 
-from bdkeras.backbones.encoder import HEADS
-from bdkeras.data.dataset import Dataset
+from bdkeras.calibration.threshold import moved_like
 from bdkeras.data.store import Store
+from bdkeras.features.cache import FeatureCache, say_forecast
 from bdkeras.networks.building import behind_encoder
-from bdkeras.networks.inference import run_rows, runner
-from bdkeras.novelty.calibration import moved_like
-from bdkeras.pipeline.adapted_stage import AdaptedStage
-from bdkeras.pipeline.encoding import encode
-from bdkeras.pipeline.frozen import classify_through_cache, junk_features
-from bdkeras.pipeline.frozen_stage import trained
-from bdkeras.pipeline.steps import Inputs, Trained, classify_training, store_pixels
+from bdkeras.networks.encoder_runner import encoder_runner
+from bdkeras.networks.inference import classify_stored
+from bdkeras.pipeline.encoding import Encoded, classify_through_cache, training_set
+from bdkeras.pipeline.steps import Inputs, Trained, store_pixels
+from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.fitting import Screener, fit_screener
+from bdkeras.screener.heads import HeadTrainer
 from bdscreen.common import console
-from bdscreen.common.parallel import batched
 from bdscreen.model.file import Outputs
 
-# The tuned model may contradict this much more of the seeds than the frozen one does.
+# The tuned model may contradict this much more of the labels and sure pseudo-labels than the frozen one does.
 TOLERANCE = 0.01
-SURE_SEED = 0.9
+SURE = 0.9
 
 
-def tuned_or_frozen(inputs: Inputs, frozen: Trained, stage: AdaptedStage, encoder: keras.Model) -> Trained:
-    """Return the model on the tuned encoder, or the frozen one if tuning has done harm.
+def tuned_or_frozen(
+    inputs: Inputs, frozen: Trained, encoded: Encoded, trainer: HeadTrainer, screener: Screener, encoder: keras.Model
+) -> Trained:
+    """Return the model on the tuned `encoder`, or the `frozen` one if tuning has done harm.
 
     The heads are trained again, as the frozen ones were. Those that tuned the encoder saw a few hundred strong views,
     and would lose what the whole pool had taught them.
     """
-    frozen_heads = frozen.classifier.get_layer(HEADS)
-    before = _outputs(frozen_heads, stage.dataset, inputs)
-    frozen_weights = frozen_heads.get_weights()
+    cache, unreadable = _encode_again(inputs, encoded, encoder)
+    data = training_set(inputs, cache, encoded.dataset)
+    tuned = fit_screener(ScreenerConfig.of(inputs.settings), data, trainer, earlier=screener)
 
-    images = frozen.images
-    # A stopped run may have left rows of other weights.
-    shutil.rmtree(folder := inputs.run.scratch / "tuned", ignore_errors=True)
-    store = Store(folder, images.store.shape, images.store.dtype)
-    listing = replace(inputs.listing, unlabeled=images.pool)
-    unreadable = encode(inputs.encoding(encoder), store, listing, inputs.keys, inputs.settings, None)
-    _encode_lost(inputs, encoder, store, stage.dataset)
-    unreadable = {path: reason for path, reason in unreadable.items() if inputs.keys[path] not in store}
-    dataset = stage.dataset.read_from(store)
-    stage.read_again(dataset, junk_features(inputs, encoder, store))
-    job = trained(stage.fresh_job())
-    heads = stage.heads(job)
-    after = _outputs(heads, dataset, inputs)
-
-    if not _agreement(after, stage.targets) >= _agreement(before, stage.targets) - TOLERANCE:
+    before, after = screener.predict(encoded.data.tokens), tuned.predict(data.tokens)
+    targets = screener.pseudo_labels.after(data.labels)
+    if not _agreement(after, targets) >= _agreement(before, targets) - TOLERANCE:
         console.warn("fine-tuning did harm, so the frozen model is kept. A lower finetune.learning_rate may do better.")
-        frozen_heads.set_weights(frozen_weights)  # The two share their trained layers.
         return replace(frozen, findings=frozen.findings | {"kept_frozen": True})
 
     move = partial(moved_like, before=before["novelty"], after=after["novelty"])
-    held_out = frozen.held_out and frozen.held_out.moved(move)
     return replace(
         frozen,
         mode="finetuned",
-        threshold=job.threshold(),
-        classifier=behind_encoder(encoder, heads),
-        classify=partial(classify_through_cache, inputs, encoder, store, heads),
+        threshold=tuned.threshold,
+        classifier=behind_encoder(encoder, tuned.run.model),
+        classify=partial(classify_through_cache, cache, tuned.run),
         classify_training=partial(
-            classify_training, heads, inputs, replace(images, store=store, unreadable=unreadable)
+            classify_stored, tuned.run, keys=inputs.keys, store=cache.store, unreadable=unreadable
         ),
-        held_out=held_out and replace(held_out, source="frozen-cross-validation"),
+        held_out=frozen.held_out and replace(frozen.held_out.moved(move), source="frozen-cross-validation"),
     )
 
 
-def _encode_lost(inputs: Inputs, encoder: keras.Model, store: Store, dataset: Dataset) -> None:
-    """Encode the training images whose files have gone or changed, from the pixels that fine-tuning read."""
+def _encode_again(inputs: Inputs, encoded: Encoded, encoder: keras.Model) -> tuple[FeatureCache, Mapping[Path, str]]:
+    """Return a cache of the run's own, with its images as the tuned encoder gives them, and the unreadable files."""
+    # A stopped run may have left rows of other weights.
+    shutil.rmtree(folder := inputs.run.scratch / "tuned", ignore_errors=True)
+    store = Store(folder, encoded.cache.store.shape, encoded.cache.store.dtype)
+    cache = replace(encoded.cache, store=store, encode=encoder_runner(encoder, inputs.devices))
+    paths = [*(path for path, _ in inputs.listing.answered), *encoded.images.pool]
+    unreadable = cache.add_files({path: inputs.keys[path] for path in paths}, forecast=say_forecast)
+
+    # A training image whose file has gone or changed is still among the pixels that fine-tuning read.
     pixels, _ = store_pixels(inputs, {})
-    run = inputs.encoding(encoder)
-    for keys in batched(store.lacking(dataset.labeled_keys + dataset.pool_keys), run.at_once):
-        store.add(keys, run(pixels.array()[pixels.rows_of(keys)]))
-
-
-def _outputs(heads: keras.Model, dataset: Dataset, inputs: Inputs) -> Outputs:
-    return run_rows(runner(heads, inputs.devices), dataset.inputs, dataset.all_rows)
+    trained_on = encoded.dataset.labeled_keys + encoded.dataset.pool_keys
+    cache.add_images(trained_on, lambda key: pixels.array()[pixels.rows_of([key])[0]])
+    return cache, {path: reason for path, reason in unreadable.items() if inputs.keys[path] not in store}
 
 
 def _agreement(outputs: Outputs, targets: np.ndarray) -> float:
-    """Return the share of labels and sure seeds that the outputs bear out, in the class and in the rank by novelty."""
+    """Return the share of sure targets that the outputs bear out, in the class and in the rank by novelty."""
     chance_known = targets.sum(axis=1)
-    known, novel = targets.max(axis=1) > SURE_SEED, chance_known < 1 - SURE_SEED
+    known, novel = targets.max(axis=1) > SURE, chance_known < 1 - SURE
     judged = known | novel
     flagged = np.zeros(len(targets), bool)
     flagged[np.flatnonzero(judged)[np.argsort(-outputs["novelty"][judged])[: novel.sum()]]] = True

@@ -99,7 +99,7 @@ def _fit_as_chief(
     if record and current_cluster().size == 1:  # Other workers have no record to go by.
         listing, keys = without_newly_readable(record, listing, keys, settings.data.rendering)
     finished = record if record and record.metadata else None
-    damaged = files_to_restore(run, finished) if finished else []
+    damaged = files_to_restore(run, finished, settings) if finished else []
     has_nothing_to_train = current_cluster().any_worker(bool(finished and not damaged))
     if finished:
         _require_same_validation(settings, run, finished, listing, keys)

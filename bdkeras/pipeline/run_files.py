@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from bdkeras.calibration.drift_reference import summarize
 from bdkeras.data.labels import NONE_OF_THESE, Label
 from bdkeras.networks.inference import Results
-from bdkeras.novelty.findings import pool_findings
-from bdkeras.novelty.summarizing import summarize
 from bdkeras.pipeline.steps import Inputs, Trained, with_progress
+from bdkeras.reports.findings import pool_findings
 from bdkeras.runs.findings import PoolFindings
 from bdkeras.runs.groups import write_groups
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used
@@ -85,11 +85,8 @@ def _labels_used(inputs: Inputs, trained: Trained) -> list[UsedLabel]:
     answers: dict[bytes, tuple[str, float]] = {}
     # The folds are of the frozen stage, and cannot answer for a fine-tuned model.
     if (held_out := trained.held_out) and trained.mode == "frozen":
-        for image_keys, *columns in (
-            (dataset.labeled_keys, held_out.labeled, held_out.closest, held_out.novelty),
-            (dataset.pool_keys, held_out.examples, held_out.example_closest, held_out.example_novelty),
-        ):
-            for index, closest, novelty in zip(*columns, strict=True):
+        for image_keys, own in ((dataset.labeled_keys, held_out.labeled), (dataset.pool_keys, held_out.examples)):
+            for index, closest, novelty in zip(own.images, own.closest, own.novelty, strict=True):
                 answers[image_keys[index]] = dataset.class_names[closest], float(novelty)
     checked = {keys[path] for path in listing.checked}
     used = {}

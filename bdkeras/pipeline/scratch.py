@@ -3,6 +3,7 @@
 from functools import partial
 
 from bdkeras.devices.cluster import current_cluster
+from bdkeras.networks.inference import classify_stored, runner
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.monitor import best_on_test, monitor_on
@@ -34,7 +35,13 @@ def train_from_scratch(inputs: Inputs) -> Trained:
     if settings.data.crop_from:  # The store then holds larger images than the classifier takes.
         classify_training = classify
     else:
-        classify_training = partial(steps.classify_training, classifier, inputs, images)
+        classify_training = partial(
+            classify_stored,
+            runner(classifier, inputs.devices),
+            keys=inputs.keys,
+            store=images.store,
+            unreadable=images.unreadable,
+        )
     return Trained(
         mode="scratch",
         record=record,

@@ -9,6 +9,7 @@ from typing import Literal
 import keras
 import numpy as np
 
+from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.cache import name_ending
 from bdkeras.data.dataset import Dataset, Keys, assemble, decode, fingerprint
 from bdkeras.data.listing import Listing
@@ -16,11 +17,10 @@ from bdkeras.data.store import Store
 from bdkeras.devices.base import Devices
 from bdkeras.methods import labeled_name
 from bdkeras.methods.base import Method
-from bdkeras.networks.encoder_runner import encoder_runner
-from bdkeras.networks.inference import Results, Runner, classify_stored, runner
-from bdkeras.novelty.held_out import HeldOut
+from bdkeras.networks.inference import Results, runner
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, request_of
+from bdkeras.screener.config import screener_record
 from bdkeras.settings.schema import Settings
 from bdkeras.training import loop
 from bdkeras.training.job import Job
@@ -55,13 +55,6 @@ class Inputs:
     began: float
     record: Record | None
     held_back: list[Path] = field(default_factory=list)
-    _encoder_runners: dict[keras.Model, Runner] = field(default_factory=dict)
-
-    def encoding(self, encoder: keras.Model) -> Runner:
-        """Return what runs an encoder. It is the same object each time, as a GPU takes long to compile it."""
-        if encoder not in self._encoder_runners:
-            self._encoder_runners[encoder] = encoder_runner(encoder, self.devices)
-        return self._encoder_runners[encoder]
 
 
 @dataclass(frozen=True)
@@ -152,6 +145,7 @@ def begin_run(inputs: Inputs, images: Images, steps: int) -> Record:
             data_fingerprint=fingerprint(whole, keys, unreadable_keys),
             unreadable_keys=unreadable_keys,
             steps=steps,
+            screener=screener_record(settings),
             format_version=format_version_for(settings.data.rendering),
         )
         run.start(record, settings, pool_is_cut)
@@ -194,11 +188,6 @@ def classify_files(classifier: keras.Model, inputs: Inputs, paths: list[Path]) -
         run.at_once if inputs.devices.gpus else None,
         settings.data.rendering,
     )
-
-
-def classify_training(model: keras.Model, inputs: Inputs, images: Images, paths: list[Path]) -> Results:
-    """Yield the model's outputs for what the store holds of some training files."""
-    return classify_stored(runner(model, inputs.devices), paths, inputs.keys, images.store, images.unreadable)
 
 
 def with_progress(description: str, count: int, results: Results) -> Results:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from bdkeras.calibration.threshold import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
 from bdkeras.evaluation.scoring import novelty_of
-from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdscreen.common import console
 from bdscreen.common.errors import Error
@@ -55,6 +55,6 @@ def _unseen_examples(inputs: Inputs, trained: Trained) -> tuple[np.ndarray, np.n
                 picked.append(inputs.listing.picked.get(path))
     elif held_out := trained.held_out:
         dataset = trained.images.dataset
-        novelty = held_out.example_novelty.tolist()
-        picked = [dataset.picked[dataset.pool_keys[index]] for index in held_out.examples]
+        novelty = held_out.examples.novelty.tolist()
+        picked = [dataset.picked[dataset.pool_keys[index]] for index in held_out.examples.images]
     return np.array(novelty), np.array([how != "chosen" for how in picked], bool)

@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from bdkeras.data.label_csv import is_unanswered
-from bdkeras.novelty.picking import Pick
+from bdkeras.labeling.picking import Pick
 from bdscreen.common.destinations import Kind
 from bdscreen.images.rendering import Rendering
 from bdscreen.model.examples import examples_of

@@ -55,6 +55,8 @@ class Record:
     validation_fingerprint: str | None = None
     # The content key of model.keras. The model's id cannot vouch for it, as loading may resample some weights.
     keras_key: str | None = None
+    # A pretrained run's `ScreenerConfig`. It is not in config.yaml, or the next round would keep today's constants.
+    screener: dict[str, Any] | None = None
 
     @property
     def clock_chose_pool(self) -> bool:

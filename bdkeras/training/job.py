@@ -117,6 +117,11 @@ class Job:
         step = self.trainer.step
         return self._network_for_use.classifier_with(step.average.arrays(), step.state_arrays())
 
+    def new_classifier(self) -> keras.Model:
+        """Return such a model with weights of its own, which further training leaves alone."""
+        step = self.trainer.step
+        return self._new_network().classifier_with(step.average.arrays(), step.state_arrays())
+
     def threshold(self) -> float:
         """Return the method's own threshold for the classifier as it is now."""
         if self.method.threshold is not None:
@@ -186,7 +191,10 @@ class Job:
 
     @cached_property
     def _network_for_use(self) -> Network:
-        """A second copy of the network: in float32, and on the first device."""
+        return self._new_network()
+
+    def _new_network(self) -> Network:
+        """Build another copy of the network: in float32, and on the first device."""
         with self.devices.scope(), seeded(self.settings.seed):
             return build_network(self._trunk, self.method)
 

@@ -102,8 +102,7 @@ def _resume(job: Job, checkpoints: Checkpoints) -> int:
     arrays = current_cluster().arrays_from_chief({"step": np.array(step), **arrays})
     step = int(arrays.pop("step"))
     if step:
-        shapes = {name: tuple(variable.shape) for name, variable in job.trainer.named_variables().items()}
-        job.trainer.restore(checkpoints.matched(arrays, shapes))
+        job.trainer.restore(checkpoints.matched(arrays, job.trainer.shapes()))
         console.say(f"Resuming from step {step:,} of {job.steps:,}.")
     return step
 

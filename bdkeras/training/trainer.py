@@ -70,6 +70,10 @@ class Trainer:
             **self._optimizer_variables(dict(zip(map(id, self.network.weights), names, strict=True))),
         }
 
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Return the shapes of `named_variables`."""
+        return {name: tuple(variable.shape) for name, variable in self.named_variables().items()}
+
     def snapshot(self) -> Arrays:
         """Return the values of `named_variables`."""
         return {name: np.asarray(variable.numpy()) for name, variable in self.named_variables().items()}

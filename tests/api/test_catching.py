@@ -13,12 +13,12 @@ import pytest
 from scipy.stats import binomtest
 
 import bdkeras
+from bdkeras.calibration.held_out import Answers, HeldOut
+from bdkeras.calibration.threshold import calibrated, calibrated_on_held_out, with_novel_examples
 from bdkeras.data.batches import Stream
 from bdkeras.data.dataset import Dataset
 from bdkeras.exporting.reduced import recalibrated
-from bdkeras.novelty.calibration import calibrated, calibrated_on_held_out, with_novel_examples
-from bdkeras.novelty.findings import suspect_examples, with_share_of_draws
-from bdkeras.novelty.held_out import HeldOut
+from bdkeras.reports.findings import suspect_examples, with_share_of_draws
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import choose_threshold, threshold_catching
 from bdscreen.outputs.summary import empty_screening
@@ -36,17 +36,17 @@ KINDS = {"red": (230, 0, 0), "green": (0, 230, 0), "dim green": (0, 180, 0), "da
 
 
 def held_out(fair, chosen):
-    novelty, nothing = np.concatenate([fair, chosen]), np.zeros(0)
+    novelty = np.concatenate([fair, chosen])
+    labeled = Answers(np.arange(len(novelty)), np.zeros((len(novelty), 2)), novelty)
     return HeldOut(
-        **dict.fromkeys(
-            ["labeled", "closest", "examples", "example_closest", "example_novelty", "pool_novelty"], nothing
-        ),
-        novelty=novelty,
+        folds=[],
+        labeled=labeled,
         calibrating=np.ones(len(novelty), bool),
-        fair=np.arange(len(novelty)) < len(fair),
-        spread=0,
-        source="cross-validation",
-        never_held_out=[],
+        fair=labeled.images < len(fair),
+        examples=labeled.part([]),
+        pool=labeled.part([]),
+        never_held_out=np.arange(0),
+        spread=None,
     )
 
 
@@ -75,9 +75,9 @@ def test_a_screening_knows_how_few_of_the_known_images_were_fair(capsys):
 
 
 def test_an_example_that_fits_a_class_better_than_most_labels_is_questioned():
-    held = replace(held_out(np.arange(9.0), []), example_novelty=np.array([3.0, 5, 3, 3]))
     scores = np.array([[0.1, 0.9], [0.1, 0.9], [0.1, 0.6], [0.1, 0.9]])
-    [suspect] = suspect_examples(held, scores, [Path("slip"), Path("strange"), Path("unsure"), None], ["a", "b"])
+    held = replace(held_out(np.arange(9.0), []), examples=Answers(np.arange(4), scores, np.array([3.0, 5, 3, 3])))
+    [suspect] = suspect_examples(held, [Path("slip"), Path("strange"), Path("unsure"), None], ["a", "b"])
     assert (Path(suspect["path"]).name, suspect["label"], suspect["closest_class"]) == ("slip", "(none of these)", "b")
 
 

@@ -271,7 +271,7 @@ def test_the_cache_is_not_cleared_while_a_command_uses_it(monkeypatch, tmp_path)
 
     monkeypatch.setattr(Store, "add", clearing)
     arguments = {"labeled": "labeled", "backbone": str(RELEASE / "backbone"), "settings": {"data.image_size": 32}}
-    monkeypatch.setattr("bdkeras.pipeline.frozen._cross_validate", lambda *_: sys.exit())
+    monkeypatch.setattr("bdkeras.pipeline.frozen.cross_validate_screener", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         bdkeras.fit(out="frozen", **arguments)
     assert seen and all(result.exit_code == 1 and "Another command is using" in result.stderr for result in seen)

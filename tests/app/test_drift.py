@@ -10,7 +10,7 @@ import pytest
 
 import bdkeras
 import bdscreen
-from bdkeras.novelty.summarizing import summarize
+from bdkeras.calibration.drift_reference import summarize
 from bdscreen.model.drift import Observed, judge
 from bdscreen.model.file import ModelFile
 from bdscreen.model.shares import falls_short

@@ -41,7 +41,7 @@ def encoder(family, tmp_path_factory):
         patch.setattr(SafetensorLoader, "port_weight", add_noise)
         weights = find_weights(str(folder), SIZE)
         assert weights.family is family
-        loaded = load_encoder(weights, SIZE, GRID, earlier_blocks=True)
+        loaded = load_encoder(weights, SIZE, GRID)
     shutil.rmtree(folder)
     return loaded
 

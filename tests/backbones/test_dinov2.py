@@ -28,7 +28,7 @@ def written(folder, **config):
 
 
 def encoder_of(folder):
-    return load_encoder(find_weights(folder, SIZE), SIZE, 2, earlier_blocks=True)
+    return load_encoder(find_weights(folder, SIZE), SIZE, 2)
 
 
 def exported_tokens(encoder):
@@ -82,4 +82,4 @@ def test_a_run_that_was_stopped_on_other_features_trains_its_heads_again(task, t
         load_with_the_norm(patch)
         fit()
     said = fit()
-    assert "features have changed, so the heads are trained again from step 0" in said and "Resuming" not in said
+    assert "so training starts again from step 0" in said and "Resuming" not in said

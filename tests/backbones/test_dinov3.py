@@ -62,15 +62,15 @@ def test_the_direct_graph_equals_keras(changes, tmp_path):
 
 def test_apply_layernorm_changes_nothing(backbone, tmp_path):
     folders = backbone, write_tiny_dinov3(tmp_path, apply_layernorm=True)
-    plain, saved = (load_encoder(find_weights(str(each), SIZE), SIZE, 2, earlier_blocks=True) for each in folders)
+    plain, saved = (load_encoder(find_weights(str(each), SIZE), SIZE, 2) for each in folders)
     np.testing.assert_array_equal(saved(IMAGES), plain(IMAGES))
 
 
 def test_the_register_tokens_are_left_out(backbone):
     encoder = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2)
     normalized = np.float32((IMAGES / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
-    sequence = encoder.get_layer("pretrained")({"pixel_values": normalized}).numpy()
-    np.testing.assert_allclose(encoder(IMAGES), sequence[:, [0, 5, 6, 7, 8]], atol=1e-4)
+    sequence = network_of(encoder)({"pixel_values": normalized}).numpy()
+    np.testing.assert_allclose(encoder(IMAGES)[:, :5], sequence[:, [0, 5, 6, 7, 8]], atol=1e-4)
 
 
 @pytest.mark.parametrize("finetune", [False, True], ids=["frozen", "finetuned"])
@@ -87,7 +87,7 @@ def test_it_trains_and_exports(finetune, backbone, task, tmp_path):
     assert result["provenance"]["training"] == ("finetuned" if finetune else "frozen")
     assert bdkeras.evaluate(tmp_path / "model.onnx", task / "test")["inlier_accuracy"] > 0.9
 
-    before = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2).get_layer("pretrained")
+    before = network_of(load_encoder(find_weights(str(backbone), SIZE), SIZE, 2))
     after = network_of(keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder"))
     changed = [
         not all(map(np.array_equal, old.get_weights(), new.get_weights()))

@@ -9,6 +9,7 @@ import pytest
 
 import bdkeras
 from bdkeras.backbones.encoder import load_encoder, unfreeze
+from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from helpers import finish, start
 from tiny_dinov2 import DEVIATION, MEAN, SIZE, shard, write_tiny_dinov2
@@ -23,9 +24,9 @@ def backbone(tmp_path_factory):
 
 def test_the_encoder_uses_the_backbone_s_own_preprocessing(backbone):
     encoder = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2)
-    tokens = encoder.get_layer("pretrained")({"images": np.float32((IMAGES / 255 - MEAN) / DEVIATION)}).numpy()
+    tokens = network_of(encoder)({"images": np.float32((IMAGES / 255 - MEAN) / DEVIATION)}).numpy()
     cells = tokens[:, 1:].reshape(7, 2, 2, 2, 2, -1).mean(axis=(2, 4)).reshape(7, 4, -1)
-    np.testing.assert_allclose(encoder(IMAGES), np.concatenate([tokens[:, :1], cells], axis=1), atol=1e-4)
+    np.testing.assert_allclose(encoder(IMAGES)[:, :5], np.concatenate([tokens[:, :1], cells], axis=1), atol=1e-4)
 
 
 def test_shards_give_the_tokens_of_one_file(backbone, tmp_path):
@@ -84,7 +85,7 @@ def test_a_backbone_too_large_to_export_is_refused_before_training(backbone, tmp
 def test_a_timm_resnet_encodes_and_thaws_block_by_block():
     encoder = load_encoder(find_weights("hf://timm/resnet18.a1_in1k", 64), 64, 2)
     tokens = encoder(np.tile(IMAGES, (1, 4, 4, 1))).numpy()
-    assert tokens.shape == (7, 5, 512) and not encoder.trainable_weights
-    np.testing.assert_allclose(tokens[:, 0], tokens[:, 1:].mean(axis=1), atol=1e-5)
+    assert tokens.shape == (7, 9, 512) and not encoder.trainable_weights
+    np.testing.assert_allclose(tokens[:, 0], tokens[:, 1:5].mean(axis=1), atol=1e-5)
     unfreeze(encoder, 1)
     assert [tuple(weight.shape) for weight in encoder.trainable_weights] == [(3, 3, 512, 512)] * 2

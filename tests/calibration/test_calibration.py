@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import bdkeras
+from bdkeras.calibration.threshold import calibrated
+from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import threshold_keeping
 from helpers import contents, finish, invoke, start, without
 
@@ -55,3 +57,9 @@ def test_calibrating_into_another_file_leaves_the_model_alone(run, task, tmp_pat
     with pytest.raises(bdkeras.Error, match="needs other images"):
         bdkeras.calibrate(run, task / "labeled")
     assert contents(run) == before
+
+
+def test_a_threshold_that_saw_no_image_of_some_classes_states_no_range():
+    metadata = Metadata("m", ["a", "b"], 8, "stretch", 0.0, {"source": "method", "rule": ""}, {})
+    calibration = calibrated(metadata, np.arange(40.0), 0.95, "cross-validation", unseen_classes=1).calibration
+    assert "no range can be given" in calibration["rule"] and calibration["keep_known_range"] == [0, 1]

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 import bdkeras
 from bdkeras.backbones.encoder import load_encoder
+from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.config.resolving import resolve
 from bdkeras.devices import choosing, on_tensorflow
@@ -176,7 +177,7 @@ def test_encoding_is_in_float16_only_where_that_gives_the_same(
     plug_in(capability=capability)
     encoder = load_encoder(find_weights(str(dinov2), SIZE), SIZE, 2)
     if overflows:
-        bias = encoder.get_layer("pretrained").embeddings.patch_embeddings.projection.bias
+        bias = network_of(encoder).embeddings.patch_embeddings.projection.bias
         bias.assign(np.linspace(0, 1e5, bias.shape[0]))
     run = encoder_runner(encoder, choose_devices(TrainSettings(precision=precision)))
     # More than the first GPU's share.

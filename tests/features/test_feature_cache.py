@@ -5,20 +5,19 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import bdkeras
-from bdkeras.config.resolving import resolve
 from bdkeras.data import store as stores
-from bdkeras.data.cache import FEATURES, store_of
+from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import assemble, decode, identify
 from bdkeras.data.listing import Listing
 from bdkeras.data.store import ENTRY, Store
-from bdkeras.pipeline import encoding
+from bdkeras.features.cache import FeatureCache
+from bdkeras.features.noise import noise_images, noise_tokens
 from bdscreen.common.errors import Error
 from bdscreen.images.opening import SMALL_BYTES
 from bdscreen.images.reading import read_image
@@ -26,14 +25,12 @@ from bdscreen.images.rendering import Rendering
 
 SIZE = 8
 LABELED, IMAGES = 8, 64
-SETTINGS = resolve(None, {"data.image_size": SIZE, "frozen.grid": 2})
 CHANGED = "the file changed after the run began"
 
 
 class Encoder:
     """Gives each image's mean colour, and counts the images."""
 
-    model = SimpleNamespace(input=SimpleNamespace(shape=(None, SIZE, SIZE, 3)))
     at_once = 8
 
     def __init__(self, before_batch=lambda: None):
@@ -63,8 +60,11 @@ class Task:
         return Store(self.folder / "pixels", (SIZE, SIZE, 3), np.uint8)
 
     def encode(self, encoder, deadline=None):
-        store = self.store()
-        return store, encoding.encode(encoder, store, self.listing, self.keys, SETTINGS, deadline)
+        cache, labeled = self.cache(encoder), [self.keys[path] for path, _ in self.listing.labeled]
+        return cache.store, cache.add_files(self.keys, labeled, deadline)
+
+    def cache(self, encoder):
+        return FeatureCache(self.store(), encoder, encoder.at_once, SIZE, "stretch", Rendering())
 
     def decode(self):
         store = self.pixel_store()
@@ -175,10 +175,10 @@ def test_damaged_pixels_are_decoded_again(task):
     assert task.is_whole_in(task.decode()[0])
 
 
-def test_damaged_junk_rows_are_encoded_again(task, capsys):
-    expected = encoding.junk_tokens(Encoder(), task.store())
+def test_damaged_noise_rows_are_encoded_again(task, capsys):
+    expected = noise_tokens(task.cache(Encoder()))
     overwrite(task.folder / "rows.bin", 6, bytes(12))
-    np.testing.assert_array_equal(encoding.junk_tokens(encoder := Encoder(), task.store()), expected)
+    np.testing.assert_array_equal(noise_tokens(task.cache(encoder := Encoder())), expected)
     assert encoder.count == 2 and "2 damaged rows" in capsys.readouterr().err
 
 
@@ -187,12 +187,13 @@ def test_only_the_rows_that_a_run_needs_are_checked_and_once(task, monkeypatch):
     checked, checksum = [], stores._checksum
     monkeypatch.setattr(stores, "_checksum", lambda key, row: checked.append(key) or checksum(key, row))
     del task.listing.unlabeled[4:]
+    task.keys = identify(task.listing)
     dataset = assemble(task.listing, task.keys, task.encode(Encoder())[0])
     assert sorted(checked) == sorted(dataset.labeled_keys + dataset.pool_keys)
 
 
-@pytest.mark.parametrize("junk", [False, True], ids=["images", "junk"])
-def test_two_fits_on_one_empty_cache_share_the_work(junk, task):
+@pytest.mark.parametrize("noise", [False, True], ids=["images", "noise"])
+def test_two_fits_on_one_empty_cache_share_the_work(noise, task):
     # Each batch starts only when the other fit has one too, so that they overlap from first to last.
     in_step = threading.Barrier(2, timeout=60)
 
@@ -202,13 +203,13 @@ def test_two_fits_on_one_empty_cache_share_the_work(junk, task):
                 in_step.wait()
 
         encoder = Encoder(wait)
-        if junk:
-            encoding.junk_tokens(encoder, task.store())
+        if noise:
+            noise_tokens(task.cache(encoder))
         else:
             assert task.is_whole_in(task.encode(encoder)[0])
         return encoder.count
 
-    total = len(encoding.junk_images(SIZE)) if junk else IMAGES
+    total = len(noise_images(SIZE)) if noise else IMAGES
     with ThreadPoolExecutor(2) as threads:
         counts = list(threads.map(fit, range(2)))
     assert sum(counts) <= total + Encoder.at_once
@@ -239,18 +240,9 @@ def test_a_time_limit_gives_the_labels_and_the_first_of_the_pool_whatever_a_stal
     pool = sorted(task.keys[path] for path in task.listing.unlabeled)
     task.store().claim([*labeled[:4], *pool[:4], pool[-1]])
     encoder = Encoder()
-    monkeypatch.setattr(encoding, "monotonic", lambda: encoder.count)
+    monkeypatch.setattr("bdkeras.features.cache.monotonic", lambda: encoder.count)
     store, _ = task.encode(encoder, deadline=10)
     assert store.lacking(labeled + pool) == pool[16:]
-
-
-def test_an_encoder_with_more_tokens_has_a_store_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path))
-    for tokens in (5, 9):
-        encoder = SimpleNamespace(output=SimpleNamespace(shape=(None, tokens, 3)))
-        encoding.feature_store(SimpleNamespace(digest="abc"), SETTINGS, encoder)
-    usual = f"abc-{SETTINGS.data.resize}-{SIZE}-2"
-    assert {path.name for path in (tmp_path / FEATURES).iterdir()} == {usual, f"{usual}-9"}
 
 
 def test_features_without_checksums_are_still_counted_and_cleared(tmp_path, monkeypatch):
@@ -263,19 +255,18 @@ def test_features_without_checksums_are_still_counted_and_cleared(tmp_path, monk
     assert not any(tmp_path.iterdir())
 
 
-def test_only_files_that_read_differently_are_encoded_again_and_only_once(tmp_path, monkeypatch):
+def test_a_store_is_of_one_encoder_and_one_way_of_reading(tmp_path, monkeypatch):
     monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path))
-    dot = np.pad(np.full((4, 4), 255, np.uint8), 2)
-    for name, level in (("light.png", 255), ("dark.png", 0)):
-        Image.fromarray(np.dstack([np.full((SIZE, SIZE, 3), level, np.uint8), dot])).save(tmp_path / name)
-    paths = [tmp_path / "light.png", tmp_path / "dark.png", paint(tmp_path / "plain.tif", 9)]
-    listing = Listing(labeled=[], unlabeled=paths, test=[])
-    keys = identify(listing)
-    earlier = Store(tmp_path / FEATURES / f"digest-stretch-{SIZE}-2-3", (3,), np.float16)
-    earlier.add(list(keys.values()), np.full((3, 3), -1))
-    for encoded in (1, 0):
-        store, encoder = store_of("digest", "stretch", SIZE, 2, (3,)), Encoder()
-        encoding.encode(encoder, store, listing, keys, SETTINGS, None)
-        assert encoder.count == encoded
-        assert store.array()[store.rows_of(list(keys.values())), 0].tolist() == [255 / 4, -1, -1]
-    assert len(store_of("digest", "stretch", SIZE, 2, (3,), Rendering(channels=(2,))).lacking(keys.values())) == 3
+    usual = {"digest": "abc", "resize": "stretch", "image_size": SIZE, "grid": 2, "token_shape": (9, 3)}
+    store_of(**usual).add([key := bytes(16)], np.ones((1, 9, 3)))
+    changes = {"digest": "d", "resize": "pad", "image_size": 4, "grid": 1, "token_shape": (5, 3)}
+    for name, value in (changes | {"rendering": Rendering(channels=(2,))}).items():
+        assert key not in store_of(**usual | {name: value}), name
+    assert key in store_of(**usual)
+
+
+def test_encoding_costs_only_what_is_new(task):
+    task.encode(first := Encoder(), deadline=1e-9)
+    task.encode(second := Encoder())
+    task.encode(third := Encoder())
+    assert (first.count, second.count, third.count) == (LABELED, IMAGES - LABELED, 0)

@@ -10,8 +10,8 @@ import pytest
 import bdkeras
 from bdkeras.data.label_csv import read_label_csv
 from bdkeras.data.store import content_key
-from bdkeras.novelty import picking
-from bdkeras.novelty.neighbors import unit_length
+from bdkeras.labeling import picking
+from bdkeras.vectors import unit_length
 from color_model import write_color_model
 from helpers import invoke, write_image
 
@@ -49,7 +49,9 @@ def test_with_a_model_a_small_flagged_group_comes_before_those_that_are_known_or
     scores = np.where(kinds[:, None] == np.arange(4), 0.95, 0.02)
     scores[kinds == 4, 0] = 0.9
     scores[kinds == 3] = 0.02
-    [pick] = picking.pick(places, places, picking.doubts(scores, flagged=kinds >= 3, beside_examples=kinds == 3), 0, 1)
+    [pick] = picking.pick(
+        places, places, picking.uncertainties(scores, flagged=kinds >= 3, beside_examples=kinds == 3), 0, 1
+    )
     assert kinds[pick.index] == 4
 
 

@@ -18,17 +18,13 @@ from bdkeras.backbones.encoder import load_encoder
 from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.config.resolving import resolve
-from bdkeras.data.dataset import identify
-from bdkeras.data.listing import list_folders
-from bdkeras.data.store import Store
 from bdkeras.exporting.quantization import backbone_nodes
 from bdkeras.methods import METHODS
-from bdkeras.networks.inference import Runner
-from bdkeras.novelty.adaptation import adapt
-from bdkeras.pipeline import adapted_stage, encoding, frozen, light_check, retuning
+from bdkeras.pipeline import encoding, frozen, light_check, retuning
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
-from bdkeras.settings.data import DataSettings
+from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.fitting import Screener, fit_screener
 from bdkeras.settings.profiles import PROFILES
 from bdkeras.training.job import Job
 from bdscreen.model.examples import examples_of
@@ -169,28 +165,23 @@ def test_the_run_needs_neither_the_weights_nor_the_cache(frozen_run, backbone, t
 
 
 def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path, monkeypatch):
-    seen, fitted, run = [], [], Job.run
+    fitted, scored, predict = [], [], Screener.predict
 
-    def recording(job, start=0):
-        seen.append({name: set(stream.rows) for name, stream in job.streams.items()})
-        return run(job, start)
+    def fitting(config, data, trainer):
+        fitted.append({image.tobytes() for image in data.tokens})
+        return fit_screener(config, data, trainer)
 
-    def adapting(summaries, *others):
-        fitted.append({row.tobytes() for row in summaries})
-        return adapt(summaries, *others)
+    def predicting(screener, tokens):
+        scored.append({image.tobytes() for image in tokens})
+        return predict(screener, tokens)
 
-    monkeypatch.setattr(Job, "run", recording)
-    monkeypatch.setattr(adapted_stage, "adapt", adapting)
+    monkeypatch.setattr(frozen, "fit_screener", fitting)
+    monkeypatch.setattr(Screener, "predict", predicting)
     result = bdkeras.fit(out=tmp_path, method="fixmatch", steps=2, val=images / "test", settings=SMALL, **arguments)
-    *folds, final = seen
-    held_out = [final["labeled"] - fold["labeled"] for fold in folds]
-    assert len(folds) == 2 and set.union(*held_out) == final["labeled"]
-    assert all(not held & fold["unlabeled"] for held, fold in zip(held_out, folds, strict=True))
-    # No image shaped the space of a fold without being in its batches.
-    whole, *of_folds = fitted
-    assert all(
-        len(shaping) <= len(fold["unlabeled"]) < len(whole) for shaping, fold in zip(of_folds, folds, strict=True)
-    )
+    # Each fold scores what it held out, and then its own pool.
+    (*folds, whole), held_out = fitted, scored[:4:2]
+    assert len(folds) == 2 and all(len(held) > 37 / 2 for held in held_out)
+    assert all(not held & fold and held | fold <= whole for held, fold in zip(held_out, folds, strict=True))
     # --val wins, less its folder that is no class.
     assert result["calibration"]["source"] == "validation" and len(result["calibration"]["known_novelty"]) == 60
     assert bdkeras.evaluate(tmp_path, images / "test")["false_flag_rate"] == pytest.approx(0.05, abs=0.02)
@@ -221,7 +212,7 @@ def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arg
     assert len((tmp_path / "pool_predictions.csv").read_text().splitlines()) == 1 + 161
     assert result["provenance"]["training"] == "finetuned"
     assert bdkeras.evaluate(tmp_path, images / "test")["auroc"] > 0.95
-    before = load_encoder(find_weights(str(backbone), SIZE), SIZE, 2).get_layer("pretrained")
+    before = network_of(load_encoder(find_weights(str(backbone), SIZE), SIZE, 2))
     after = network_of(keras.saving.load_model(tmp_path / "model.keras").get_layer("encoder"))
     parts = ([network.embeddings, *network.encoder.layers] for network in (before, after))
     changed = [
@@ -238,11 +229,11 @@ def unexported(arguments, images, out, **settings):
 
 
 def test_finetuning_that_does_harm_gives_the_frozen_model(arguments, images, tmp_path, monkeypatch, capsys):
-    def ruined(inputs, model, stage, encoder):
+    def ruined(inputs, model, *others):
         expected.append(dict(model.classify(list((images / "test").rglob("*.png")))))
-        for weight in encoder.weights:
+        for weight in others[-1].weights:
             weight.assign(weight * 0)
-        result = retuning.tuned_or_frozen(inputs, model, stage, encoder)
+        result = retuning.tuned_or_frozen(inputs, model, *others)
         expected.append(dict(result.classify(list(expected[0]))))
         return result
 
@@ -261,12 +252,10 @@ def test_finetuning_that_does_harm_gives_the_frozen_model(arguments, images, tmp
 def test_only_a_time_limit_that_was_asked_for_cuts_the_pool_for_finetuning(
     given, whole, arguments, images, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("bdkeras.pipeline.finetune.images_per_second", lambda *_: 0.5)
-    monkeypatch.setattr("bdkeras.pipeline.finetune.trained", Mock())
+    monkeypatch.setattr("bdkeras.features.cache.FeatureCache.images_per_second", lambda *_: 0.5)
+    monkeypatch.setattr(Job, "run", lambda _: [])
     monkeypatch.setattr("bdkeras.pipeline.steps.choose_steps", plan := Mock(side_effect=KeyboardInterrupt))
-    monkeypatch.setattr(
-        "bdkeras.pipeline.finetune.prepare_frozen_stage", prepare := Mock(wraps=frozen.prepare_frozen_stage)
-    )
+    monkeypatch.setattr("bdkeras.pipeline.finetune.encode_images", prepare := Mock(wraps=encoding.encode_images))
     with pytest.raises(KeyboardInterrupt):
         unexported(arguments, images, tmp_path, **{"finetune.enabled": True, "novelty.folds": None} | given)
     allowed = prepare.call_args.kwargs["allowed"]
@@ -275,26 +264,31 @@ def test_only_a_time_limit_that_was_asked_for_cuts_the_pool_for_finetuning(
     assert (plan.call_args.args[0].began > 0) == whole
 
 
-def test_a_stopped_run_keeps_its_folds_and_its_space(arguments, images, tmp_path, monkeypatch, capsys):
+def test_a_stopped_run_keeps_its_folds_and_its_checkpoint(arguments, images, tmp_path, monkeypatch, capsys):
     calls = []
 
-    def adapting(*given):
+    def fitting(*given, **named):
         calls.append(given)
-        if len(calls) == 3:  # The whole, one fold, and then this.
+        if len(calls) == 2:
             raise KeyboardInterrupt
-        return adapt(*given)
+        return fit_screener(*given, **named)
 
-    monkeypatch.setattr(adapted_stage, "adapt", adapting)
+    monkeypatch.setattr(frozen, "fit_screener", fitting)
     with pytest.raises(KeyboardInterrupt):
         unexported(arguments, images, tmp_path, steps=4)
     first = unexported(arguments, images, tmp_path, steps=4)
-    assert len(calls) == 3 + 2
-    # A checkpoint is never used in a space other than its own.
-    assert unexported(arguments, images, tmp_path, steps=4) == first and len(calls) == 5 + 2
+    assert len(calls) == 2 + 2  # The second fold, and the whole.
+    assert unexported(arguments, images, tmp_path, steps=4) == first
     assert "Resuming from step 4" in capsys.readouterr().err
     RunFolder(tmp_path).adaptation.write_bytes(b"damaged")
     assert unexported(arguments, images, tmp_path, steps=4) == first
-    assert "trained again from step 0" in capsys.readouterr().err
+    assert "starts again from step 0" in " ".join(capsys.readouterr().err.split())
+
+
+def test_the_run_records_the_screener_s_constants_and_its_recipe_does_not(frozen_run):
+    recorded = RunFolder(frozen_run).read_record().screener
+    assert ScreenerConfig(**recorded) == ScreenerConfig(grid=2, grid_weight=0.25, penalties=True)
+    assert recorded["kernel_score"]["ridge"] == 0.3 and "ridge" not in (frozen_run / "config.yaml").read_text()
 
 
 def test_classes_with_one_label_are_named_and_mostly_kept(arguments, images, tmp_path, capsys):
@@ -329,7 +323,7 @@ def test_the_light_profile_warns_if_the_small_images_lose_the_classes(backbone, 
         raise KeyboardInterrupt
 
     found = {}
-    monkeypatch.setattr(frozen, "light_findings", checked)
+    monkeypatch.setattr(encoding, "light_findings", checked)
     with pytest.raises(KeyboardInterrupt):
         bdkeras.fit(labeled=tmp_path, out=tmp_path.with_name("light"), profile="light", settings={"frozen.grid": 1})
     assert found["light"]["loses_much"] and found["light"]["standard_accuracy"] > 0.9, found
@@ -353,26 +347,6 @@ def test_a_run_cut_by_its_time_limit_resumes_with_the_same_pool(arguments, tmp_p
     assert "pool_keys: image_keys.npy" in (tmp_path / "again" / "config.yaml").read_text()
     with pytest.raises(bdkeras.UsageError, match="cannot be read as a run's image_keys"):
         bdkeras.fit(**arguments | {"settings": SMALL | {"data.pool_keys": tmp_path / "run" / "samples.npy"}})
-
-
-def test_encoding_costs_only_what_is_new_and_stops_at_the_deadline(images, tmp_path, monkeypatch):
-    batches = []
-
-    def encoder(pixels):
-        batches.append(len(pixels))
-        return pixels.mean(axis=(1, 2))
-
-    listing = list_folders(DataSettings(labeled=images / "labeled", unlabeled=images / "unlabeled"))
-    keys, settings = identify(listing), resolve(None, SMALL)
-
-    def encoded(deadline):
-        batches.clear()
-        encoding.encode(Runner(None, encoder, 8), Store(tmp_path, (3,), np.float16), listing, keys, settings, deadline)
-        return sum(batches)
-
-    first = encoded(deadline=1e-9)
-    assert 37 <= first <= 40
-    assert (encoded(None), encoded(None)) == (37 + 160 - first, 0)
 
 
 def test_clearing_the_cache_spares_other_files(frozen_run, tmp_path, monkeypatch):

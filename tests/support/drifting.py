@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
-from bdkeras.novelty.summarizing import summarize
+from bdkeras.calibration.drift_reference import summarize
 from bdscreen.model.drift import Observed
 from bdscreen.model.file import OUTPUTS, ModelFile
 from bdscreen.model.training_summary import ONNX_KEY

@@ -8,7 +8,6 @@ from PIL import Image
 
 from bdscreen.images.formats import format_by_content
 from bdscreen.images.reading import Unreadable, read_picture
-from bdscreen.images.revisions import reads_differently
 from places import PUBLIC_FORMATS
 
 FOLDER = PUBLIC_FORMATS
@@ -42,7 +41,6 @@ def test_every_file_has_its_size_and_matches_its_reference():
         pixels = read(name)
         assert pixels.shape == (int(row["upright_height"]), int(row["upright_width"]), 3), name
         assert format_by_content(FOLDER / row["file"]), name
-        assert not reads_differently(FOLDER / row["file"]), name
         if row["reference"]:
             difference = np.abs(pixels - reference(row["reference"])).mean()
             wrong |= {name: difference} if difference > TOLERANCES[name.split("/")[0]] else {}

@@ -14,7 +14,6 @@ from PIL import Image, ImageCms, ImageDraw, ImageFile, PngImagePlugin
 from bdscreen.images import limits
 from bdscreen.images.formats import is_archive
 from bdscreen.images.reading import Unreadable, read_image, read_picture
-from bdscreen.images.revisions import reads_differently
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
 QUARTERS = np.kron([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [250, 250, 0]]], np.ones((32, 48, 1))).astype(np.uint8)
@@ -261,7 +260,7 @@ def test_a_drawing_lies_on_black_only_if_white_would_hide_it(mode, format, file)
     ):
         if format != "TIFF" or image.getbbox():
             result = read(file, encoded(image.convert(mode), format))
-            assert (result[0, 0] == ground).all() and reads_differently(file) == (ground == 0)
+            assert (result[0, 0] == ground).all()
             assert not image.getbbox() or np.abs(result[48, 48] - image.getpixel((48, 48))[:3]).max() <= 2
 
 

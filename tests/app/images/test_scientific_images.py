@@ -15,7 +15,6 @@ from pydicom import uid
 from bdscreen.images.formats import is_image_file
 from bdscreen.images.reading import Unreadable, read_picture
 from bdscreen.images.rendering import Rendering
-from bdscreen.images.revisions import reads_differently
 from bdscreen.images.survey import Survey, survey
 
 # Every band holds all 256 levels, so that stretching gives them back.
@@ -96,7 +95,7 @@ def test_channels_as_pages_show_their_first_plane_each_in_its_own_range(options,
     tifffile.imwrite(file, stack, photometric="minisblack", metadata={"axes": "TZCYX"}, **options)
     assert_reads(file, first_three(BANDS[..., :2]))
     assert_reads(file, BANDS[..., 1:2], channels=(2,))
-    assert survey(file) == Survey(2, 6, (0, 7650)) and reads_differently(file)
+    assert survey(file) == Survey(2, 6, (0, 7650))
 
 
 def test_channels_may_come_before_the_planes_or_last_of_all(file):
@@ -106,7 +105,7 @@ def test_channels_may_come_before_the_planes_or_last_of_all(file):
     assert_reads(file, RGB)
     tifffile.imwrite(file, BANDS[..., :5])
     assert_reads(file, RGB)
-    assert survey(file) == Survey(5, 1, None) and reads_differently(file)
+    assert survey(file) == Survey(5, 1, None)
 
 
 def test_other_stacks_show_their_first_page(file):
@@ -114,7 +113,7 @@ def test_other_stacks_show_their_first_page(file):
     for options in ({"imagej": True, "metadata": {"axes": "ZYX"}}, {"metadata": None}, {}):
         tifffile.imwrite(file, pages, **options)
         assert_reads(file, GREY)
-        assert survey(file) == Survey(1, 5, (500, 3050)) and not reads_differently(file)
+        assert survey(file) == Survey(1, 5, (500, 3050))
     assert_reads(file, BANDS[..., [4, 0, 1]], channels=(5, 1, 2))
 
 
@@ -133,10 +132,10 @@ def test_a_lone_channel_may_keep_its_stacks_description_but_a_cut_stack_is_unrea
 
 
 def test_a_named_filler_is_left_out_of_the_range(file):
-    for dtype, filler, changes in (("u2", 0, True), ("u2", 65535, False), ("f4", -3.4028234663852886e38, False)):
+    for dtype, filler in (("u2", 0), ("u2", 65535), ("f4", -3.4028234663852886e38)):
         values = np.vstack([np.full((8, 40, 1), filler, dtype), deep(GREY, dtype)])
         write_bands(file, values, extratags=[(42113, "s", 0, str(filler))])
-        assert np.abs(read(file)[8:] - GREY).max() <= 1 and reads_differently(file) == changes
+        assert np.abs(read(file)[8:] - GREY).max() <= 1
 
 
 @pytest.mark.parametrize("use", ["unspecified", "assocalpha", "unassalpha"])
@@ -145,7 +144,7 @@ def test_a_fourth_band_of_data_is_no_alpha(use, dtype, file):
     write_bands(file, deep(BANDS[..., :4], dtype), photometric="rgb", extrasamples=[use])
     assert_reads(file, RGB)
     assert_reads(file, BANDS[..., [3, 0, 1]], channels=(4, 1, 2))
-    assert survey(file).channels == 4 and reads_differently(file) == (use != "unspecified")
+    assert survey(file).channels == 4
 
 
 @pytest.mark.parametrize("format", ["TIFF", "PNG", "JPEG2000"])
@@ -154,10 +153,10 @@ def test_masks_lie_on_white_and_infrared_does_not(format, file):
     for alpha in (MASK, MASK // 2, ramp):
         Image.fromarray(np.dstack([RGB, alpha])).save(file, format)
         assert_reads(file, 255 + (RGB - 255.0) * alpha / 255, 1)
-        assert survey(file) == Survey(3, 1, None) and not reads_differently(file)
+        assert survey(file) == Survey(3, 1, None)
     Image.fromarray(np.dstack([RGB, BANDS[..., 3] // 2 + 30])).save(file, format)
     assert_reads(file, RGB)
-    assert survey(file) == Survey(4, 1, None) and reads_differently(file) == (format != "JPEG2000")
+    assert survey(file) == Survey(4, 1, None)
 
 
 def test_deep_tiffs_are_turned_upright(file):
@@ -223,7 +222,6 @@ def test_one_scale_gives_like_frames_like_levels(format, levels, file):
         file.write_bytes(ENCODERS[format](values))
         assert_reads(file, np.minimum(255, values / 16_383 * 255), 0.51, scale=(0, 16_383))
         assert is_image_file(file) and survey(file) == Survey(levels.shape[2], 1, (0, peak))
-        assert not reads_differently(file)
 
 
 def test_jpeg_2000_is_read_whole_or_not_at_all(file):

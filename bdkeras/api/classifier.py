@@ -1,0 +1,186 @@
+"""The default estimator in scikit-learn's manner, for people who have embeddings."""
+
+import math
+import warnings
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Self
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import (
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    check_scalar,
+    column_or_1d,
+    validate_data,
+)
+
+from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.duplicates import distinct_pool, suited_to
+from bdkeras.calibration.folds import make_folds
+from bdkeras.calibration.held_out import HeldOut
+from bdkeras.config.resolving import resolve
+from bdkeras.data.store import key_of
+from bdkeras.data.training_set import TrainingSet
+from bdkeras.devices.backends import backend
+from bdkeras.runtime import keras_defaults
+from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.fitting import fit_screener
+from bdkeras.screener.heads import HeadTrainer, default_steps
+from bdkeras.settings.schema import Settings
+from bdkeras.vectors import ROWS_AT_ONCE
+from bdscreen.model.thresholds import highest_supported_share, supports, threshold_keeping
+
+# What "no label" becomes on its way through NumPy, pandas or a text file.
+NO_LABEL = {"-1", "-1.0", "", "nan", "<NA>"}
+
+
+class OpenSetClassifier(ClassifierMixin, BaseEstimator):
+    """Classifies embeddings from a few labels and an unlabelled pool, and flags those of no known class.
+
+    It is the estimator and the calibration of `bdkeras fit`. docs/using/embeddings.md is its manual.
+
+    Args:
+        keep_known: The share of known rows that the threshold aims to keep.
+        folds: The number of folds that set the threshold. With None, it is 0 and not calibrated.
+        steps: The length of the heads' training. By default 80.
+        novel_label: What `predict` gives a novel row. By default -1, or "novel" if the classes are text.
+        random_state: Decides the heads' batches.
+
+    Attributes:
+        classes_: The known classes, in order.
+        threshold_: The novelty above which a row is novel.
+        novel_label_: The `novel_label` in use.
+    """
+
+    def __init__(
+        self,
+        *,
+        keep_known: float = 0.95,
+        folds: int | None = 5,
+        steps: int | None = None,
+        novel_label: Any = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        self.keep_known = keep_known
+        self.folds = folds
+        self.steps = steps
+        self.novel_label = novel_label
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Learn from embeddings, (N, D). `y` has a class for each labelled row, and -1 or None for each of the pool."""
+        settings = self._settings()
+        embeddings = validate_data(self, X, dtype=np.float32)
+        classes, labels = _classes_and_labels(embeddings, y)
+        novel_label = self.novel_label
+        if novel_label is None:
+            novel_label = "novel" if classes.dtype.kind == "U" else -1
+        if novel_label in classes.tolist():
+            raise ValueError(f"{novel_label!r} is one of the classes, so it cannot mean novel. Set novel_label.")
+
+        scale = np.abs(embeddings).max() or 1.0  # The estimator's floors are for numbers near 1.
+        config, data = _training_set(settings, embeddings / scale, labels)
+        with keras_defaults(), (devices := backend().devices_on(settings.train, gpus=[])).scope():
+            trainer = HeadTrainer.of(settings, data, settings.steps or default_steps(settings, len(classes)), devices)
+            fit = partial(fit_screener, config, trainer=trainer)
+            folds = make_folds(config.folds, config.duplicates, data, self.folds)
+            held_out = cross_validate(config.folds, fit, data, folds)
+            screener = fit(data)
+            held_out = held_out and on_scale_of(config.folds, held_out, screener, data)
+
+        if self.folds and not held_out:
+            warnings.warn("No labelled row could be held out, so the threshold is not calibrated.", stacklevel=2)
+        self.threshold_ = self._threshold(held_out, classes) if held_out else screener.threshold
+        self.classes_, self.novel_label_ = classes, novel_label
+        self._scale, self._model = scale, screener.run.model
+        return self
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Return each row's closest class, or `novel_label_` if its novelty is above `threshold_`."""
+        scores, novelty = self._outputs(X)
+        answers = [*self.classes_.tolist(), self.novel_label_]
+        mixes_text_in = len({isinstance(answer, str) for answer in answers}) > 1
+        choices = np.where(novelty > self.threshold_, len(self.classes_), scores.argmax(axis=1))
+        return np.array(answers, object if mixes_text_in else None)[choices]
+
+    def novelty(self, X: ArrayLike) -> np.ndarray:
+        """Return a number for each row that is higher for a stranger one."""
+        return self._outputs(X)[1]
+
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
+        """Return minus the `novelty`, as scikit-learn's outlier detectors do. A `Pipeline` passes this method on."""
+        return -self.novelty(X)
+
+    def class_scores(self, X: ArrayLike) -> np.ndarray:
+        """Return each class's chance of "yes", (N, K). A row need not sum to 1, as every class may say no."""
+        return self._outputs(X)[0]
+
+    def _settings(self) -> Settings:
+        check_scalar(self.keep_known, "keep_known", Real, min_val=0, max_val=1, include_boundaries="neither")
+        if math.isnan(self.keep_known):
+            raise ValueError("keep_known must be between 0 and 1, and not NaN.")
+        for name, value, least in (("folds", self.folds, 2), ("steps", self.steps, 1)):
+            if value is not None:
+                check_scalar(value, name, Integral, min_val=least)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        # An embedding has no grid for BDMatch's attention to read.
+        return resolve(None, {"seed": seed, "steps": self.steps and int(self.steps), "bdmatch.class_feature": "pooled"})
+
+    def _threshold(self, held_out: HeldOut, classes: np.ndarray) -> float:
+        if unseen := classes[held_out.never_held_out].tolist():
+            warnings.warn(f"{unseen} have only one distinct labelled row, so the threshold is a guess.", stacklevel=3)
+        known, share = held_out.labeled.novelty[held_out.calibrating], self.keep_known
+        if not supports(len(known), share):
+            share = highest_supported_share(len(known))
+            message = (
+                f"{len(known)} held-out labels cannot support keep_known={self.keep_known}; aiming for {share:.3f}."
+            )
+            warnings.warn(message, stacklevel=3)
+        return threshold_keeping(share, known.tolist())
+
+    def _outputs(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        check_is_fitted(self, "threshold_")
+        tokens = _as_tokens(validate_data(self, X, dtype=np.float32, reset=False) / self._scale)
+        with keras_defaults():
+            parts = [self._model(tokens[start : start + ROWS_AT_ONCE]) for start in range(0, len(tokens), ROWS_AT_ONCE)]
+        scores, novelty = ([keras.ops.convert_to_numpy(part[name]) for part in parts] for name in ("scores", "novelty"))
+        return np.concatenate(scores), np.concatenate(novelty)
+
+
+def _classes_and_labels(embeddings: np.ndarray, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, and each row's number among them, which is -1 for the pool."""
+    if y is None:
+        raise ValueError("OpenSetClassifier requires y to be passed, but the target y is None.")
+    given = column_or_1d(np.asarray(y, dtype=object), warn=True)
+    check_consistent_length(embeddings, given)
+    is_labeled = np.array([label is not None and str(label) not in NO_LABEL for label in given])
+    names = np.array(given[is_labeled].tolist())
+    check_classification_targets(names)
+    labels = np.full(len(given), -1, np.int32)
+    classes, labels[is_labeled] = np.unique(names, return_inverse=True)
+    if len(classes) < 2:
+        found = "only one class" if len(classes) else "no labelled row"
+        raise ValueError(f"At least two classes are needed, and y has {found}. -1 and None mark the unlabelled rows.")
+    return classes, labels
+
+
+def _training_set(settings: Settings, embeddings: np.ndarray, labels: np.ndarray) -> tuple[ScreenerConfig, TrainingSet]:
+    """Return the config for some rows, and those to train on. They go by their hashes, so their order has no effect."""
+    order = np.argsort([key_of(row.tobytes()) for row in embeddings], kind="stable")
+    labeled, pool = order[labels[order] >= 0], order[labels[order] < 0][: settings.frozen.pool_limit]
+    sample = TrainingSet(_as_tokens(embeddings[[*labeled, *pool]]), labels[labeled], np.full(len(labeled), "given"))
+    config = ScreenerConfig.of(settings)
+    config = config.model_copy(update={"duplicates": suited_to(config.duplicates, sample)})
+    distinct = distinct_pool(config.duplicates, sample.tokens[:, 0], sample.labels)
+    return config, sample.part(np.arange(len(labeled)), distinct)
+
+
+def _as_tokens(embeddings: np.ndarray) -> np.ndarray:
+    """Return embeddings as an encoder that gives only a vector would: for the whole image, and as a grid of one."""
+    return np.broadcast_to(embeddings[:, None], (len(embeddings), 2, embeddings.shape[1]))

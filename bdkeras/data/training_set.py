@@ -1,0 +1,54 @@
+"""A task as arrays: what an estimator on frozen features is fitted to, whole or in folds."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Labelled images and a pool, as an encoder's tokens.
+
+    Attributes:
+        tokens: (N, T, e), the labelled images' first. The pool follows in no particular order, so that its start is a
+            fair sample. An image's first token describes all of it.
+        labels: The class of each labelled image. Every class has one or more.
+        picked: How each of those was picked: "given", "random" or "chosen". Chosen ones are no fair sample.
+        novel_count: The pool starts with this many examples of "none of these".
+        views: The tokens of a second, augmented view of some images, by the image's index.
+        noise: (J, e), the first tokens of some blank and noise images, or None.
+    """
+
+    tokens: np.ndarray
+    labels: np.ndarray
+    picked: np.ndarray
+    novel_count: int = 0
+    views: dict[int, np.ndarray] = field(default_factory=dict)
+    noise: np.ndarray | None = None
+
+    @property
+    def num_classes(self) -> int:
+        """K."""
+        return int(self.labels.max()) + 1
+
+    @property
+    def pool(self) -> np.ndarray:
+        """The pool's tokens."""
+        return self.tokens[len(self.labels) :]
+
+    @property
+    def fair(self) -> np.ndarray:
+        """Marks the labelled images that may measure a model."""
+        return self.picked != "chosen"
+
+    def part(self, labeled: np.ndarray, pool: np.ndarray) -> "TrainingSet":
+        """Return the set of some labelled and some pool images, given by their ascending indices in each."""
+        images = np.concatenate([labeled, len(self.labels) + pool])
+        return replace(
+            self,
+            tokens=self.tokens[images] if len(images) < len(self.tokens) else self.tokens,
+            labels=self.labels[labeled],
+            picked=self.picked[labeled],
+            novel_count=int(np.sum(pool < self.novel_count)),
+            views={index: self.views[image] for index, image in enumerate(images) if image in self.views},
+        )

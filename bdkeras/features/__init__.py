@@ -1,0 +1,1 @@
+"""The one way from image files to the cached features of a frozen backbone."""

@@ -1,0 +1,28 @@
+"""Opening the cache of a pretrained backbone that runs in Keras."""
+
+from functools import lru_cache
+
+import keras
+
+from bdkeras.backbones.encoder import load_encoder
+from bdkeras.backbones.family import Pretrained
+from bdkeras.data.cache import store_of
+from bdkeras.devices.base import Devices
+from bdkeras.features.cache import FeatureCache
+from bdkeras.networks.encoder_runner import encoder_runner
+from bdkeras.settings.schema import Settings
+
+
+def open_encoder(weights: Pretrained, settings: Settings, devices: Devices) -> tuple[keras.Model, FeatureCache]:
+    """Return a frozen encoder and its cache, which all runs that read images in the same way share."""
+    size, grid, data = settings.image_size, settings.frozen.grid, settings.data
+    encoder = _loaded(weights, size, grid, bool(devices.gpus))
+    store = store_of(weights.digest, data.resize, size, grid, tuple(encoder.output.shape[1:]), data.rendering)
+    run = encoder_runner(encoder, devices)
+    return encoder, FeatureCache(store, run, run.at_once, size, data.resize, data.rendering)
+
+
+@lru_cache(maxsize=1)
+def _loaded(weights: Pretrained, image_size: int, grid: int, on_gpu: bool) -> keras.Model:
+    """Load an encoder once for a benchmark's many fits. Its weights stay on their device, so that is in the key."""
+    return load_encoder(weights, image_size, grid)

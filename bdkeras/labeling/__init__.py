@@ -1,0 +1,1 @@
+"""Which images to ask a person about."""

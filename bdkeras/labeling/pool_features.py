@@ -1,0 +1,77 @@
+"""A pool as `suggest` sees it: through a trained model, or through a pretrained backbone alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from bdkeras.data.dataset import Keys
+from bdkeras.data.labels import NONE_OF_THESE
+from bdkeras.features.cache import say_forecast
+from bdkeras.features.cached_model import outputs_for
+from bdkeras.features.tokens import pooled_features
+from bdkeras.labeling.picking import embeddings_without_a_model, smoothed_embeddings, uncertainties
+from bdkeras.runtime import keras_defaults
+from bdkeras.screener.config import ScreenerConfig
+from bdkeras.settings.schema import Settings
+from bdkeras.vectors import ROWS_AT_ONCE
+from bdscreen.common import console
+from bdscreen.common.errors import Error
+from bdscreen.common.parallel import batched
+from bdscreen.images.reading import Unreadable
+from bdscreen.model.file import ModelFile, Outputs
+from bdscreen.model.sessions import Device
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The readable images, in the order that they were given in, with what `pick` needs of each.
+
+    `outputs` are the model's, and are empty if there is none.
+    """
+
+    paths: list[Path]
+    embeddings: np.ndarray
+    features: np.ndarray
+    uncertainty: np.ndarray
+    outputs: list[Outputs]
+
+
+def seen_by_model(model: ModelFile, keys: Keys, labels: dict[Path, str]) -> Seen:
+    """Run a model on the images, from the feature cache where it can. Some of them have `labels`."""
+    results = dict(zip(keys, outputs_for(model, keys, "Classifying"), strict=True))
+    paths = _readable(keys, {path: result.reason for path, result in results.items() if isinstance(result, Unreadable)})
+    outputs = [result for result in results.values() if not isinstance(result, Unreadable)]
+    stacked = {name: np.stack([image[name] for image in outputs]).astype(np.float32) for name in outputs[0]}
+    embeddings = smoothed_embeddings(stacked["embedding"])
+    labeled = [row for row, path in enumerate(paths) if path in labels]
+    is_example = np.array([labels[paths[row]] == NONE_OF_THESE for row in labeled], bool)
+    beside_examples = is_example[(embeddings @ embeddings[labeled].T).argmax(axis=1)] if is_example.any() else np.False_
+    uncertainty = uncertainties(
+        stacked["scores"], stacked["novelty"] > model.metadata.threshold, np.asarray(beside_examples)
+    )
+    return Seen(paths, embeddings, stacked.get("whole_image", stacked["embedding"]), uncertainty, outputs)
+
+
+def seen_by_backbone(settings: Settings, keys: Keys, device: Device) -> Seen:
+    """Encode the images into the cache that `fit` will read, unless they are there already."""
+    weights, config = settings.pretrained_weights(), ScreenerConfig.of(settings)
+    with keras_defaults():
+        from bdkeras.devices.choosing import choose_devices
+        from bdkeras.features.encoders import open_encoder
+
+        devices = choose_devices(settings.train, device)
+        with devices.scope(), devices.failures_explained():
+            _, cache = open_encoder(weights, settings, devices)
+            paths = _readable(keys, cache.add_files(keys, forecast=say_forecast))
+    batches = batched((keys[path] for path in paths), ROWS_AT_ONCE)
+    pooled = np.concatenate([pooled_features(cache.tokens_of(batch), config.grid) for batch in batches])
+    return Seen(paths, embeddings_without_a_model(config, pooled), pooled[:, 0], np.ones(len(paths)), [])
+
+
+def _readable(keys: Keys, reasons: dict[Path, str]) -> list[Path]:
+    console.warn_unreadable({str(path): reason for path, reason in reasons.items()})
+    paths = [path for path in keys if path not in reasons]
+    if len(paths) < 2:
+        raise Error("Fewer than two of the images can be read, so there is nothing to pick from.")
+    return paths

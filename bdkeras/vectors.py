@@ -1,0 +1,48 @@
+"""Small operations on feature vectors, in NumPy."""
+
+import warnings
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neighbors import NearestNeighbors
+
+# Work on a large set goes in blocks of this many rows, to bound its memory.
+ROWS_AT_ONCE = 1024
+TINY = 1e-9
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Return the vectors scaled to length 1 along the last axis."""
+    return vectors / np.sqrt(np.sum(vectors * vectors, axis=-1, keepdims=True) + 1e-12)
+
+
+def sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Return an array whose row i is the sum of the vectors numbered i."""
+    sums = np.zeros((numbers.max() + 1, vectors.shape[1]), vectors.dtype)
+    np.add.at(sums, numbers, vectors)
+    return sums
+
+
+def nearest_others(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the indices and cosines, each (N, count), of every unit vector's nearest others, nearest first."""
+    search = NearestNeighbors(n_neighbors=min(count, len(vectors) - 1), algorithm="brute").fit(vectors)
+    distances, indices = search.kneighbors()
+    return indices, 1 - distances**2 / 2
+
+
+def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
+    """Return each vector's cluster by k-means, numbered from 0 with no gap. It starts from the first vectors."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Equal vectors give fewer clusters.
+        closest = KMeans(count, init=vectors[:count], n_init=1).fit_predict(vectors)
+    return np.unique(closest, return_inverse=True)[1]
+
+
+def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
+    """Return the matrix that whitens vectors of this covariance. Its columns go from the least variance to the most.
+
+    `shrinkage` times the mean variance is first added in every direction, as few images estimate the small ones badly.
+    """
+    variances, axes = np.linalg.eigh(covariance)
+    variances = np.maximum(variances, 0) + TINY
+    return (axes / np.sqrt(variances + shrinkage * variances.mean())).astype(np.float32)

@@ -1,0 +1,115 @@
+"""`OpenSetClassifier`, the default estimator for embeddings."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from sklearn.base import clone
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import shuffle
+
+from bdkeras import OpenSetClassifier
+
+BLOBS, KINDS = make_blobs(900, n_features=64, centers=6, random_state=0)
+
+
+def labels_for(kinds, classes, each=10):
+    labels = np.full(len(kinds), -1)
+    for kind in range(classes):
+        labels[np.flatnonzero(kinds == kind)[:each]] = kind
+    return labels
+
+
+@pytest.fixture(scope="module")
+def pipeline():
+    labels = [f"kind {label}" if label >= 0 else None for label in labels_for(KINDS[:600], 4)]
+    return make_pipeline(StandardScaler(), OpenSetClassifier()).fit(BLOBS[:600], labels)
+
+
+def test_tight_classes_are_calibrated_in_a_pipeline(pipeline):
+    answers, kinds = pipeline.predict(BLOBS[600:]), KINDS[600:]
+    assert pipeline.classes_.tolist() == [f"kind {kind}" for kind in range(4)]
+    assert (answers[kinds >= 4] == "novel").all()
+    assert np.mean((answers == [f"kind {kind}" for kind in kinds])[kinds < 4]) > 0.88
+    assert ((answers == "novel") == (-pipeline.score_samples(BLOBS[600:]) > pipeline[-1].threshold_)).all()
+    assert not hasattr(clone(pipeline)[-1], "threshold_")
+
+
+def test_it_is_unpickled_in_a_new_process(pipeline):
+    program = "import pickle, sys; model, rows = pickle.load(sys.stdin.buffer); print(*model.score_samples(rows))"
+    printed = subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps((pipeline, BLOBS[:9])))
+    assert list(map(float, printed.split())) == pytest.approx(pipeline.score_samples(BLOBS[:9]), abs=1e-3, rel=1e-4)
+
+
+def test_it_finds_the_novel_digits_and_keeps_its_share_of_the_known():
+    pixels, digits = shuffle(*load_digits(return_X_y=True), random_state=0)
+    model = OpenSetClassifier(keep_known=0.9).fit(pixels[:1200], labels_for(digits[:1200], 6, 20))
+    pixels, digits, known = pixels[1200:], digits[1200:], digits[1200:] < 6
+    assert np.mean((model.class_scores(pixels).argmax(axis=1) == digits)[known]) > 0.92
+    assert roc_auc_score(~known, model.novelty(pixels)) > 0.95
+    assert np.mean(model.predict(pixels[known]) == -1) == pytest.approx(0.1, abs=0.06)
+
+
+@pytest.fixture
+def quick():
+    """One step is quicker to run than to trace."""
+    tf.config.run_functions_eagerly(True)
+    yield OpenSetClassifier(folds=None, steps=1)
+    tf.config.run_functions_eagerly(False)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "novel"),
+    [
+        (np.array(["a", "b", -1]), ["a", "b"], "novel"),
+        (pd.Series(["a", "None", None], dtype="string"), ["None", "a"], "novel"),
+        (pd.Series([3, 7, None]), [3, 7], -1),
+        ([False, True, None], [False, True], -1),
+    ],
+    ids=["-1 as text", "pandas' NA", "NaN", "booleans"],
+)
+def test_the_pool_is_known_in_every_form(labels, classes, novel, quick):
+    given = labels_for(KINDS[:200], 2)
+    model = quick.fit(BLOBS[:200], labels.iloc[given] if hasattr(labels, "iloc") else [labels[n] for n in given])
+    assert model.classes_.tolist() == classes
+    assert model.predict(BLOBS[200:][KINDS[200:] == 5][:3]).tolist() == [novel] * 3
+
+
+def test_neither_the_order_nor_the_scale_of_the_rows_matters(quick):
+    rows, labels = BLOBS[:200], labels_for(KINDS[:200], 2)
+    expected = quick.fit(rows, labels).novelty(rows)
+    np.testing.assert_array_equal(quick.fit(rows[::-1] / 2**40, labels[::-1]).novelty(rows / 2**40), expected)
+
+
+def test_a_novel_label_of_another_type_stays_as_it_is(quick):
+    labels = [("a", "b", None)[label] for label in labels_for(KINDS[:200], 2)]
+    assert set(quick.set_params(novel_label=-1).fit(BLOBS[:200], labels).predict(BLOBS[200:])) == {"a", "b", -1}
+
+
+def test_too_few_labels_for_the_threshold_are_named(quick):
+    with pytest.warns(UserWarning) as caught:
+        quick.set_params(folds=2).fit(BLOBS[:6], [0, 0, 0, 0, 1, -1])
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "[1] have only one distinct" in said and "cannot support keep_known=0.95" in said
+
+
+@pytest.mark.parametrize(
+    ("parameters", "labels", "message"),
+    [
+        ({}, ["a", "novel", None], "'novel' is one of the classes"),
+        ({}, [-1, None, -1], "no labelled row"),
+        ({}, [0, 0, -1], "only one class"),
+        ({"keep_known": 95}, [0, 1, -1], "keep_known == 95"),
+        ({"folds": 1}, [0, 1, -1], "folds == 1"),
+    ],
+)
+def test_bad_input_is_refused(parameters, labels, message):
+    with pytest.raises(ValueError, match=message):
+        OpenSetClassifier(**parameters).fit(BLOBS[:3], labels)
