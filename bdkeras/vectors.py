@@ -1,11 +1,11 @@
-"""Small operations on feature vectors, in NumPy."""
+"""Small operations on feature vectors, in NumPy.
+
+scikit-learn is slow to import, and `calibrate` and training from scratch come here without needing it.
+"""
 
 import warnings
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neighbors import NearestNeighbors
 
 # Work on a large set goes in blocks of this many rows, to bound its memory.
 ROWS_AT_ONCE = 1024
@@ -26,6 +26,8 @@ def sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 def nearest_others(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices and cosines, each (N, count), of every unit vector's nearest others, nearest first."""
+    from sklearn.neighbors import NearestNeighbors
+
     search = NearestNeighbors(n_neighbors=min(count, len(vectors) - 1), algorithm="brute").fit(vectors)
     distances, indices = search.kneighbors()
     return indices, 1 - distances**2 / 2
@@ -33,6 +35,9 @@ def nearest_others(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndar
 
 def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
     """Return each vector's cluster by k-means, numbered from 0 with no gap. It starts from the first vectors."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Equal vectors give fewer clusters.
         closest = KMeans(count, init=vectors[:count], n_init=1).fit_predict(vectors)
     return np.unique(closest, return_inverse=True)[1]

@@ -11,7 +11,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bdkeras.backbones.family import Pretrained
 from bdkeras.data import dataset as datasets
 from bdkeras.data.cache import using_cache
 from bdkeras.data.calibration_images import known_images, unseen
@@ -115,15 +114,15 @@ def _fit_as_chief(
     validation = _validation_images(settings, listing, keys)
     trained_on, held_back = _with_examples_held_back(settings, listing, keys)
     devices = chosen_devices()
-    weights = _find_weights(settings, record)
+    train = _mode(settings, record)
     with _working_on(devices):
         from bdkeras.pipeline.finish import finish, restore
         from bdkeras.pipeline.steps import Inputs
 
         inputs = Inputs(settings, run, trained_on, keys, validation, devices, began, record, held_back)
         if not finished:
-            return finish(inputs, _train(inputs, weights), keep_model)
-        restore(inputs, _train(inputs, weights), damaged)
+            return finish(inputs, train(inputs), keep_model)
+        restore(inputs, train(inputs), damaged)
     complete(run, finished, settings, keys, restored=True)
     return finished.findings
 
@@ -141,30 +140,24 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
                 from bdkeras.pipeline.steps import Inputs
 
                 inputs = Inputs(settings, run, listing, keys, validation=[], devices=devices, began=began, record=None)
-                _train(inputs, _find_weights(settings, None))
+                _mode(settings, None)(inputs)
 
 
 def _using_cache(settings: Settings) -> AbstractContextManager[None]:
     return using_cache() if settings.pretrained else nullcontext()
 
 
-def _find_weights(settings: Settings, record: Record | None) -> Pretrained | None:
+def _mode(settings: Settings, record: Record | None) -> Callable[["Inputs"], "Trained"]:
+    """Return the function that trains as the settings ask. The default is `train_frozen`."""
     if not settings.pretrained:
-        return None
-    return settings.pretrained_weights(is_resumed=current_cluster().any_worker(record is not None))
+        from bdkeras.pipeline.scratch import train_from_scratch
 
-
-def _train(inputs: "Inputs", weights: Pretrained | None) -> "Trained":
-    """Train in the mode that the settings ask for."""
+        return train_from_scratch
     from bdkeras.pipeline.finetune import train_finetuned
     from bdkeras.pipeline.frozen import train_frozen
-    from bdkeras.pipeline.scratch import train_from_scratch
 
-    if weights is None:
-        return train_from_scratch(inputs)
-    if inputs.settings.finetune.enabled:
-        return train_finetuned(inputs, weights)
-    return train_frozen(inputs, weights)
+    weights = settings.pretrained_weights(is_resumed=current_cluster().any_worker(record is not None))
+    return partial(train_finetuned if settings.finetune.enabled else train_frozen, weights=weights)
 
 
 def _choose_devices(settings: Settings, device: Device) -> "Devices":

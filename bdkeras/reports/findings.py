@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from bdkeras.calibration.config import NovelShareConfig
 from bdkeras.calibration.folds import Fold
@@ -114,6 +113,8 @@ def _probe_answers(folds: Sequence[Fold], vectors: np.ndarray, labels: np.ndarra
 
     That is by logistic regression, or among very many classes by the nearest mean.
     """
+    from sklearn.linear_model import LogisticRegression
+
     answers = []
     for fold in folds:
         kept, kept_labels, held_out = vectors[fold.labeled], labels[fold.labeled], vectors[fold.held_out]

@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import shuffle
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from bdkeras import OpenSetClassifier
 
@@ -63,6 +64,15 @@ def quick():
     tf.config.run_functions_eagerly(True)
     yield OpenSetClassifier(folds=None, steps=1)
     tf.config.run_functions_eagerly(False)
+
+
+@pytest.mark.usefixtures("quick")
+@parametrize_with_checks(
+    [OpenSetClassifier(folds=None, steps=1)],
+    expected_failed_checks=lambda _: {"check_classifiers_classes": "It has a class -1, which here marks the pool."},
+)
+def test_scikit_learn_s_own_checks(estimator, check):
+    check(estimator)
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,9 @@ assert "tensorflow" not in sys.modules"""
 
 def test_a_run_without_tensorflow_exports_where_there_is_one(task, tmp_path):
     words = ("fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 40, *TINIEST_FLAGS)
-    result = finish(start(*words, "--out", tmp_path, before=without("tensorflow") + WITH_KERAS, KERAS_BACKEND="jax"))
+    result = finish(
+        start(*words, "--out", tmp_path, before=without("tensorflow", "sklearn") + WITH_KERAS, KERAS_BACKEND="jax")
+    )
     assert result.returncode == 0 and "with JAX" in result.stderr and "bdkeras export" in result.stderr, result.stderr
     assert bdkeras.info(tmp_path)["status"] == "not exported"
     assert finish(start("export", tmp_path, KERAS_BACKEND="jax")).returncode == 0
