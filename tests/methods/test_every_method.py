@@ -4,7 +4,6 @@ import re
 import shutil
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +13,12 @@ import bdkeras
 from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, bases_of
 from bdkeras.methods.standard.fixmatch import FixMatch
+from bdkeras.pipeline import finish
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.training import loop
 from bdkeras.training.averaging import values_of
+from bdscreen.images.reading import read_image
 from helpers import TINY
 from jobs import job_on
 from places import DOCS
@@ -54,6 +55,25 @@ def documented_example():
     exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], {})
     yield
     del METHODS["follower"]
+
+
+@pytest.fixture(scope="module")
+def exported_kinds():
+    return set()
+
+
+@pytest.fixture
+def export_only_new_kinds(exported_kinds, monkeypatch):
+    """Makes `fit` export a classifier only if it has a kind of layer or operation that none before it had."""
+    export_run = finish.export_run
+
+    def export_if_new(run, metadata, format, path, classifier):
+        kinds = {type(part) for part in (*classifier.operations, *classifier._flatten_layers())}
+        if not kinds <= exported_kinds:
+            export_run(run, metadata, format, path, classifier)
+            exported_kinds.update(kinds)
+
+    monkeypatch.setattr(finish, "export_run", export_if_new)
 
 
 def gradients_by_loss(job, number, images):
@@ -116,7 +136,7 @@ def test_a_dead_loss_on_the_pool_is_found(change, message, monkeypatch, tiny_bac
 
 @pytest.mark.parametrize("method", [*METHODS, *WRAPPED, "follower"])
 def test_fit_resume_two_replicas_export_and_predict(
-    method, task, tmp_path, monkeypatch, tiny_backbone, documented_example
+    method, task, tmp_path, monkeypatch, tiny_backbone, documented_example, export_only_new_kinds
 ):
     settings = SETTINGS | OWN_SETTINGS.get(method, {})
     arguments = {"labeled": task / "labeled", "unlabeled": task / "unlabeled", "steps": 40, "settings": settings}
@@ -132,14 +152,20 @@ def test_fit_resume_two_replicas_export_and_predict(
         jobs.append(job)
 
     monkeypatch.setattr(loop, "train", saving_a_copy)
-    bdkeras.fit(out=straight, method=method, **arguments)
+    # The report's charts are plotted, but not turned into pixels.
+    monkeypatch.setattr("bdkeras.reports.run_report.chart_address", lambda figure: "")
+    class_names = bdkeras.fit(out=straight, method=method, **arguments)["class_names"]
     trainer = jobs[0].trainer
     copies = jobs[0].executor.copies
     assert len(copies) > len(trainer.network.weights)
     for first, second in copies.values():
         np.testing.assert_array_equal(first, second)
-    rows = [row for row in bdkeras.predict(straight, task / "test").rows if "other" not in row.path]
-    assert np.mean([row.closest_class == Path(row.path).parent.name for row in rows]) > 0.6
+    known = sorted(path for name in class_names for path in (task / "test" / name).iterdir())
+    scores = jobs[0].classifier()(np.stack([read_image(path, 8, "stretch") for path in known]))["scores"]
+    closest = [class_names[index] for index in np.argmax(scores, axis=1)]
+    assert np.mean([name == path.parent.name for name, path in zip(closest, known, strict=True)]) > 0.6
+    if (straight / "model.onnx").exists():
+        assert [row.closest_class for row in bdkeras.predict(straight, known).rows] == closest
 
     with pytest.raises(AssertionError, match="nothing reads the pool") if method in LABELS_ONLY else nullcontext():
         assert_learns_from_the_pool(jobs[0])
@@ -148,7 +174,7 @@ def test_fit_resume_two_replicas_export_and_predict(
     finished = trainer.snapshot()
     trainer.restore({name: np.full_like(values, 7) for name, values in finished.items()})
     monkeypatch.setattr("bdkeras.pipeline.scratch.Job", lambda *_: jobs[0])
-    monkeypatch.setattr("bdkeras.pipeline.finish.export_and_report", lambda *_: None)
+    monkeypatch.setattr(finish, "export_and_report", lambda *_: None)
     described, expected = bdkeras.fit(out=resumed, method=method, **arguments), bdkeras.info(straight)
     assert (described["model_id"], described["threshold"]) == (expected["model_id"], expected["threshold"])
     # TensorFlow may add up the logged total in any order; the weights below must match exactly.

@@ -15,11 +15,11 @@ import bdkeras
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.folder import RunFolder
 from bdkeras.training.job import Job
+from forked import Forked
 from helpers import (
     TINIEST_FLAGS,
     TINY,
     UNEXPORTED,
-    WITH_KERAS,
     WITH_TINY,
     contents,
     finish,
@@ -71,10 +71,10 @@ def test_a_fit_names_its_device_and_shows_none_of_tensorflow_s_noise(straight):
 
 @posix_only
 def test_20_steps_a_kill_and_a_resume_equal_40_steps(command, straight, tmp_path):
-    killed = finish(start(*command, tmp_path, before=signal_during_step(33, signal.SIGKILL)))
+    killed = finish(Forked(*command, tmp_path, before=signal_during_step(33, signal.SIGKILL)))
     assert killed.returncode == -signal.SIGKILL
     assert bdkeras.info(tmp_path) == {"status": "unfinished", "step": 20, "steps": 40}
-    assert "Resuming from step 20" in finish(start(*command, tmp_path, "--overwrite", before=WITH_KERAS)).stderr
+    assert "Resuming from step 20" in finish(Forked(*command, tmp_path, "--overwrite")).stderr
     assert_same_result(tmp_path, straight[0])
     assert (tmp_path / "metrics.jsonl").read_text() == (straight[0] / "metrics.jsonl").read_text()
 
@@ -82,12 +82,12 @@ def test_20_steps_a_kill_and_a_resume_equal_40_steps(command, straight, tmp_path
 @posix_only
 def test_signals_save_first_and_a_cut_off_checkpoint_falls_back(command, straight, tmp_path):
     for step, number in ((7, signal.SIGINT), (13, signal.SIGTERM)):
-        stopped = finish(start(*command, tmp_path, before=signal_during_step(step, number)))
+        stopped = finish(Forked(*command, tmp_path, before=signal_during_step(step, number)))
         assert stopped.returncode == 128 + number
         assert f"saved at step {step} of 40" in stopped.stderr and "Traceback" not in stopped.stderr
     newest = max((tmp_path / "checkpoints").iterdir())
     newest.write_bytes(newest.read_bytes()[:-100])
-    resumed = finish(start(*command, tmp_path, before=UNEXPORTED))
+    resumed = finish(Forked(*command, tmp_path, before=UNEXPORTED))
     assert f"{newest.name} is cut off" in resumed.stderr and "Resuming from step 7" in resumed.stderr
     assert_same_result(tmp_path, straight[0])
 

@@ -44,7 +44,7 @@ WITH_TINY = f"{UNCOLLECTED}helpers.register_tiny_backbone()\n"
 # Quicker, for tests in which it does not matter when and how the command loads Keras.
 WITH_KERAS = f"{WITH_TINY}helpers.load_keras_alone()\n"
 # For a fit whose model.onnx and report.html are not looked at.
-UNEXPORTED = f"{WITH_KERAS}from bdkeras.pipeline import finish; finish.export_and_report = lambda *_: None\n"
+UNEXPORTED = "from bdkeras.pipeline import finish; finish.export_and_report = lambda *_: None\n"
 TINIEST_FLAGS = [*TINY_FLAGS, "--backbone", "tiny", "--set", "augment.operations=0"]
 
 
@@ -152,7 +152,7 @@ def softmax(x, axis=-1):
 
 def signal_during_step(step, number):
     """Code that makes a fit send itself a signal at an exact step, which another process could not time."""
-    return f"""{WITH_KERAS}
+    return f"""
 import os
 from bdkeras.training.job import Job
 run = Job.run

@@ -12,7 +12,8 @@ import bdkeras
 from bdkeras.config.resolving import resolve
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.training.timeline import timeline_of
-from helpers import TINIEST_FLAGS, TINY, UNEXPORTED, WITH_KERAS, finish, start
+from forked import Forked
+from helpers import TINIEST_FLAGS, TINY, UNEXPORTED, finish
 from jobs import DATASET, arrays_of, job_on
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")
@@ -112,7 +113,7 @@ def test_a_kill_at_a_stage_boundary_changes_nothing(task, tmp_path):
     words = ["fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--steps", 60, *TINIEST_FLAGS]
     words += ["--method", "crest", "--set", "crest.generations=3", "--out"]
     # The labels have been topped up and the weights reset, and the optimiser has not.
-    killing = f"""{WITH_KERAS}
+    killing = f"""
 import os
 from bdkeras.training.trainer import Trainer
 restart, calls = Trainer.restart_weights, []
@@ -121,9 +122,9 @@ def killing(self, from_average):
     if len(calls) == 2:
         os.kill(os.getpid(), {int(signal.SIGKILL)})
 Trainer.restart_weights = killing"""
-    straight = start(*words, tmp_path / "straight", before=UNEXPORTED)
-    assert finish(start(*words, tmp_path / "killed", before=killing)).returncode == -signal.SIGKILL
-    assert "Resuming from step 40" in finish(start(*words, tmp_path / "killed", before=UNEXPORTED)).stderr
+    straight = Forked(*words, tmp_path / "straight", before=UNEXPORTED)
+    assert finish(Forked(*words, tmp_path / "killed", before=killing)).returncode == -signal.SIGKILL
+    assert "Resuming from step 40" in finish(Forked(*words, tmp_path / "killed", before=UNEXPORTED)).stderr
     assert finish(straight).returncode == 0
     runs = [tmp_path / "killed", tmp_path / "straight"]
     np.testing.assert_equal(*(Checkpoints(run / "checkpoints").load_newest() for run in runs))
