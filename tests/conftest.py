@@ -33,6 +33,7 @@ def pytest_configure(config):
 
     # An export ends with this, which would undo the freezing below.
     gc.unfreeze = lambda: None
+    gc.set_threshold(100_000)  # Tracing makes many objects, and little garbage.
     # Every fit in this process then runs on two replicas; the commands that tests start run on one.
     tf.config.set_visible_devices([], "GPU")
     cpu = tf.config.list_physical_devices("CPU")[0]
@@ -80,3 +81,16 @@ def run(fit_arguments, tmp_path_factory):
 @pytest.fixture
 def tiny_backbone(monkeypatch):
     register_tiny_backbone(monkeypatch.setattr)
+
+
+@pytest.fixture
+def unoptimized_graphs():
+    """Runs graphs as they were traced. For a few steps, TensorFlow's optimiser costs more time than it saves.
+
+    test_every_method.py does without this, so that each method's step is also run as users get it.
+    """
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    yield
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})

@@ -13,6 +13,7 @@ from bdkeras.bench.cells import plan_table
 from bdkeras.bench.tables import Outcome, write_tables
 from helpers import TINY, finish, invoke, start, without
 
+pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 RECIPE = TINY | {
     "backbone": "tiny",
     "steps": 1000,

@@ -3,6 +3,7 @@
 import re
 
 import bdkeras
+from forked import Forked
 from helpers import TINY_FLAGS, UNCOLLECTED, finish, invoke, start
 from places import DOCS
 
@@ -36,5 +37,5 @@ def test_a_method_and_a_backbone_from_plugins_train_and_export(task, tmp_path):
 
     refused = invoke("export", run, "--out", tmp_path / "again.onnx")
     assert refused.exit_code == 1 and "--plugin" in refused.stderr
-    result = finish(start("export", run, "--out", tmp_path / "again.onnx", "--plugin", backbone, before=UNCOLLECTED))
+    result = finish(Forked("export", run, "--out", tmp_path / "again.onnx", "--plugin", backbone))
     assert result.returncode == 0

@@ -15,7 +15,15 @@ from huggingface_hub.errors import GatedRepoError
 
 import bdkeras
 from bdkeras import backbones
-from bdkeras.backbones import Backbone, HubFamily, absolute_name, name_without_path, register_backbone, registry
+from bdkeras.backbones import (
+    Backbone,
+    HubFamily,
+    absolute_name,
+    find_backbone,
+    name_without_path,
+    register_backbone,
+    registry,
+)
 from bdkeras.backbones.encoder import load_encoder, unfreeze
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.config.resolving import resolve
@@ -175,3 +183,12 @@ def test_a_network_that_turns_out_to_have_no_blocks_cannot_be_thawed(tmp_path):
 def test_a_bad_registration_is_refused(name, backbone, message):
     with pytest.raises(bdkeras.UsageError, match=message):
         register_backbone(name, backbone)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "grid", "millions"), [("wrn-28-2", 32, (8, 8, 128), 1.47), ("resnet18", 224, (7, 7, 512), 11.18)]
+)
+def test_backbones_have_their_published_size(name, size, grid, millions):
+    model = find_backbone(name).build(size, 0.9)
+    assert model.output["grid"].shape[1:] == grid
+    assert round(sum(np.prod(weight.shape) for weight in model.trainable_weights) / 1e6, 2) == millions

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bdkeras import Error
-from bdkeras.data.batches import BatchSampler, Stream, View
+from bdkeras.data.batches import STREAMS, BatchSampler, Stream, View, stream_sizes
 from bdkeras.data.class_names import class_name
 from bdkeras.data.dataset import Dataset
 from bdkeras.data.label_csv import read_label_csv
@@ -105,3 +105,13 @@ def test_a_balanced_stream_takes_the_classes_in_turn_and_each_one_s_images_in_tu
     drawn = np.concatenate([schedule.batch(step)["streams"]["s"]["input"] for step in range(9)])
     assert (np.sort(labels[drawn].reshape(12, 3)) == [0, 1, 2]).all()
     assert np.bincount(drawn).tolist() == [1] * 12 + [3] * 4 + [12]
+
+
+def test_batches_grow_to_divide_among_devices():
+    assert stream_sizes(STREAMS, 8, 8, 3) == {
+        "labeled": 9,
+        "unlabeled": 9,
+        "balanced": 9,
+        "second_pool": 18,
+        "novel": 3,
+    }

@@ -133,6 +133,7 @@ def test_batches_reach_the_devices_while_an_earlier_step_runs(monkeypatch):
     assert seen == ["CPU:0", "CPU:1"]
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_inference_is_on_the_gpu_and_sized_for_it(plug_in, jobs, task, tmp_path, monkeypatch):
     plug_in(places=CPUS[1:])
     lengths, make_runner = [], steps.runner

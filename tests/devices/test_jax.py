@@ -51,6 +51,7 @@ def two_steps(method, snapshot=None):
     return snapshot, list(job.run()), job.trainer.snapshot()
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_both_backends_give_the_same_losses_and_updates(tmp_path, tiny_backbone):
     expected = {method: two_steps(method) for method in CASES}
     (file := tmp_path / "steps.pickle").write_bytes(pickle.dumps(expected))

@@ -18,6 +18,7 @@ from bdscreen.model.file import ModelFile
 from helpers import COLORS, TINY, contents, write_image
 from places import ROOT
 
+pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 PAPER = {"attention_heads": 1, "project_queries": False, "class_feature": "attention", "paired_units": False}
 CASES = {
     "resnet18": {"backbone": "resnet18", "data.image_size": 40, "method": "supervised"},
@@ -26,17 +27,22 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module")
+def saved_model(run, tmp_path_factory):
+    return bdkeras.export(run, format="savedmodel", out=tmp_path_factory.mktemp("saved") / "model")
+
+
 @pytest.mark.parametrize("case", [*CASES, "default"])
-def test_keras_savedmodel_and_onnx_agree(case, run, task, tmp_path, tiny_backbone, monkeypatch):
+def test_keras_savedmodel_and_onnx_agree(case, run, saved_model, task, tmp_path, tiny_backbone, monkeypatch):
     if case == "resnet18":  # A second replica would double the time of its long trace.
         monkeypatch.setattr("bdkeras.devices.on_tensorflow.local_places", lambda kind: ["/device:CPU:0"])
     if case == "default":
-        shutil.copytree(run, tmp_path / "run")
+        folder = saved_model
     else:
-        settings = TINY | CASES[case] | {"train.learning_rate": 1e-3}
+        settings = TINY | CASES[case] | {"train.learning_rate": 1e-3, "augment.operations": 0}
         bdkeras.fit(out=tmp_path / "run", labeled=task / "labeled", steps=2, settings=settings)
-    run = tmp_path / "run"
-    folder = bdkeras.export(run, format="savedmodel")
+        run = tmp_path / "run"
+        folder = bdkeras.export(run, format="savedmodel")
     classifier, saved, model = keras.saving.load_model(run / "model.keras"), tf.saved_model.load(folder), ModelFile(run)
     assert model.metadata.class_names == ["1", "2", "10"]
     assert json.loads((folder / "assets" / "metadata.json").read_text()) == json.loads(model.metadata.to_json())
@@ -89,10 +95,13 @@ def test_an_export_replaces_only_an_export(run, tmp_path, format, target):
 
 
 @pytest.mark.parametrize("resize", ["stretch", "center_crop", "inner_crop"])
-def test_the_example_consumers_agree_with_predict_on_photos(resize, run, tmp_path, monkeypatch, capsys):
+def test_the_example_consumers_agree_with_predict_on_photos(resize, run, saved_model, tmp_path, monkeypatch, capsys):
     copy = shutil.copytree(run, tmp_path / "run")
     (copy / "run.json").write_text((run / "run.json").read_text().replace('"stretch"', f'"{resize}"'))
-    copy_with_metadata(run / "model.onnx", RunFolder(copy).read_record().metadata, copy / "model.onnx")
+    metadata = RunFolder(copy).read_record().metadata
+    copy_with_metadata(run / "model.onnx", metadata, copy / "model.onnx")
+    saved = shutil.copytree(saved_model, tmp_path / "saved")
+    (saved / "assets" / "metadata.json").write_text(metadata.to_json())
     photos, exif = [], Image.Exif()
     for index, size in enumerate([(1600, 900), (300, 500), (97, 41)]):
         exif[0x0112] = (6, 1, 3)[index]
@@ -101,7 +110,7 @@ def test_the_example_consumers_agree_with_predict_on_photos(resize, run, tmp_pat
         picture.paste((255, 255, 0), (0, 0, size[0] // 5, size[1] // 3))
         picture.save(photos[-1], exif=exif)
     rows = bdkeras.predict(copy, photos).rows
-    for script, model in (("onnx", copy / "model.onnx"), ("saved_model", bdkeras.export(copy, format="savedmodel"))):
+    for script, model in (("onnx", copy / "model.onnx"), ("saved_model", saved)):
         monkeypatch.setattr("sys.argv", ["consumer", str(model), *map(str, photos)])
         runpy.run_path(ROOT / "export" / f"{script}_consumer.py", run_name="__main__")
         results = [line.split("\t") for line in capsys.readouterr().out.splitlines()]

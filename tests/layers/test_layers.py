@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 from bdkeras import layers
-from bdkeras.backbones import find_backbone
 from bdkeras.backbones.features import Features
 from bdkeras.methods.base import Plan
 from bdkeras.methods.open_set.bdmatch import BDMatch, BDMatchSettings
@@ -91,12 +90,3 @@ def test_softmax_novelty_is_the_log_odds_of_being_wrong():
 def test_the_attention_output_is_the_closest_class_s():
     logits = np.float32([[0, 1], [1, 0], [2, 2], [-5, -4], [0, 9]])
     np.testing.assert_array_equal(layers.ClosestClassMap()(MAPS, logits), MAPS[np.arange(5), [1, 0, 0, 1, 1]])
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "grid", "millions"), [("wrn-28-2", 32, (8, 8, 128), 1.47), ("resnet18", 224, (7, 7, 512), 11.18)]
-)
-def test_backbones_have_their_published_size(name, size, grid, millions):
-    model = find_backbone(name).build(size, 0.9)
-    assert model.output["grid"].shape[1:] == grid
-    assert round(sum(np.prod(weight.shape) for weight in model.trainable_weights) / 1e6, 2) == millions

@@ -90,6 +90,7 @@ def test_callbacks_see_the_logs_and_move_the_learning_rate(digits):
         assert len(EventAccumulator(str(digits.folder / "board" / part)).Reload().Tensors(tag)) == 4
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_a_saved_model_predicts_the_same_and_trains_on(digits):
     loaded = keras.saving.load_model(digits.folder / "epoch-4.keras")
     rebuilt = BDMatch(keras.models.clone_model(digits.backbone), [10] * 6, 800)
@@ -140,6 +141,7 @@ def test_the_exported_file_screens_and_calibrates(digits, tmp_path):
     assert np.mean(known_novelty > described["threshold"]) == pytest.approx(0.1, abs=0.01)
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_one_step_equals_one_step_of_the_command_line(tiny_backbone):
     # No warm-up and a low threshold, so that every loss term counts in the first step.
     settings = {"bdmatch.warmup_steps": 0, "bdmatch.confidence_threshold": 0.6, "bdmatch.rotation_weight": 1}

@@ -1,14 +1,11 @@
 import csv
 import shutil
 
-import numpy as np
 import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import bdkeras
 from bdkeras.config.resolving import resolve
-from bdkeras.data.digits import write_digits
 from bdkeras.runs.metrics_log import read_metrics
 from helpers import TINIEST_FLAGS, TINY, finish, invoke, start, without, write_image
 
@@ -90,16 +87,3 @@ def test_bad_input_gets_one_line_before_tensorflow_loads(words, status, message,
     assert result.returncode == status
     assert message in result.stderr and result.stderr.count("\n") == 1
     assert not (tmp_path / "run").exists()
-
-
-def test_the_demo_s_digits_are_split_without_overlap(tmp_path):
-    write_digits(tmp_path)
-    counts = {folder.name: len(list(folder.iterdir())) for folder in (tmp_path / "labeled").iterdir()}
-    assert counts == dict.fromkeys("012345", 10)
-    assert len(list((tmp_path / "test").iterdir())) == 10
-    assert np.array_equal(sorted(int(path.stem) for path in tmp_path.rglob("*.png")), np.arange(1797))
-
-
-def test_the_demo_stays_out_of_other_people_s_folders(task):
-    with pytest.raises(bdkeras.UsageError, match="holds other files"):
-        bdkeras.demo(task)

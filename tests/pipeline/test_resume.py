@@ -92,20 +92,6 @@ def test_signals_save_first_and_a_cut_off_checkpoint_falls_back(command, straigh
     assert_same_result(tmp_path, straight[0])
 
 
-def test_a_checkpoint_that_fails_to_write_harms_nothing(tmp_path):
-    class FullDisk:
-        def __array__(self, *args, **kwargs):
-            raise OSError("No space left on device")
-
-    checkpoints = Checkpoints(tmp_path)
-    for step in (1, 2, 3):
-        checkpoints.save(step, {"a": np.full(3, step)})
-    with pytest.raises(OSError):
-        checkpoints.save(4, {"a": np.zeros(3), "b": FullDisk()})
-    assert checkpoints.load_newest()[0] == 3
-    assert len(list(tmp_path.iterdir())) == 2
-
-
 def test_a_finished_run_is_left_alone(run, task, fit_arguments, tmp_path):
     copy = shutil.copytree(run, tmp_path / "moved")
     moved_task = shutil.copytree(task, tmp_path / "task")

@@ -41,6 +41,20 @@ def test_a_checkpoint_of_other_variables_is_refused_and_kept(shapes, message, tm
     assert Checkpoints(tmp_path).newest_step() == 1
 
 
+def test_a_checkpoint_that_fails_to_write_harms_nothing(tmp_path):
+    class FullDisk:
+        def __array__(self, *args, **kwargs):
+            raise OSError("No space left on device")
+
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2, 3):
+        checkpoints.save(step, {"a": np.full(3, step)})
+    with pytest.raises(OSError):
+        checkpoints.save(4, {"a": np.zeros(3), "b": FullDisk()})
+    assert checkpoints.load_newest()[0] == 3
+    assert len(list(tmp_path.iterdir())) == 2
+
+
 def test_a_checkpoint_without_names_goes_by_position(tmp_path):
     np.savez(tmp_path / "step-000000007.npz", *ARRAYS.values(), count=2)
     checkpoints = Checkpoints(tmp_path)

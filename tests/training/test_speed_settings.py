@@ -10,7 +10,7 @@ from bdkeras.augment.views import PixelViews
 from bdkeras.config.resolving import resolve
 from jobs import arrays_of, job_on, logical_cpus
 
-pytestmark = pytest.mark.usefixtures("tiny_backbone")
+pytestmark = pytest.mark.usefixtures("tiny_backbone", "unoptimized_graphs")
 SMALL = {"backbone": "tiny", "augment.operations": 0, "bdmatch": {"warmup_steps": 0, "confidence_threshold": 0.6}}
 
 

@@ -16,7 +16,7 @@ from forked import Forked
 from helpers import TINIEST_FLAGS, TINY, UNEXPORTED, finish
 from jobs import DATASET, arrays_of, job_on
 
-pytestmark = pytest.mark.usefixtures("tiny_backbone")
+pytestmark = pytest.mark.usefixtures("tiny_backbone", "unoptimized_graphs")
 SMALL = {"backbone": "tiny", "augment.operations": 0}
 
 

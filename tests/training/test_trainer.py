@@ -10,12 +10,13 @@ import tensorflow as tf
 
 from bdkeras.backbones import base
 from bdkeras.config.resolving import resolve
-from bdkeras.data.batches import STREAMS, stream_sizes
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.training.job import Job
 from bdkeras.training.optimizers import CosineRate
 from bdkeras.training.passes import NetworkCalls, NetworkPasses
 from jobs import DATASET, arrays_of, job_on, logical_cpus
+
+SMALL = {"backbone": "tiny", "augment.operations": 0}
 
 
 def copies_of(job, variable):
@@ -25,6 +26,7 @@ def copies_of(job, variable):
     return first.numpy(), second.numpy()
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
     monkeypatch.setattr(sys.modules["bdkeras.backbones.wide_resnet"], "batch_norm", lambda inputs, *_: inputs)
     overrides = {
@@ -44,6 +46,7 @@ def test_a_step_on_two_devices_equals_a_step_on_one(monkeypatch):
         np.testing.assert_allclose(rate, one.trainer.step.method_state["positive_rate"].numpy(), atol=1e-7)
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_replicas_keep_the_same_batch_norm_statistics_and_averages(tiny_backbone):
     job = job_on(2, method="supervised", backbone="tiny")
     network = job.trainer.network
@@ -61,6 +64,7 @@ def test_replicas_keep_the_same_batch_norm_statistics_and_averages(tiny_backbone
     np.testing.assert_allclose(stem, expected[0], atol=1e-6)
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_weight_decay_is_coupled_and_spares_biases_and_scales(tiny_backbone):
     plain, decayed = (
         job_on(1, method="supervised", backbone="tiny", train={"weight_decay": decay}) for decay in (0, 0.1)
@@ -99,25 +103,17 @@ def test_learning_rate():
     assert float(rate(600)) == pytest.approx(0.03 * math.cos(7 * math.pi * 600 / 16000))
 
 
-def test_batches_grow_to_divide_among_devices():
-    assert stream_sizes(STREAMS, 8, 8, 3) == {
-        "labeled": 9,
-        "unlabeled": 9,
-        "balanced": 9,
-        "second_pool": 18,
-        "novel": 3,
-    }
-
-
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_l2ac_s_attractor_learns_the_same_on_two_devices(monkeypatch, tiny_backbone):
     monkeypatch.setattr(base, "batch_norm", lambda inputs, *_: inputs)
-    one, two = (job_on(replicas, method="l2ac", backbone="tiny", train={"optimizer": "adam"}) for replicas in (1, 2))
+    one, two = (job_on(replicas, **SMALL, method="l2ac", train={"optimizer": "adam"}) for replicas in (1, 2))
     next(one.run()), next(two.run())
     first, second = (job.trainer.step.method_state["kernel_2_mean"].numpy() for job in (one, two))
     assert np.any(first)
     np.testing.assert_allclose(second, first, atol=0.01 * np.abs(first).max())
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_decoupled_decay_shrinks_everything_after_the_average(tiny_backbone):
     jobs = [job_on(1, method="supervised", backbone="tiny", train={"decoupled_decay": decay}) for decay in (0, 2)]
     plain, shrunk = (next(job.run()) and job.trainer for job in jobs)
@@ -126,8 +122,9 @@ def test_decoupled_decay_shrinks_everything_after_the_average(tiny_backbone):
         np.testing.assert_allclose(ours, theirs * (1 - 2 * 0.03), rtol=1e-5)
 
 
+@pytest.mark.usefixtures("unoptimized_graphs")
 def test_a_decoupled_run_trains_the_base_and_then_only_the_second_head(tiny_backbone):
-    job = job_on(1, method="abc:decoupled", backbone="tiny", train={"decoupled_decay": 0.1})
+    job = job_on(1, **SMALL, method="abc:decoupled", train={"decoupled_decay": 0.1})
     layers, steps = [job.trainer.network.get_layer(name) for name in ("backbone", "head", "balanced_head")], job.run()
     for count, expected in ((80, [True, True, False]), (20, [False, False, True])):
         before = [np.concatenate(layer.get_weights(), axis=None) for layer in layers]
