@@ -14,9 +14,8 @@ from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.handed import Handed, each_of
 from bdscreen.model.file import ModelFile, Outputs
-from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
-from bdscreen.model.thresholds import choose_threshold
+from bdscreen.model.thresholds import choose_threshold, referred_classes
 from bdscreen.outputs.rows import Scored, scored_row
 
 __all__ = ["Predictor"]

@@ -16,9 +16,8 @@ from bdscreen.common.storage import require_local
 from bdscreen.inputs.sources import Inputs, checked_sources, root_of
 from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
-from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
-from bdscreen.model.thresholds import choose_threshold, trade_off
+from bdscreen.model.thresholds import choose_threshold, referred_classes, trade_off
 from bdscreen.outputs.drift_watch import DriftWatch
 from bdscreen.outputs.embeddings import embeddings_kind, open_embeddings
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
@@ -29,7 +28,7 @@ from bdscreen.outputs.row_places import RowPlace
 from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, with_scores
 from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
-from bdscreen.report.output import GALLERY, Gallery
+from bdscreen.report.gallery import GALLERY, Gallery
 
 __all__ = ["Prediction", "Screening", "predict"]
 

@@ -12,9 +12,8 @@ from bdscreen.common.errors import Error, UsageError
 from bdscreen.common.files import StrPath
 from bdscreen.common.sigterm import on_sigterm
 from bdscreen.model.file import ModelFile
-from bdscreen.model.referral import referred_classes
 from bdscreen.model.sessions import Device
-from bdscreen.model.thresholds import choose_threshold
+from bdscreen.model.thresholds import choose_threshold, referred_classes
 
 __all__ = ["serve"]
 

@@ -19,7 +19,7 @@ from bdscreen.common.errors import Error
 from bdscreen.common.files import StrPath
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile
-from bdscreen.report.page_kinds import page_kind
+from bdscreen.report.page import page_kind
 
 PAGE = page_kind("a comparison's page", r"Is B better than A\?")
 

@@ -15,9 +15,8 @@ from bdscreen.common.destinations import Destinations
 from bdscreen.common.files import StrPath
 from bdscreen.inputs.scanning import require_existing
 from bdscreen.model.file import ModelFile
-from bdscreen.model.referral import referred_classes
-from bdscreen.model.thresholds import choose_threshold
-from bdscreen.report.page_kinds import page_kind
+from bdscreen.model.thresholds import choose_threshold, referred_classes
+from bdscreen.report.page import page_kind
 
 PAGE = page_kind("an evaluation's page", "Evaluation of model .*")
 

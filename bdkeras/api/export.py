@@ -10,7 +10,7 @@ from bdkeras.exporting.writing import KINDS, Format
 from bdkeras.runs.folder import RunFolder
 from bdscreen.common.console import counted, say, warn
 from bdscreen.common.destinations import Destinations
-from bdscreen.common.errors import Error, UsageError, suggestion
+from bdscreen.common.errors import Error, UsageError, require_among
 from bdscreen.common.files import StrPath
 from bdscreen.common.storage import require_local
 from bdscreen.inputs.scanning import require_existing
@@ -109,10 +109,8 @@ def _export_reduced(
 
 
 def _check_options(format: Format, precision: Precision, for_comparison: bool) -> None:
-    if format not in get_args(Format):
-        raise UsageError(f"Unknown format '{format}'; {suggestion(format, get_args(Format))}")
-    if precision not in get_args(Precision):
-        raise UsageError(f"Unknown precision '{precision}'; {suggestion(precision, get_args(Precision))}")
+    require_among("format", format, get_args(Format))
+    require_among("precision", precision, get_args(Precision))
     if precision != "fp32" and format != "onnx":
         raise UsageError("A SavedModel is always fp32. Leave out --precision, or export to ONNX.")
     if precision == "fp32" and for_comparison:

@@ -14,7 +14,7 @@ from bdkeras.runs.folder import request_of
 from bdkeras.settings.recipes import anchored, checked, flattened, laid_over, read_recipe, recipe_content, recipe_file
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.section import Section
-from bdscreen.common.errors import Error, UsageError, suggestion
+from bdscreen.common.errors import Error, UsageError, require_among
 from bdscreen.common.files import StrPath
 
 CROSS_DATASET = "cross_dataset_accuracy"
@@ -119,10 +119,12 @@ def plan_table(
     overrides = dict(flattened(overrides))
     read_recipe(path)  # Refuses a recipe that extends itself.
     table = _table_of(path)
-    _require_among("metric", table.metrics, list(METRIC_NAMES))
-    _require_among("case", cases or (), list(table.cases))
-    if isinstance(table.reconstructed, dict):
-        _require_among("reconstructed case", list(table.reconstructed), list(table.cases))
+    for metric in table.metrics:
+        require_among("metric", metric, METRIC_NAMES)
+    for case in cases or ():
+        require_among("case", case, table.cases)
+    for case in table.reconstructed if isinstance(table.reconstructed, dict) else ():
+        require_among("reconstructed case", case, table.cases)
     if len({folder_name(case).lower() for case in table.cases}) < len(table.cases):
         raise UsageError("Two of the recipe's cases would share a folder. Name them by letters and digits.")
     if clash := overrides.keys() & {"method", "seed"}:
@@ -142,12 +144,6 @@ def plan_table(
     if all(isinstance(cell.settings, str) for cell in cells):
         raise UsageError(cells[0].settings)
     return table, cells
-
-
-def _require_among(kind: str, given: Sequence[str], valid: list[str]) -> None:
-    for name in given:
-        if name not in valid:
-            raise UsageError(f"Unknown {kind} '{name}'; {suggestion(name, valid)}")
 
 
 def _rows(entries: Sequence[str], table: Table, case: str) -> dict[str, str]:

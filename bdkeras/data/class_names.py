@@ -6,8 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from bdkeras.data.labels import NONE_OF_THESE
-from bdkeras.data.phrases import some_of
-from bdscreen.common.console import say, warn
+from bdscreen.common.console import say, some_of, warn
 
 # In names with fewer letters than this, such as "A" and "a", the case may be the very thing that tells them apart.
 LETTERS_FOR_ANY_CASE = 3

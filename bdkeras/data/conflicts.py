@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bdkeras.data.labels import NONE_OF_THESE
-from bdkeras.data.phrases import some_of
+from bdscreen.common.console import some_of
 from bdscreen.common.errors import Error
 from bdscreen.images.reading import Unreadable, read_image
 from bdscreen.images.rendering import AUTOMATIC, Rendering

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bdkeras.data.labels import AUTOMATIC, Label, LabelOptions
-from bdkeras.data.phrases import some_of
 from bdkeras.data.splits import SERVING, Split, split_named
 from bdkeras.data.tables.answers import Answers
 from bdkeras.data.tables.cells import tables_in
 from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, choose_columns, path_column
 from bdkeras.data.tables.header import Header, find_header, key_of
 from bdkeras.data.tables.locating import Locator, exists
-from bdscreen.common.console import say, warn
+from bdscreen.common.console import say, some_of, warn
 from bdscreen.common.errors import Error
 from bdscreen.common.files import write_text
 from bdscreen.outputs.cells import as_text, path_as_text

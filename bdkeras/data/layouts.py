@@ -9,10 +9,9 @@ from pathlib import Path
 from bdkeras.data.class_names import class_name
 from bdkeras.data.label_csv import Glance, glance_at
 from bdkeras.data.labels import LabelOptions
-from bdkeras.data.phrases import some_of
 from bdkeras.data.splits import IN_WORDS, SERVING, NoSuchSplitError, Split, splits_named, splits_of
 from bdkeras.data.tables.cells import SUFFIXES
-from bdscreen.common.console import say, warn
+from bdscreen.common.console import say, some_of, warn
 from bdscreen.common.errors import Error
 from bdscreen.images.formats import is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.left_out import is_sorted_folder

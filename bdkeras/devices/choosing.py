@@ -8,8 +8,7 @@ from bdkeras.devices.base import Devices, Gpu
 from bdkeras.runtime import backend_name
 from bdkeras.settings.training import TrainSettings
 from bdscreen.common import console
-from bdscreen.common.packages import installed_version
-from bdscreen.model.sessions import Device, NoGpuError
+from bdscreen.model.sessions import Device, NoGpuError, installed_version
 
 CUDNN = "nvidia-cudnn-cu12"
 CUDNN_FOR_CUDA_13 = "nvidia-cudnn-cu13"

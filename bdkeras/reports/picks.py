@@ -14,8 +14,7 @@ from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.report.deck import Deck, Judge, Shown
 from bdscreen.report.explanation import CLOSE_SECOND
-from bdscreen.report.page import write_page
-from bdscreen.report.page_kinds import page_kind
+from bdscreen.report.page import page_kind, write_page
 
 COLUMNS = ("path", "label", "none_of_these", "how_picked", "guess", "reason")
 PICKS = Kind("an unused list of picks", (".csv",), lambda file: is_unanswered(file, COLUMNS))

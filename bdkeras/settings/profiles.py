@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bdscreen.common.errors import UsageError, suggestion
+from bdscreen.common.errors import UsageError, require_among
 
 PROFILES: Mapping[str, Mapping[str, Any]] = {
     "light": {"backbone": "dinov2-small", "data.image_size": 112},
@@ -17,8 +17,7 @@ def with_profile_spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
     rest = {key: value for key, value in values.items() if key != "profile"}
     if (name := values.get("profile")) is None:
         return rest
-    if str(name) not in PROFILES:
-        raise UsageError(f"Unknown profile '{name}'; {suggestion(str(name), PROFILES)}")
+    require_among("profile", str(name), PROFILES)
     if rest.get("backbone"):
         raise UsageError(
             f"The profile '{name}' chooses the backbone, and {rest['backbone']} is given too. Give one of the two; "

@@ -1,6 +1,6 @@
 """Progress and warnings. They go to standard error, so that standard output holds results alone."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from bdscreen.common.printing import on_one_line, printable
 
 NAMED_AT_MOST = 10
+NAMES_IN_A_SENTENCE = 20
 SECONDS_BETWEEN_LOG_LINES = 30
 
 # File and class names pass through here, so nothing may be read as markup.
@@ -50,6 +51,14 @@ def no_repeats() -> Iterator[None]:
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, as in "1 file" or "1,200 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Iterable[str], joiner: str = "and") -> str:
+    """Return quoted names as "'a', 'b' and 'c'", with only a count of those past the first few."""
+    quoted = [f"'{name}'" for name in names]
+    if len(quoted) > NAMES_IN_A_SENTENCE:
+        quoted[NAMES_IN_A_SENTENCE:] = [f"{len(quoted) - NAMES_IN_A_SENTENCE:,} more"]
+    return f"{', '.join(quoted[:-1])} {joiner} {quoted[-1]}" if len(quoted) > 1 else "".join(quoted)
 
 
 def duration(seconds: float) -> str:

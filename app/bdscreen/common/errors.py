@@ -1,7 +1,7 @@
 """The failures that a user can cause and mend."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from bdscreen.common.urls import without_secrets
 
@@ -27,6 +27,12 @@ def suggestion(given: str, valid: Iterable[str], otherwise: str = "") -> str:
     if nearest := difflib.get_close_matches(given, names, n=1):
         return f"did you mean '{nearest[0]}'?"
     return otherwise or f"choose from {', '.join(names)}."
+
+
+def require_among(kind: str, given: str, valid: Collection[str]) -> None:
+    """Raise a UsageError unless a name is one of the valid ones of its kind, such as "device"."""
+    if given not in valid:
+        raise UsageError(f"Unknown {kind} '{given}'; {suggestion(given, valid)}")
 
 
 def in_words(error: OSError) -> str:

@@ -3,11 +3,11 @@
 import re
 import sys
 from contextlib import redirect_stdout
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from bdscreen.common.errors import Error, UsageError, first_line, suggestion
-from bdscreen.common.packages import installed_version
+from bdscreen.common.errors import Error, first_line, require_among
 
 # It is imported late, because training needs this file's names and may be on a machine without it.
 if TYPE_CHECKING:
@@ -27,8 +27,7 @@ class NoGpuError(Error):
 
 def require_known_device(device: str) -> None:
     """Raise a UsageError unless this is a `Device`."""
-    if device not in get_args(Device):
-        raise UsageError(f"Unknown device '{device}'; {suggestion(device, get_args(Device))}")
+    require_among("device", device, get_args(Device))
 
 
 def open_session(source: Path | bytes, gpu: bool = False) -> "InferenceSession":
@@ -74,6 +73,11 @@ def gpu_session(path: Path) -> "InferenceSession":
     if CUDA not in session.get_providers():
         raise NoGpuError("No GPU can be used: CUDA did not start; check the driver and CUDA_VISIBLE_DEVICES.")
     return session
+
+
+def installed_version(package: str) -> str | None:
+    """Return the version of a package, by the name that pip has for it, or None. The package is not imported."""
+    return next((found.version for found in metadata.distributions(name=package)), None)
 
 
 def gpu_build() -> str | None:

@@ -1,12 +1,14 @@
-"""Choosing the novelty above which an image is flagged."""
+"""Choosing which images go to a person: the novelty above which they are flagged, and the referred classes."""
 
 import math
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from bdscreen.common.console import warn
-from bdscreen.common.errors import UsageError
+from bdscreen.common.errors import UsageError, suggestion
+from bdscreen.common.files import portable
 from bdscreen.model.metadata import Calibration, Metadata
 from bdscreen.model.shares import with_range
 
@@ -122,3 +124,13 @@ def choose_threshold(
     if threshold is not None and not math.isfinite(threshold):
         raise UsageError(f"The threshold must be a finite number, not {threshold}.")
     return metadata.threshold if threshold is None else threshold
+
+
+def referred_classes(given: str | Iterable[str], class_names: list[str]) -> list[str]:
+    """Return the classes that `--refer` names, in the model's order, or raise a UsageError for a name that is none."""
+    typed = [given] if isinstance(given, str) else given
+    names = [name if name in class_names else unicodedata.normalize("NFC", portable(name)) for name in typed]
+    for name in names:
+        if name not in class_names:
+            raise UsageError(f"--refer takes one of the model's classes, not '{name}'; {suggestion(name, class_names)}")
+    return [name for name in class_names if name in names]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,10 +42,10 @@ class Resumed:
     inputs_are_new: bool
 
 
-class ScreeningOutput(Protocol):
+class ScreeningOutput:
     """Receives a screening's results batch by batch: the rows file, the sorted folders, the gallery.
 
-    To add an output, subclass this and add one line to the list in `predict`. Only `add` has to be written.
+    To add an output, subclass this and add one line to the list in `predict`. Every method is optional.
     """
 
     arrays_needed: Sequence[str] = ()
@@ -53,7 +53,6 @@ class ScreeningOutput(Protocol):
 
     def start(self) -> None:
         """Prepare for the first batch. Nothing may change on disk before this, as another output may be refused."""
-        return
 
     def amended(self, batch: Sequence[Screened]) -> Sequence[Screened]:
         """Return the batch as every output should `add` it. Work that can turn a row into an error belongs here."""
@@ -64,8 +63,6 @@ class ScreeningOutput(Protocol):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """With `--resume`, take the earlier rows. This follows the last `add`, as only then is their fate known."""
-        return
 
     def finish(self) -> None:
         """Do what is left once every file is screened and the rows file is closed. A stopped job skips this."""
-        return

@@ -5,11 +5,10 @@ import io
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from typing import Protocol
 
 from bdscreen.common.files import native
 from bdscreen.outputs.cells import as_text, from_text, path_as_text
-from bdscreen.outputs.rows import PLAIN, Columns, Prediction, Referral, Scored, from_record, row_of, to_record
+from bdscreen.outputs.rows import PLAIN, Columns, Prediction, Referral, Scored, row_of, to_record
 
 COLUMNS = [field.name for field in fields(Prediction)]
 TRUTH = {"true": True, "false": False}
@@ -27,21 +26,6 @@ def columns_in(header: str) -> Columns:
     added = next(csv.reader([header]), [])[len(COLUMNS) :]
     scored = (name.removeprefix(SCORE_PREFIX) for name in added if name.startswith(SCORE_PREFIX))
     return Columns("referred" in added, tuple(scored))
-
-
-class RowFormat(Protocol):
-    """A text format that rows can be appended in, and read back from."""
-
-    header: str
-
-    def encode(self, rows: Iterable[Prediction]) -> str:
-        """Return the text of some rows."""
-
-    def records(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        """Yield the whole records among these lines. One that a crash cut off at the end is dropped."""
-
-    def decode(self, record: str) -> Prediction:
-        """Return the row that a record holds."""
 
 
 class Csv:
@@ -75,7 +59,7 @@ class Csv:
         return text.getvalue()
 
     def records(self, lines: Iterable[bytes]) -> Iterator[bytes]:
-        """Yield the whole records, each of which may span lines."""
+        """Yield the whole records, each of which may span lines. One that a crash cut off at the end is dropped."""
         record = b""
         for line in lines:
             record += line
@@ -141,4 +125,9 @@ class JsonLines:
 
     def decode(self, record: str) -> Prediction:
         """Return the row that a line holds."""
-        return from_record(json.loads(record))
+        values = json.loads(record)
+        return row_of({**values, "path": native(values["path"])})
+
+
+# A text format that rows can be appended in, and read back from.
+RowFormat = Csv | JsonLines

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, cast
 
-from bdscreen.common.files import native, portable
+from bdscreen.common.files import portable
 from bdscreen.common.urls import public
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
@@ -59,22 +59,6 @@ class Columns:
 PLAIN = Columns()
 
 
-class PredictionRecord(TypedDict):
-    """A `Prediction` as a dict: one line of JSON Lines, or one row of Parquet."""
-
-    path: str
-    status: Literal["ok", "error"]
-    label: str | None
-    is_novel: bool | None
-    novelty: float | None
-    closest_class: str | None
-    confidence: float | None
-    error: str | None
-    model: str
-    referred: NotRequired[bool]
-    scores: NotRequired[dict[str, float] | None]
-
-
 def row_of(values: Mapping[str, Any]) -> Prediction:
     """Return the row that has just these fields. The additions are subclasses, so that a plain row stays as it is."""
     if "scores" in values:
@@ -87,16 +71,9 @@ def is_a_guess(row: Prediction) -> bool:
     return row.label == (NOVEL if row.is_novel else row.closest_class)
 
 
-def to_record(row: Prediction) -> PredictionRecord:
-    """Return a row as a dict, with its path in the form that does not depend on the locale."""
-    record = cast(PredictionRecord, vars(row).copy())
-    record["path"] = portable(row.path)
-    return record
-
-
-def from_record(record: PredictionRecord) -> Prediction:
-    """Return the row that `to_record` made this dict from."""
-    return row_of({**record, "path": native(record["path"])})
+def to_record(row: Prediction) -> dict[str, Any]:
+    """Return a row as JSON Lines and Parquet hold it: a dict whose path does not depend on the locale."""
+    return vars(row) | {"path": portable(row.path)}
 
 
 def with_referral(row: Prediction, refer: Collection[str]) -> Prediction:

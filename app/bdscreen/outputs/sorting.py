@@ -116,9 +116,6 @@ class Sorter(ScreeningOutput):
             placed.append(Screened(row, arrays))
         return placed
 
-    def add(self, batch: Sequence[Screened]) -> None:
-        """Take the batch, whose images `amended` has placed."""
-
     def add_earlier(self, resumed: Resumed) -> None:
         """Place the kept rows' images, as their job may have had no `--sort-into`, and take out those that went."""
         for row in resumed.kept():

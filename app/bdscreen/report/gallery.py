@@ -1,6 +1,6 @@
 """`predict --report`: the page that shows a screening, and collects new labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TypedDict
@@ -14,14 +14,16 @@ from bdscreen.model.examples import examples_of
 from bdscreen.model.file import OUTPUTS, ModelFile, Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
+from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.summary import Screening, drift, flags, headline, referrals
 from bdscreen.report.deck import Card, Deck, Judge, Shown
 from bdscreen.report.grouping import group_by_similarity
-from bdscreen.report.page import write_page
+from bdscreen.report.page import page_kind, write_page
 from bdscreen.report.sample import Sample, SampledImage
 
 BINS = 100
 CLASSES_SHOWN = 30
+GALLERY = page_kind("a screening report", "Screening report")
 
 # Takes a row's path to where its image can be read, if anywhere.
 SourceOf = Callable[[str], str | None]
@@ -37,43 +39,65 @@ class _Histogram(TypedDict):
     false_flags: list[float | None]
 
 
-def write_gallery(path: Path, sample: Sample, result: Screening, model: ModelFile, source_of: SourceOf) -> None:
-    """Write one self-contained page with a screening's histogram and the images of its sample."""
-    metadata = model.metadata
-    classes = sorted(result.known, key=lambda name: -result.known[name])[:CLASSES_SHOWN]
-    flagged = sample.flagged.in_order()
-    most_novel = sample.most_novel.in_order()
-    borderline = sample.just_flagged.in_order()[::-1] + sample.just_kept.in_order()
-    by_class = {name: sample.by_class[name].in_order() for name in classes}
-    _fill_in_outputs(list(chain(most_novel, borderline, *by_class.values(), flagged)), model, source_of)
-    deck = Deck(Judge(metadata, result.threshold, examples_of(model), result.refer))
+class Gallery(ScreeningOutput):
+    """Keeps a sample of the rows as they pass, and writes the gallery page at the end."""
 
-    def cards_of(images: list[SampledImage]) -> list[Card]:
-        shown = (Shown(image.row.path, image.outputs, source=source_of(image.row.path)) for image in images)
-        return deck.cards([image for image in shown if image.outputs])
+    def __init__(self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf) -> None:
+        self.arrays_needed = OUTPUTS
+        self._path = path
+        self._model = model
+        self._result = result
+        self._source_of = source_of
+        self._sample = Sample(model.metadata.class_names, result.threshold)
 
-    candidates = cards_of(flagged)
-    groups, ungrouped = _grouped(candidates)
-    write_page(
-        path,
-        "bdscreen.report",
-        "gallery.html",
-        result=result,
-        metadata=metadata,
-        headline=headline(result),
-        remarks=referrals(result) + flags(result),
-        drift=drift(result),
-        histogram=_histogram(sample, metadata, classes),
-        groups=groups,
-        ungrouped=ungrouped,
-        candidates=len(candidates),
-        most_novel=cards_of(most_novel),
-        borderline=cards_of(borderline),
-        by_class={name: cards_of(images) for name, images in by_class.items()},
-        errors=sample.errors,
-        data=deck.data(),  # Last, once all the cards are made.
-    )
-    console.say(f"Wrote {path}.")
+    def add_earlier(self, resumed: Resumed) -> None:
+        """Sample the rows of an earlier job too."""
+        for row in resumed.kept():
+            self._sample.add(row, None)
+
+    def add(self, batch: Sequence[Screened]) -> None:
+        """Offer the batch's images to the sample."""
+        for row, arrays in batch:
+            self._sample.add(row, arrays)
+
+    def finish(self) -> None:
+        """Write one self-contained page with the screening's histogram and the images of its sample."""
+        sample, result, model, source_of = self._sample, self._result, self._model, self._source_of
+        metadata = model.metadata
+        classes = sorted(result.known, key=lambda name: -result.known[name])[:CLASSES_SHOWN]
+        flagged = sample.flagged.in_order()
+        most_novel = sample.most_novel.in_order()
+        borderline = sample.just_flagged.in_order()[::-1] + sample.just_kept.in_order()
+        by_class = {name: sample.by_class[name].in_order() for name in classes}
+        _fill_in_outputs(list(chain(most_novel, borderline, *by_class.values(), flagged)), model, source_of)
+        deck = Deck(Judge(metadata, result.threshold, examples_of(model), result.refer))
+
+        def cards_of(images: list[SampledImage]) -> list[Card]:
+            shown = (Shown(image.row.path, image.outputs, source=source_of(image.row.path)) for image in images)
+            return deck.cards([image for image in shown if image.outputs])
+
+        candidates = cards_of(flagged)
+        groups, ungrouped = _grouped(candidates)
+        write_page(
+            self._path,
+            "bdscreen.report",
+            "gallery.html",
+            result=result,
+            metadata=metadata,
+            headline=headline(result),
+            remarks=referrals(result) + flags(result),
+            drift=drift(result),
+            histogram=_histogram(sample, metadata, classes),
+            groups=groups,
+            ungrouped=ungrouped,
+            candidates=len(candidates),
+            most_novel=cards_of(most_novel),
+            borderline=cards_of(borderline),
+            by_class={name: cards_of(images) for name, images in by_class.items()},
+            errors=sample.errors,
+            data=deck.data(),  # Last, once all the cards are made.
+        )
+        console.say(f"Wrote {self._path}.")
 
 
 def _fill_in_outputs(images: list[SampledImage], model: ModelFile, source_of: SourceOf) -> None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from bdkeras.data.labels import LabelOptions
-from bdkeras.data.phrases import some_of
 from bdkeras.data.tables.header import PATH_NAME, Header, key_of, names_an_image
 from bdkeras.data.tables.locating import Locator
+from bdscreen.common.console import some_of
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.inputs.masks import has_mask_word
 
