@@ -9,6 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.layers.tokens import unit_length
 from bdkeras.runtime import Tensor, Tensors
 
@@ -16,7 +17,7 @@ FITTED = {"initializer": "zeros", "trainable": False}
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class AdaptedTokens(keras.layers.Layer):
+class AdaptedTokens(Layer):
     """Takes an encoder's tokens, (N, T, e), to those that the heads read, (N, 1 + grid², e), and embeddings, (N, D).
 
     The first token is the image's embedding, less the labelled images' mean and padded with zeros.
@@ -56,10 +57,6 @@ class AdaptedTokens(keras.layers.Layer):
         cells = unit_length((cells - self.mean[1]) * self.scale[1]) * self.cell_length
         return ops.concatenate([whole[:, None], cells], axis=1), embeddings
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("grid", "dimensions", "length", "cell_length")
-        return super().get_config() | {name: getattr(self, name) for name in names}
-
 
 @keras.saving.register_keras_serializable("bdkeras")
 class SplitTokens(keras.layers.Layer):
@@ -71,7 +68,7 @@ class SplitTokens(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class Unfamiliarity(keras.layers.Layer):
+class Unfamiliarity(Layer):
     """Adds the kernel score's penalty to the novelty, (N), of images whose embeddings are not among known ones.
 
     Args:
@@ -93,7 +90,3 @@ class Unfamiliarity(keras.layers.Layer):
     def call(self, embeddings: Tensor, novelty: Tensor) -> Tensor:
         likeness = ops.exp(self.sharpness * (ops.matmul(embeddings, ops.transpose(self.landmarks)) - 1))
         return novelty + self.penalty * (1 - ops.sum(likeness * self.coefficients, axis=-1))
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("landmark_count", "sharpness", "penalty")
-        return super().get_config() | {name: getattr(self, name) for name in names}

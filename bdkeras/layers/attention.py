@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor
 
 # Softmax gives it a weight of exactly 0. Unlike −∞, it leaves a sequence of padding alone finite.
@@ -13,7 +14,7 @@ PADDING_SCORE = -1e9
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class LabelSpecificAttention(keras.layers.Layer):
+class LabelSpecificAttention(Layer):
     """Pools features once for each class, by attention with a learned query. The values are the features themselves.
 
     Takes a feature map, (N, h, w, e); or a sequence, (N, T, e), with an optional boolean `mask`, (N, T), that is true
@@ -85,10 +86,6 @@ class LabelSpecificAttention(keras.layers.Layer):
         count, *sides, width = input_shape
         return (count, self.num_classes, width), (count, self.num_classes, *sides)
 
-    def get_config(self) -> dict[str, Any]:
-        own = {"num_classes": self.num_classes, "num_heads": self.num_heads, "project_queries": self.project_queries}
-        return super().get_config() | own
-
 
 def _linear_start() -> Any:
     """Return an initializer that is uniform within ±1/√fan-in, which keeps the first attention maps nearly flat."""
@@ -96,7 +93,7 @@ def _linear_start() -> Any:
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class AttendedEvidence(keras.layers.Layer):
+class AttendedEvidence(Layer):
     """Label-specific attention for fixed features: each class attends to the cells that speak for it.
 
     A class's query gives each cell of a feature map, (N, h, w, e), a logit. Returns the mean of those logits under
@@ -125,12 +122,9 @@ class AttendedEvidence(keras.layers.Layer):
         maps = ops.reshape(ops.transpose(weights, (0, 2, 1)), (-1, self.num_classes, height, breadth))
         return ops.sum(weights * logits, axis=1), maps
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_classes": self.num_classes, "sharpness": self.sharpness}
-
 
 @keras.saving.register_keras_serializable("bdkeras")
-class DropPath(keras.layers.Layer):
+class DropPath(Layer):
     """Zeroes an image's (K, e) features where its uniform `noise` is below `rate`, and scales up the others.
 
     The noise is an input because Keras's generators would give every replica the same numbers.
@@ -143,6 +137,3 @@ class DropPath(keras.layers.Layer):
     def call(self, features: Tensor, noise: Tensor) -> Tensor:
         scale = ops.cast(noise >= self.rate, features.dtype) / (1 - self.rate)
         return features * scale[:, None, None]
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"rate": self.rate}

@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor
 
 NORM_EPSILON = 1e-6
@@ -48,7 +49,7 @@ class BlockReader(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class BlockSummary(keras.layers.Layer):
+class BlockSummary(Layer):
     """Reduces an earlier block's output to two tokens, (N, 2, width).
 
     For a transformer they are the class token and the mean of the patches, after a layer norm that has no weights.
@@ -73,6 +74,3 @@ class BlockSummary(keras.layers.Layer):
         variance = ops.mean(ops.square(features - mean[:, None, None]), axis=(1, 2))
         summary = ops.stack([mean, ops.sqrt(variance + NORM_EPSILON)], axis=1)
         return ops.pad(summary, ((0, 0), (0, 0), (0, self.width - features.shape[-1])))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"width": self.width, "leading_tokens": self.leading_tokens}

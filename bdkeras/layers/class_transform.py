@@ -5,11 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class LabelSpecificTransform(keras.layers.Layer):
+class LabelSpecificTransform(Layer):
     """Transforms a vector once for each class: z_c = relu(s_c ⊙ (x W) + b_c). Takes (N, e), and returns (N, K, e).
 
     All classes share W, because a matrix for each would take K e² weights. Without the ReLU, the linear classifier
@@ -38,6 +39,3 @@ class LabelSpecificTransform(keras.layers.Layer):
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         count, width = input_shape
         return count, self.num_classes, width
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_classes": self.num_classes}

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor, Tensors
 
 FAR_BELOW_ANY_LOGIT = -1e9
@@ -64,7 +65,7 @@ class DetectorDecision(keras.layers.Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class WeightingDecision(keras.layers.Layer):
+class WeightingDecision(Layer):
     """Gives softmax scores, and as novelty the negative logit of the weight that DS3L's small network gives those."""
 
     def __init__(self, hidden_size: int, **kwargs: Any) -> None:
@@ -83,9 +84,6 @@ class WeightingDecision(keras.layers.Layer):
         scores = ops.softmax(logits)
         hidden = ops.relu(ops.matmul(scores, self.kernel_1) + self.bias_1)
         return {"scores": scores, "novelty": -(ops.matmul(hidden, self.kernel_2) + self.bias_2)[:, 0]}
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"hidden_size": self.hidden_size}
 
 
 @keras.saving.register_keras_serializable("bdkeras")

@@ -5,12 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.layers.tokens import unit_length
 from bdkeras.runtime import Tensor
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class DistanceGuard(keras.layers.Layer):
+class DistanceGuard(Layer):
     """Raises the novelty of an image that is far from all known ones, or that resembles a noise prototype.
 
     Takes tokens, (N, T, e), of which it reads the first, and the novelty, (N). Its weights are fitted, not trained.
@@ -48,7 +49,3 @@ class DistanceGuard(keras.layers.Layer):
         junk_similarity = ops.max(ops.matmul(whitened, self.junk), axis=-1)
         too_like_junk = ops.relu(junk_similarity - self.junk_onset)
         return novelty + self.slope * too_far + self.junk_slope * too_like_junk
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("junk_count", "onset", "slope", "junk_onset", "junk_slope")
-        return super().get_config() | {name: getattr(self, name) for name in names}

@@ -8,24 +8,22 @@ import keras
 import numpy as np
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor
+from bdscreen.model.sessions import open_session
 
 ASSET = "network.onnx"
 
 
 def onnx_runner(serialized: bytes) -> Callable[[np.ndarray], np.ndarray]:
     """Return a model with one input and one output as a function of arrays, which runs on all the CPU's cores."""
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(serialized, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+    session = open_session(serialized, on_all_cores=True)
     name = session.get_inputs()[0].name
     return lambda inputs: session.run(None, {name: inputs})[0]
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class OnnxNetwork(keras.layers.Layer):
+class OnnxNetwork(Layer):
     """Runs an ONNX graph on RGB values 0 to 255, which it takes as uint8. It has no gradient.
 
     The caller sets `serialized` to the graph's bytes. A .keras file holds them as an asset.
@@ -70,7 +68,3 @@ class OnnxNetwork(keras.layers.Layer):
         """Read the graph from the .keras file."""
         self.serialized = Path(folder, ASSET).read_bytes()
         self._runner = None
-
-    def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments."""
-        return super().get_config() | {"token_shape": self.token_shape}

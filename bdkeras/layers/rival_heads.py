@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.layers.decisions import closest_class
 from bdkeras.layers.tokens import unit_length
 from bdkeras.runtime import Tensor
@@ -13,7 +14,7 @@ MATCHING_WIDTH = 128
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class CosineHead(keras.layers.Layer):
+class CosineHead(Layer):
     """Gives as logits `scale` times the cosine between a feature and each class's vector."""
 
     def __init__(self, num_classes: int, scale: float, **kwargs: Any) -> None:
@@ -26,9 +27,6 @@ class CosineHead(keras.layers.Layer):
 
     def call(self, features: Tensor) -> Tensor:
         return self.scale * ops.matmul(unit_length(features), ops.transpose(unit_length(self.kernel)))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_classes": self.num_classes, "scale": self.scale}
 
 
 @keras.saving.register_keras_serializable("bdkeras")

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor, Tensors
 
 
@@ -16,7 +17,7 @@ def unit_length(vectors: Tensor) -> Tensor:
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class TokenGrid(keras.layers.Layer):
+class TokenGrid(Layer):
     """Reduces a network's output to (N, 1 + grid², e): a token for the whole image, then a small grid of local ones.
 
     Args:
@@ -58,13 +59,9 @@ class TokenGrid(keras.layers.Layer):
         along_one_side = np.repeat(np.eye(side), self.grid, axis=0).reshape(self.grid, side, side).mean(axis=1)
         return np.kron(along_one_side, along_one_side).astype(np.float32)
 
-    def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments."""
-        return super().get_config() | {"grid": self.grid, "leading_tokens": self.leading_tokens}
-
 
 @keras.saving.register_keras_serializable("bdkeras")
-class CenteredTokens(keras.layers.Layer):
+class CenteredTokens(Layer):
     """Turns tokens into `pooled` and `grid` features that have the same scale for every backbone.
 
     Each token is made unit length, loses the training images' mean (`center`: one row for the first token, one for
@@ -88,7 +85,3 @@ class CenteredTokens(keras.layers.Layer):
         pooled = unit_length(tokens[:, 0] - self.center[0]) * width**0.5
         grid = unit_length(tokens[:, 1:] - self.center[1]) * (width**0.5 * self.grid_weight)
         return {"pooled": pooled, "grid": ops.reshape(grid, (-1, side, side, width))}
-
-    def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments."""
-        return super().get_config() | {"grid_weight": self.grid_weight}

@@ -6,11 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
+from bdkeras.layers.base import Layer
 from bdkeras.runtime import Tensor, Tensors
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class TwinHeads(keras.layers.Layer):
+class TwinHeads(Layer):
     """Applies two groups of K binary classifiers. Classifier c reads only class c's feature.
 
     Takes (N, K, e), or (N, e) when all classes share one feature. Returns logits, (N, K), under "balanced" and
@@ -69,7 +70,3 @@ class TwinHeads(keras.layers.Layer):
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> dict[str, tuple[int, int]]:
         return dict.fromkeys(self.groups, (input_shape[0], self.num_classes))
-
-    def get_config(self) -> dict[str, Any]:
-        names = ("num_classes", "standard_group", "paired_units", "kernel_initializer")
-        return super().get_config() | {name: getattr(self, name) for name in names}

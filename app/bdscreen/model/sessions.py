@@ -30,14 +30,14 @@ def require_known_device(device: str) -> None:
     require_among("device", device, get_args(Device))
 
 
-def open_session(source: Path | bytes, gpu: bool = False) -> "InferenceSession":
-    """Load an ONNX model into onnxruntime, set to run each batch on one thread."""
+def open_session(source: Path | bytes, gpu: bool = False, on_all_cores: bool = False) -> "InferenceSession":
+    """Load an ONNX model into onnxruntime, set to run each batch on one thread unless it is `on_all_cores`."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     # One batch on each core is faster than each batch on all the cores.
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = 0 if on_all_cores else 1
     providers: list[Any] = [CPU]
     if gpu:
         with redirect_stdout(sys.stderr):  # It prints its failures, which would stand in front of the rows.
