@@ -13,24 +13,15 @@ import tensorflow as tf
 from bdkeras.devices.base import OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.devices.tf_parts.executors import OnOneDevice, OnReplicas, copied_to
-from bdkeras.devices.tf_parts.gpus import failure_of, find_gpus, local_places, why_no_gpu
+from bdkeras.devices.tf_parts.gpus import failure_of as failure_of
+from bdkeras.devices.tf_parts.gpus import find_gpus as find_gpus
+from bdkeras.devices.tf_parts.gpus import local_places
+from bdkeras.devices.tf_parts.gpus import why_no_gpu as why_no_gpu
 from bdkeras.devices.tf_parts.pieces import exchanged
 from bdkeras.runtime import Tensor, cause_of
 from bdkeras.settings.training import TrainSettings
 from bdscreen.common.console import counted
 from bdscreen.common.errors import Error, UsageError
-
-__all__ = [
-    "NAME",
-    "devices_of",
-    "devices_on",
-    "failure_of",
-    "find_gpus",
-    "gradients_of",
-    "retrace_train_step",
-    "sync_variables",
-    "why_no_gpu",
-]
 
 NAME = "TensorFlow"
 VALUES_WORTH_COMPILING = 2**17

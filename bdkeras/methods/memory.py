@@ -6,6 +6,7 @@ State is float32 throughout, because TensorFlow keeps int32 variables off the GP
 import numpy as np
 
 from bdkeras.methods.base import Step
+from bdkeras.methods.stages import Review, Streams
 from bdkeras.methods.terms import normalized
 from bdkeras.runtime import Tensor, Tensors, ops
 
@@ -57,3 +58,14 @@ def aligned_to_equal_shares(step: Step, probabilities: Tensor, window: int) -> t
     """Return probabilities divided by their mean over the last `window` batches, and the next `mean_guesses`."""
     history = with_batch_mean(step, "mean_guesses", probabilities)
     return normalized(probabilities / (ops.mean(history[-window:], axis=0) + 1e-6)), {"mean_guesses": history}
+
+
+def selected_pool(review: Review) -> Streams:
+    """Return the stream `unlabeled`, cut down to the images that a review has marked in the table `selected`."""
+    pool = review.streams["unlabeled"]
+    return {"unlabeled": pool.part(review.state["selected"][: len(pool.rows)] > 0)}
+
+
+def selected_share(step: Step) -> Tensor:
+    """Return the share of the pool that is selected. Until the first selection, the table's spare rows are too."""
+    return ops.minimum(ops.sum(step.state["selected"]) / step.pool_size, 1.0)

@@ -26,7 +26,7 @@ class BackboneFeatures(keras.layers.Layer):
         """Do nothing: the backbone has been built, and the pooling has no weights."""
 
     def call(self, inputs: Any, training: bool = False) -> Tensors:
-        output = _one_tensor(self.backbone(inputs, training=training))
+        output = one_tensor(self.backbone(inputs, training=training))
         if isinstance(inputs, dict) and PADDING_MASK in inputs:
             return self.pooling(output, mask=inputs[PADDING_MASK])
         return self.pooling(output)  # Keras passes on any mask that the backbone's layers made.
@@ -82,7 +82,8 @@ def has_free_image_size(inputs: Any) -> bool:
     return isinstance(inputs, keras.KerasTensor) and len(inputs.shape) == 4 and None in inputs.shape[1:]
 
 
-def _one_tensor(output: Any) -> Tensor:
+def one_tensor(output: Any) -> Tensor:
+    """Return the tensor in a backbone's output, or raise a UsageError if the heads cannot read it."""
     if isinstance(output, dict) and SEQUENCE_OUTPUT in output:
         output = output[SEQUENCE_OUTPUT]
     tensors = keras.tree.flatten(output)
@@ -93,8 +94,3 @@ def _one_tensor(output: Any) -> Tensor:
             f"It gives {shapes}. To choose an output, wrap it as keras.Model(backbone.input, that_output)."
         )
     return tensors[0]
-
-
-def require_usable_output(backbone: keras.Layer, inputs: Any) -> None:
-    """Build the backbone if it is not built, and raise a UsageError unless the heads can read its output."""
-    _one_tensor(backbone(inputs))

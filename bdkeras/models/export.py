@@ -1,7 +1,6 @@
 """Turning a trained Keras model into the model file that `calibrate` and `predict` take."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from bdkeras.exporting.identity import model_id, versions
 from bdkeras.exporting.writing import Format, write_verified
 from bdkeras.models.semi_supervised import SemiSupervised
 from bdkeras.models.views import are_images
+from bdkeras.networks.building import computing_in
 from bdkeras.runtime import backend_name, keras_defaults
 from bdscreen.common.errors import UsageError
 from bdscreen.images.reading import Pixels
@@ -30,7 +30,9 @@ def export_model(model: Any, format: Format, path: Path, class_names: Sequence[s
     if format == "savedmodel" and import_module("tensorflow").distribute.has_strategy():
         raise UsageError("A SavedModel cannot be verified within strategy.scope(). Call export outside it.")
     names = _checked_names(class_names, len(model.class_counts))
-    with keras_defaults(), model._step.average.in_place_of_weights(), _in_float32(model.backbone):
+    # A mixed-precision backbone holds its weights in float32, in which model files run too.
+    mixed = [layer for layer in model.backbone._flatten_layers() if layer.dtype_policy.name.startswith("mixed_")]
+    with keras_defaults(), model._step.average.in_place_of_weights(), computing_in("float32", mixed):
         classifier = _on_rgb_images(model._networks.classifier)
         metadata = _metadata(model, classifier, names)
         advice = "The Keras model is as it was, and model.save keeps it."
@@ -66,20 +68,6 @@ def _checked_names(class_names: Sequence[str] | None, count: int) -> list[str]:
     if len(names) != count or len(set(names)) != count or not all(name.strip() for name in names):
         raise UsageError(f"class_names should list {count} different names, in the labels' order: got {class_names!r}.")
     return names
-
-
-@contextmanager
-def _in_float32(backbone: keras.Layer) -> Iterator[None]:
-    """Let a mixed-precision backbone compute in float32, in which its weights are held and model files run."""
-    layers = [layer for layer in backbone._flatten_layers() if layer.dtype_policy.name.startswith("mixed_")]
-    policies = [layer.dtype_policy for layer in layers]
-    for layer in layers:
-        layer.dtype_policy = "float32"
-    try:
-        yield
-    finally:
-        for layer, policy in zip(layers, policies, strict=True):
-            layer.dtype_policy = policy
 
 
 def _on_rgb_images(classifier: keras.Model) -> keras.Model:

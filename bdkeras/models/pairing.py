@@ -27,7 +27,7 @@ def paired(labeled: Iterable[Any], pool: Iterable[Any]) -> Iterable[tuple[Any, A
                 "tf.data.Dataset.from_tensor_slices(...).shuffle(...).batch(...)."
             )
     if _is_tf_dataset(labeled) and _is_tf_dataset(pool):
-        return _zipped_datasets(labeled, pool)
+        return sys.modules["tensorflow"].data.Dataset.zip(labeled.repeat(), pool.repeat())  # type: ignore[attr-defined]
     return _Pairs(labeled, pool)
 
 
@@ -60,10 +60,6 @@ def _one_pass(source: Any) -> Iterator[Any]:
         source.on_epoch_end()  # This is where such a data set shuffles.
     else:
         yield from source
-
-
-def _zipped_datasets(labeled: Any, pool: Any) -> Any:
-    return sys.modules["tensorflow"].data.Dataset.zip(labeled.repeat(), pool.repeat())
 
 
 def _is_tf_dataset(source: Any) -> bool:

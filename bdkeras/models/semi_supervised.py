@@ -18,7 +18,7 @@ from bdkeras.models.backbone import (
     BackboneFeatures,
     declared_inputs,
     has_free_image_size,
-    require_usable_output,
+    one_tensor,
     symbolic_inputs,
 )
 from bdkeras.models.feed import HOW_TO_PAIR, Feed, Pair, read_pair
@@ -124,7 +124,7 @@ class SemiSupervised(keras.Model):
         """Make the heads and the averaged weights. `fit` does this if the backbone does not fix its input's shape."""
         with self._devices.scope():
             inputs = symbolic_inputs(self.backbone, input_shape)
-            require_usable_output(self.backbone, inputs)
+            one_tensor(self.backbone(inputs))  # Builds the backbone if need be, and checks its output.
             self._views = self._make_views(inputs)
             with keras_defaults(), seeded(self.seed):
                 stored = symbolic_inputs(self.backbone, input_shape)

@@ -1,6 +1,7 @@
 """A backbone and a method's heads, joined once for training and once for use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import keras
@@ -92,6 +93,19 @@ def _in_bfloat16(trunk: Trunk, method: Method) -> keras.Model:
         keras.config.set_dtype_policy(policy)
     outputs = {name: keras.ops.cast(values, "float32") for name, values in backbone.output.items()}
     return keras.Model(backbone.input, outputs, name=BACKBONE)
+
+
+@contextmanager
+def computing_in(policy: str, layers: Iterable[keras.Layer]) -> Iterator[None]:
+    """Give layers another dtype policy for a while. Their weights stay as they are."""
+    before = {layer: layer.dtype_policy for layer in layers}
+    try:
+        for layer in before:
+            layer.dtype_policy = policy
+        yield
+    finally:
+        for layer, own in before.items():
+            layer.dtype_policy = own
 
 
 def copy_heads(source: keras.Model, target: keras.Model) -> None:

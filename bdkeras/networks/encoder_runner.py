@@ -1,7 +1,5 @@
 """Running a frozen encoder as fast as the devices allow."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from functools import cached_property
 
 import keras
@@ -10,6 +8,7 @@ import numpy as np
 from bdkeras.backbones.encoder import family_of
 from bdkeras.backbones.family import network_of
 from bdkeras.devices.base import Devices, Run
+from bdkeras.networks.building import computing_in
 from bdkeras.networks.inference import Runner, rows_at_once
 from bdscreen.common import console
 
@@ -52,7 +51,8 @@ class _OnGpus:
         self._compiled = self._compiled or self._devices.compiled_runner(self._encoder, self._at_once)
         # Each length would be compiled anew.
         padded = np.resize(images, (self._at_once, *images.shape[1:]))
-        with _computing_in_float16(network_of(self._encoder)) if tracing_in_float16 else nullcontext():
+        # The layers after the pretrained network stay float32.
+        with computing_in("mixed_float16", network_of(self._encoder)._flatten_layers() if tracing_in_float16 else ()):
             return self._compiled(padded)[: len(images)]
 
     @cached_property
@@ -63,16 +63,3 @@ class _OnGpus:
 def _alike(tokens: np.ndarray, first_ones_exactly: np.ndarray) -> bool:
     errors = np.linalg.norm(tokens[: len(first_ones_exactly)] - first_ones_exactly, axis=-1)
     return bool(np.isfinite(tokens).all() and (errors <= TOLERANCE * np.linalg.norm(first_ones_exactly, axis=-1)).all())
-
-
-@contextmanager
-def _computing_in_float16(network: keras.Layer) -> Iterator[None]:
-    """Make a network's layers compute in float16 for a while. Its weights, and the layers after it, stay float32."""
-    policies = {layer: layer.dtype_policy for layer in network._flatten_layers()}
-    try:
-        for layer in policies:
-            layer.dtype_policy = "mixed_float16"
-        yield
-    finally:
-        for layer, policy in policies.items():
-            layer.dtype_policy = policy

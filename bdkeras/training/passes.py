@@ -2,8 +2,6 @@
 
 import copy
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import keras
@@ -15,8 +13,6 @@ from bdkeras.methods.base import Outputs
 from bdkeras.runtime import Tensor, Tensors
 from bdkeras.training.optimizers import Optimizer, stepped
 
-# Takes the weights, the moving statistics and the inputs to the outputs, the new statistics and the layers' losses.
-Call = Callable[[list[Tensor], list[Tensor], Tensors], tuple[Tensors, list[Tensor], list[Tensor]]]
 Averages = Callable[[], tuple[list[Tensor], list[Tensor]]]
 
 SEED_STATE = "seed_generator_state"
@@ -46,30 +42,12 @@ def batch_length(inputs: Tensor) -> int:
     return keras.tree.flatten(inputs)[0].shape[0]
 
 
-@dataclass(frozen=True)
-class NetworkCalls:
-    """The network as pure functions, in training and in inference mode, and a way to read its averaged weights."""
-
-    training: Call
-    inference: Call
-    averages: Averages
-    network: keras.Model
-
-    @classmethod
-    def of(cls, network: keras.Model, averages: Averages) -> "NetworkCalls":
-        """Make the calls of a network."""
-
-        def call(training: bool, weights: list[Tensor], moving: list[Tensor], inputs: Tensors) -> Tensor:
-            return network.stateless_call(weights, moving, inputs, training=training, return_losses=True)
-
-        return cls(partial(call, True), partial(call, False), averages, network)
-
-
 class NetworkPasses:
     """Runs the passes of one step, as `methods.step.Passes` describes them, and changes no variable.
 
     Args:
-        calls: The network.
+        network: The training model.
+        averages: Reads its averaged weights.
         weights: The values of its trainable variables.
         moving: The values of its other variables, such as batch-norm statistics.
         batch: This replica's share of the batch.
@@ -83,14 +61,16 @@ class NetworkPasses:
 
     def __init__(
         self,
-        calls: NetworkCalls,
+        network: keras.Model,
+        averages: Averages,
         weights: list[Tensor],
         moving: list[Tensor],
         batch: Batch,
         apart: Collection[str] = (),
         optimizer: Optimizer | None = None,
     ) -> None:
-        self._calls = calls
+        self._network = network
+        self._averages = averages
         self._weights = weights
         self._noise = batch["noise"]
         self._apart = apart
@@ -133,13 +113,12 @@ class NetworkPasses:
 
     def averaged(self, inputs: Tensor) -> Tensors:
         """Run an inference pass with the averaged weights, and so with no gradient."""
-        return self._infer(inputs, *self._calls.averages())
+        return self._infer(inputs, *self._averages())
 
     def head(self, layer: str, *inputs: Tensor, **options: Any) -> Tensor:
         """Call one of the network's layers alone."""
-        network = self._calls.network
-        head = network.get_layer(layer)
-        places = _places(head.non_trainable_variables, network.non_trainable_variables)
+        head = self._network.get_layer(layer)
+        places = _places(head.non_trainable_variables, self._network.non_trainable_variables)
         moving = [self.moving_statistics[place] for place in places]
         outputs, moving = head.stateless_call(self._weights_of(layer), moving, *inputs, **options)
         self.moving_statistics = _replaced(self.moving_statistics, places, moving)
@@ -157,7 +136,7 @@ class NetworkPasses:
 
     def stepped(self, gradients: Sequence[Tensor], layer: str | None = None) -> list[Tensor]:
         """Return where the optimiser would take the weights of a layer, or of the network."""
-        variables = self._calls.network.trainable_variables
+        variables = self._network.trainable_variables
         pairs = zip(self._places_of(layer), gradients, strict=True)
         return [stepped(self._optimizer, variables[place], gradient) for place, gradient in pairs]
 
@@ -166,22 +145,24 @@ class NetworkPasses:
         return backend().gradients_of(function, list(values))
 
     def _places_of(self, layer: str | None) -> list[int]:
-        network = self._calls.network
-        owner = network.get_layer(layer) if layer else network
-        return _places(owner.trainable_variables, network.trainable_variables)
+        owner = self._network.get_layer(layer) if layer else self._network
+        return _places(owner.trainable_variables, self._network.trainable_variables)
 
     def _weights_of(self, layer: str | None) -> list[Tensor]:
         return [self._weights[place] for place in self._places_of(layer)]
 
     def _infer(self, inputs: Tensor, weights: list[Tensor], moving: list[Tensor]) -> Tensors:
-        return self._calls.inference(weights, moving, {"input": inputs, "noise": _no_noise(inputs)})[0]
+        given = {"input": inputs, "noise": _no_noise(inputs)}
+        return self._network.stateless_call(weights, moving, given, training=False)[0]
 
     def _train(self, inputs: Tensor, noise: Tensor) -> tuple[Tensors, list[Tensor], list[Tensor]]:
+        """Return the outputs, the new moving statistics and the layers' losses."""
         self._passes_taken += 1
         draw = next(iter(self._noise.values()))[0]
-        variables = self._calls.network.non_trainable_variables
+        variables = self._network.non_trainable_variables
         moving = reseeded(variables, self.moving_statistics, draw, self._passes_taken)
-        return self._calls.training(self._weights, moving, {"input": inputs, "noise": noise})
+        given = {"input": inputs, "noise": noise}
+        return self._network.stateless_call(self._weights, moving, given, training=True, return_losses=True)
 
 
 def _places(some: Sequence[keras.Variable], among: Sequence[keras.Variable]) -> list[int]:

@@ -17,7 +17,7 @@ from bdkeras.runtime import Tensor, Tensors
 from bdkeras.settings.training import TrainSettings
 from bdkeras.training.averaging import WeightAverage, is_moving_statistic, state_variable, values_of
 from bdkeras.training.optimizers import Optimizer
-from bdkeras.training.passes import NetworkCalls, NetworkPasses
+from bdkeras.training.passes import NetworkPasses
 
 # With weight_decay null: a head's positives are 1/K of the data, so its penalty shrinks with them.
 DECAY_FOR_ONE_CLASS = 3.0
@@ -57,7 +57,6 @@ class TrainingStep:
         self.method_state = {name: state_variable(value, name) for name, value in method.initial_state().items()}
         self.average = WeightAverage(network)
         self._make_view = devices.compiled_views(make_view)
-        self._calls = NetworkCalls.of(network, self.average.tensors)
 
     def __call__(self, batch: Batch, optimizer: Optimizer) -> Tensors:
         """Take one step on this replica's share of a batch. Return the whole batch's losses and diagnostics."""
@@ -103,7 +102,7 @@ class TrainingStep:
         """Return the loss to minimise; and the logs, the method's next state and the network's next statistics."""
         apart = () if self.settings.joint_weak_pass else self.method.target_views
         moving = values_of(self.network.non_trainable_variables)
-        passes = NetworkPasses(self._calls, weights, moving, batch, apart, optimizer)
+        passes = NetworkPasses(self.network, self.average.tensors, weights, moving, batch, apart, optimizer)
         step = Step(
             number=batch["shared"]["step"],
             outputs=self.method.forward(passes, views),

@@ -13,7 +13,7 @@ from bdkeras.methods import build_method
 from bdkeras.methods.base import Plan, Step
 from bdkeras.methods.stages import Review
 from bdkeras.networks.building import with_heads
-from bdkeras.training.passes import NetworkCalls, NetworkPasses
+from bdkeras.training.passes import NetworkPasses
 from helpers import softmax
 from rival_formulas import standardized
 
@@ -127,7 +127,7 @@ def passes_for(model, draws=(), optimizer=None, weights=None):
     batch = {"noise": {"": tf.zeros(1)}, "each": dict(draws), "shared": {"step": tf.constant(0)}}
     weights = weights or [tf.constant(weight.numpy()) for weight in model.trainable_variables]
     moving = [tf.constant(variable.numpy()) for variable in model.non_trainable_variables]
-    return NetworkPasses(NetworkCalls.of(model, None), weights, moving, batch, optimizer=optimizer)
+    return NetworkPasses(model, None, weights, moving, batch, optimizer=optimizer)
 
 
 def through_network(method, network, views, number, draws=(), optimizer=None, **state):

@@ -13,7 +13,7 @@ from bdkeras.config.resolving import resolve
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.training.job import Job
 from bdkeras.training.optimizers import CosineRate
-from bdkeras.training.passes import NetworkCalls, NetworkPasses
+from bdkeras.training.passes import NetworkPasses
 from jobs import DATASET, arrays_of, job_on, logical_cpus
 
 SMALL = {"backbone": "tiny", "augment.operations": 0}
@@ -86,8 +86,7 @@ def test_an_untracked_pass_normalises_by_its_batch_and_leaves_no_trace():
         {"noise": {"view": np.float32([0.5, 0.5])}, "each": {}, "shared": {"step": 0}},
     )
     averages = [np.float32([2, 2]), np.float32([0, 0])], [np.float32([1, 1]), np.float32([1, 1])]
-    calls = NetworkCalls.of(model, lambda: averages)
-    passes = NetworkPasses(calls, model.get_weights()[:2], model.get_weights()[2:], empty)
+    passes = NetworkPasses(model, lambda: averages, model.get_weights()[:2], model.get_weights()[2:], empty)
     batch = tf.constant([[1.0, 10], [3, 30]])
     np.testing.assert_allclose(passes.untracked(batch)["out"], [[-1, -1], [1, 1]], atol=1e-4)
     passes.joint({"view": batch}, tracked=False)

@@ -14,9 +14,8 @@ from pydantic import Field, PositiveInt
 
 from bdkeras.data.batches import Sampling, View
 from bdkeras.methods.base import Heads, Outputs, Passes, Step
-from bdkeras.methods.memory import as_table, gather_from_table, scatter_to_table
+from bdkeras.methods.memory import as_table, gather_from_table, scatter_to_table, selected_pool, selected_share
 from bdkeras.methods.open_set.otsu import novelty_at, otsu
-from bdkeras.methods.open_set.selection import selected_pool, selected_share
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.standard.mixmatch import MixMatch, MixMatchSettings
 from bdkeras.methods.terms import LossTerms, binary_cross_entropy

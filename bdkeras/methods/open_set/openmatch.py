@@ -17,9 +17,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from bdkeras.data.batches import View
 from bdkeras.methods.base import LABELED, WEAK, Heads, Outputs, Overrides, Passes, Step
-from bdkeras.methods.memory import as_table
+from bdkeras.methods.memory import as_table, selected_pool, selected_share
 from bdkeras.methods.open_set import one_vs_all
-from bdkeras.methods.open_set.selection import selected_pool, selected_share
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.standard.fixmatch import WeakToStrong
 from bdkeras.methods.terms import LossTerms, Term, confident, probabilities

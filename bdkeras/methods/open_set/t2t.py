@@ -16,9 +16,8 @@ from bdkeras.augment.geometry import quarter_turns
 from bdkeras.backbones.features import Features
 from bdkeras.data.batches import Draw, Draws, Sampling, View
 from bdkeras.methods.base import Heads, Outputs, Overrides, Passes, Step
-from bdkeras.methods.memory import as_table
+from bdkeras.methods.memory import as_table, selected_pool, selected_share
 from bdkeras.methods.open_set.otsu import chance_known, novelty_at, otsu
-from bdkeras.methods.open_set.selection import selected_pool, selected_share
 from bdkeras.methods.stages import Arrays, Review, Scan, Stage, Streams
 from bdkeras.methods.standard.fixmatch import WeakToStrong
 from bdkeras.methods.terms import (
