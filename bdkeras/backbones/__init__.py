@@ -10,9 +10,17 @@ from pathlib import Path
 
 from bdkeras.backbones import registry
 from bdkeras.backbones.base import Backbone
-from bdkeras.backbones.family import EncoderOptions, Family, HubFamily, Preprocessing, Pretrained, TransformerFamily
+from bdkeras.backbones.family import (
+    IMAGE_SIZE,
+    EncoderOptions,
+    Family,
+    HubFamily,
+    Preprocessing,
+    Pretrained,
+    TransformerFamily,
+)
 from bdkeras.backbones.from_keras_cv import PREFIX, keras_cv_backbone, load_keras_cv, require_keras_cv
-from bdkeras.backbones.pretrained import holds_weights, is_on_hub, pretrained_image_size
+from bdkeras.backbones.pretrained import file_family, holds_weights, is_on_hub
 from bdkeras.backbones.resnet import resnet18
 from bdkeras.backbones.wide_resnet import wide_resnet
 from bdscreen.common.errors import UsageError
@@ -79,8 +87,10 @@ def is_pretrained(name: str) -> bool:
 
 
 def default_image_size(name: str) -> int:
-    """Return the side of the backbone's input, for a run that does not set one."""
-    return pretrained_image_size(name) if is_pretrained(name) else find_backbone(name).image_size
+    """Return the side of the backbone's input, for a run that does not set one. It downloads nothing."""
+    if not is_pretrained(name):
+        return find_backbone(name).image_size
+    return family.image_size(Path(name).absolute()) if (family := file_family(name)) else IMAGE_SIZE
 
 
 def name_from_folder(name: str, folder: Path) -> str:

@@ -28,24 +28,10 @@ def family_of(encoder: Any) -> Family | None:
     return family_of_network(network_of(encoder))
 
 
-def block_reader(encoder: Any) -> Any:
-    """Return a Keras model from RGB values 0 to 255 to a list of every block's output. It shares the weights."""
-    network = network_of(encoder)
-    outputs = _family_with_blocks(encoder, "read").block_outputs(network)
-    normalize = next(layer for layer in encoder.layers if isinstance(layer, keras.layers.Rescaling))
-    images = keras.Input(encoder.input.shape[1:])
-    return keras.Model(images, keras.Model(network.inputs[0], outputs)(normalize(images)))
-
-
-def require_thawable(encoder: Any) -> None:
-    """Raise an error if fine-tuning would have nothing to train in this encoder."""
-    _family_with_blocks(encoder, "fine-tune")
-
-
 def unfreeze(encoder: Any, blocks: int | str) -> None:
     """Make the encoder's last `blocks` trainable, or "all" of them."""
     network = network_of(encoder)
-    family = _family_with_blocks(encoder, "fine-tune")
+    family = require_thawable(encoder)
     chosen = family.blocks(network)
     if isinstance(blocks, int):
         chosen = chosen[-blocks:]
@@ -56,11 +42,12 @@ def unfreeze(encoder: Any, blocks: int | str) -> None:
         layer.trainable = layer in trained
 
 
-def _family_with_blocks(encoder: Any, purpose: str) -> Family:
+def require_thawable(encoder: Any) -> Family:
+    """Return the encoder's family, or raise an error if fine-tuning would have nothing to train in it."""
     network = network_of(encoder)
     family = family_of_network(network)
     if family is None:
         raise UsageError(f"No family of backbones has the keras_class '{type(network).__name__}'.")
     if not any(layer.weights for block in family.blocks(network) for layer in block):
-        raise UsageError(f"The backbone, {family.title}, has no blocks to {purpose}.")
+        raise UsageError(f"The backbone, {family.title}, has no blocks to fine-tune.")
     return family

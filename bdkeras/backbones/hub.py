@@ -68,9 +68,9 @@ def _snapshot(model: HubModel, online: bool) -> Path:
             _fetch(model, INDEX, online)
         except _AbsentError as error:
             raise Error(f"{model.repository} has neither {WEIGHTS} nor {INDEX}. Only safetensors load.") from error
-    index = read_index(folder)
-    require_exportable(index.size, folder)  # Before many gigabytes are fetched in vain.
-    for shard in index.shards:
+    shards, size = read_index(folder)
+    require_exportable(size, folder)  # Before many gigabytes are fetched in vain.
+    for shard in shards:
         _fetch(model, shard, online)
     return folder
 

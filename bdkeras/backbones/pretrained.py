@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bdkeras.backbones import registry
-from bdkeras.backbones.family import CONFIG, IMAGE_SIZE, EncoderOptions, Pretrained
+from bdkeras.backbones.family import CONFIG, EncoderOptions, Family, Pretrained
 from bdkeras.backbones.hub import HUB_PREFIX, HubModel
 from bdscreen.common.console import warn
 from bdscreen.common.errors import Error, UsageError
@@ -19,23 +19,9 @@ def holds_weights(path: Path) -> bool:
     return (path / CONFIG).is_file() or registry.family_of_file(path) is not None
 
 
-def is_encoder_file(name: str) -> bool:
-    """Return whether a pretrained backbone's name is that of a single file, such as an ONNX encoder."""
-    return not is_on_hub(name) and registry.family_of_file(Path(name)) is not None
-
-
-def pretrained_image_size(name: str) -> int:
-    """Return the side of a pretrained backbone's input, for a run that does not set one. It downloads nothing."""
-    path = Path(name).absolute()
-    family = None if is_on_hub(name) else registry.family_of_file(path)
-    return family.image_size(path) if family else IMAGE_SIZE
-
-
-def check_encoder_options(name: str, options: EncoderOptions) -> None:
-    """Refuse options that do not suit a backbone that is a single file. It downloads and hashes nothing."""
-    path = Path(name).absolute()
-    if not is_on_hub(name) and (family := registry.family_of_file(path)):
-        family.check_options(path, options)
+def file_family(name: str) -> Family | None:
+    """Return the family of a pretrained backbone that is a single file, such as an ONNX encoder. It reads nothing."""
+    return None if is_on_hub(name) else registry.family_of_file(Path(name))
 
 
 def find_weights(name: str, image_size: int, options: EncoderOptions | None = None) -> Pretrained:

@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -15,26 +14,13 @@ from bdscreen.common.errors import Error, UsageError
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
-@dataclass(frozen=True)
-class Index:
-    """What an index says.
-
-    Attributes:
-        shards: The files' names, sorted.
-        size: The bytes of all their weights as stored, or 0 if it does not say.
-    """
-
-    shards: list[str]
-    size: int
-
-
-def read_index(folder: Path) -> Index:
-    """Return the folder's index of shards."""
+def read_index(folder: Path) -> tuple[list[str], int]:
+    """Return the shards' names, sorted, and the bytes of all their weights as stored, or 0 if that is not stated."""
     try:
         stored = json.loads((folder / INDEX).read_bytes())
         shards = sorted(set(stored["weight_map"].values()))
         if shards and all(Path(name).name == name for name in shards):
-            return Index(shards, int(stored.get("metadata", {}).get("total_size", 0)))
+            return shards, int(stored.get("metadata", {}).get("total_size", 0))
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise Error(f"{folder / INDEX} is damaged: its weight_map must give each weight the name of a file beside it.")
@@ -42,7 +28,7 @@ def read_index(folder: Path) -> Index:
 
 def weight_files(folder: Path) -> list[Path]:
     """Return the files that keras-hub will read. It prefers an index to a single file."""
-    names = read_index(folder).shards if (folder / INDEX).is_file() else [WEIGHTS]
+    names = read_index(folder)[0] if (folder / INDEX).is_file() else [WEIGHTS]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise UsageError(f"The backbone folder {folder} lacks {', '.join(missing)}.")
     return [folder / name for name in names]

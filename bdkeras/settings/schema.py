@@ -1,5 +1,6 @@
 """The settings of a run, each with its one default. A method's own settings are in its file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar, overload
 
 from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, model_validator
@@ -7,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, SerializeAsAny, model_va
 from bdkeras.backbones import WIDE_RESNET, default_image_size, find_backbone, is_pretrained
 from bdkeras.backbones.family import EncoderOptions, Pretrained
 from bdkeras.backbones.from_keras_cv import require_keras_cv
-from bdkeras.backbones.pretrained import check_encoder_options, find_weights, is_encoder_file
+from bdkeras.backbones.pretrained import file_family, find_weights
 from bdkeras.runtime import backend_name
 from bdkeras.settings.data import AugmentSettings, DataSettings
 from bdkeras.settings.section import Section, Share
@@ -76,7 +77,7 @@ class Settings(Section):
             self._check_pretrained()
         else:
             self._check_from_scratch()
-        if self.encoder != EncoderSettings() and not self._has_encoder_file:
+        if self.encoder != EncoderSettings() and not (self.pretrained and file_family(self.backbone)):
             raise UsageError(f"The encoder settings are for an ONNX file, and the backbone is {self.backbone}.")
         if self.wrn != WrnSettings() and not WIDE_RESNET.fullmatch(self.backbone):
             raise UsageError(f"The wrn settings are for a wide ResNet, and the backbone is {self.backbone}.")
@@ -129,14 +130,10 @@ class Settings(Section):
         """Whether the backbone has pretrained weights, as opposed to training from scratch."""
         return is_pretrained(self.backbone)
 
-    @property
-    def _has_encoder_file(self) -> bool:
-        return self.pretrained and is_encoder_file(self.backbone)
-
     def check_encoder(self) -> None:
         """Refuse `encoder` settings on which no new work can begin. A run that has begun may still have them."""
-        if self._has_encoder_file:
-            check_encoder_options(self.backbone, EncoderOptions(**self.encoder.model_dump()))
+        if self.pretrained and (family := file_family(self.backbone)):
+            family.check_options(Path(self.backbone).absolute(), EncoderOptions(**self.encoder.model_dump()))
 
     def pretrained_weights(self, is_resumed: bool = False) -> Pretrained:
         """Find the backbone's weights, downloading them if need be, and check that they suit these settings."""

@@ -9,7 +9,7 @@ import pytest
 from keras_hub.src.utils.transformers.safetensor_utils import SafetensorLoader
 
 from bdkeras.backbones import HubFamily
-from bdkeras.backbones.encoder import block_reader, family_of, load_encoder, unfreeze
+from bdkeras.backbones.encoder import family_of, load_encoder, unfreeze
 from bdkeras.backbones.family import network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.backbones.registry import shipped_families
@@ -64,8 +64,11 @@ def test_a_saved_encoder_is_the_same_and_knows_its_family(encoder, family, tmp_p
 def test_each_block_s_output_depends_on_that_block_and_on_no_later_one(encoder, family):
     if not family.can_thaw:
         pytest.skip("the family has no blocks")
-    blocks = family.blocks(network_of(encoder))
-    reader = block_reader(encoder)
+    network = network_of(encoder)
+    blocks = family.blocks(network)
+    rescaling = next(layer for layer in encoder.layers if isinstance(layer, keras.layers.Rescaling))
+    images = keras.Input(encoder.input.shape[1:])
+    reader = keras.Model(images, keras.Model(network.inputs[0], family.block_outputs(network))(rescaling(images)))
     before = reader(IMAGES)
     assert len(before) == len(blocks)
     for index, block in enumerate(blocks):
