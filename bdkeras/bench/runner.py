@@ -8,8 +8,8 @@ from pathlib import Path
 from time import monotonic
 from typing import TypedDict
 
-from bdkeras.bench.cells import CROSS_DATASET, Cell, Table, folder_name, places_of
-from bdkeras.bench.tables import NAMES, Outcome, Tables, write_tables
+from bdkeras.bench.cells import CROSS_DATASET, METRIC_NAMES, Cell, Table, folder_name, places_of
+from bdkeras.bench.tables import Outcome, Tables, write_tables
 from bdkeras.config.migrations import first_change
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.findings import Findings
@@ -51,23 +51,21 @@ def run_table(
     device: Device,
 ) -> BenchmarkResult:
     """Make the runs that `out` lacks, and write the tables. They are written even if this is interrupted."""
-    figures: list[dict[int, Figures]] = [{} for _ in cells]
-    errors: list[dict[int, str]] = [{} for _ in cells]
+    outcomes = [Outcome(cell) for cell in cells]
     stamp = cache(_stamp)
     try:
         for seed in seeds:  # Outermost, so that a benchmark that is stopped has something in every cell.
-            for index, cell in enumerate(cells):
+            for outcome in outcomes:
+                cell = outcome.cell
                 run = RunFolder(out / "runs" / folder_name(cell.case) / folder_name(cell.method) / f"seed-{seed}")
                 try:
-                    figures[index][seed] = _run_cell(cell, seed, run, stamp, keep_models, overwrite, device)
+                    outcome.figures[seed] = _run_cell(cell, seed, run, stamp, keep_models, overwrite, device)
                 except NoGpuError:
                     raise
                 except Exception as error:  # One run's trouble, of whatever kind, must not cost the others.
-                    cause = _cause(error)
-                    errors[index][seed] = cause
-                    console.warn(f"{run.path} failed. {cause}")
+                    outcome.errors[seed] = _cause(error)
+                    console.warn(f"{run.path} failed. {outcome.errors[seed]}")
     finally:
-        outcomes = [Outcome(*parts) for parts in zip(cells, figures, errors, strict=True)]
         tables = write_tables(out, table, outcomes, seeds)
     failed = [
         Failure(case=outcome.cell.case, method=outcome.cell.method, seed=seed, error=error)
@@ -106,7 +104,7 @@ def _run_cell(
 
 def _figures(findings: Findings) -> Figures:
     numbers = {name: value for name, value in findings["test"].items() if isinstance(value, int | float)}
-    figures: Figures = {name: numbers.get(name) for name in NAMES}
+    figures: Figures = {name: numbers.get(name) for name in METRIC_NAMES}
     cross_dataset = findings.get("cross_dataset")
     figures[CROSS_DATASET] = cross_dataset["overall_accuracy"] if cross_dataset else None
     return figures

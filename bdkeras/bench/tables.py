@@ -6,7 +6,7 @@ import json
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypedDict
 
@@ -22,7 +22,6 @@ from bdscreen.common.destinations import Destinations, Kind
 from bdscreen.common.files import replacing, write_text
 from bdscreen.outputs.cells import as_text
 
-NAMES = METRIC_NAMES
 MARK = "(reconstruction)"
 OPENING = "Percent, for the last step's model"
 
@@ -53,8 +52,8 @@ class Outcome:
     """A cell's figures, as fractions, for each seed that finished; and the error of each that did not."""
 
     cell: Cell
-    figures: Mapping[int, Mapping[str, float | None]]
-    errors: Mapping[int, str]
+    figures: dict[int, Mapping[str, float | None]] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
 
     def summary(self, metric: str, table: Table) -> ResultRow:
         """Return a metric's mean and sample standard deviation over the seeds. One run has no deviation."""
@@ -111,7 +110,7 @@ def claim_tables(folder: Path, destinations: Destinations) -> None:
 
 def write_tables(folder: Path, table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> Tables:
     """Write results.csv, results.md and results.png into `folder`."""
-    rows = [outcome.summary(metric, table) for outcome in outcomes for metric in NAMES]
+    rows = [outcome.summary(metric, table) for outcome in outcomes for metric in METRIC_NAMES]
     rows = [row for row in rows if row["runs"] or row["metric"] in table.metrics]
     write_text(folder / "results.csv", _csv(rows))
     markdown = _markdown(table, outcomes, seeds)
@@ -159,7 +158,9 @@ def _markdown(table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -
     lines = _introduction(table, outcomes, seeds)
     for case, members in _by_case(outcomes).items():
         lines.append("")
-        lines.append(_table_line(_escaped(_case_title(table, case)), [NAMES[metric] for metric in table.metrics]))
+        lines.append(
+            _table_line(_escaped(_case_title(table, case)), [METRIC_NAMES[metric] for metric in table.metrics])
+        )
         lines.append("|---" * (len(table.metrics) + 1) + "|")
         for outcome in members:
             figures = [_figure(outcome.summary(metric, table)) for metric in table.metrics]
@@ -250,7 +251,7 @@ def _plot(table: Table, outcomes: Sequence[Outcome]) -> Figure:
     for panels, (case, members) in zip(grid, cases.items(), strict=True):
         titles = [_method_title(each.cell) + (" †" if each.cell.departures else "") for each in members]
         for axes, metric in zip(panels, table.metrics, strict=True):
-            axes.set_title(f"{_case_title(table, case)}\n{NAMES[metric]} (%)", fontsize=9, parse_math=False)
+            axes.set_title(f"{_case_title(table, case)}\n{METRIC_NAMES[metric]} (%)", fontsize=9, parse_math=False)
             _draw_panel(axes, titles, [outcome.summary(metric, table) for outcome in members])
             handles, labels = axes.get_legend_handles_labels()
             legend.update(zip(labels, handles, strict=True))

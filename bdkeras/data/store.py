@@ -4,7 +4,7 @@ import hashlib
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -30,18 +30,11 @@ def content_key(path: Path) -> bytes:
 
     A file that cannot be opened gets a key from its name, and the reader later says what is wrong.
     """
-    try:
+    with suppress(OSError):
         if path.is_file() and path.stat().st_size:
             with path.open("rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
-    except OSError:
-        pass
-    return key_of_name(path.name)
-
-
-def key_of_name(name: str) -> bytes:
-    """Return the key of a file that cannot be opened."""
-    return key_of(b"unreadable " + bytes(Path(name)))
+    return key_of(b"unreadable " + bytes(Path(path.name)))
 
 
 class Store:

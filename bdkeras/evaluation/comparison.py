@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from bdkeras.evaluation.ranges import mean_recall_range
+from bdkeras.evaluation.metrics import mean_recall_range
 
 SIGNIFICANCE = 0.05
 # Another seed alone can move a model this much, and in a way that the test would find.

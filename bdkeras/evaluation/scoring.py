@@ -10,8 +10,15 @@ import numpy as np
 from bdkeras.data.conflicts import require_one_label_each
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.listing import NOVEL_CLASS, Labeled, fair_test_images
-from bdkeras.evaluation.metrics import Scored, answered_right, open_set_metrics, rarer_classes, reaching_a_person
-from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
+from bdkeras.evaluation.metrics import (
+    Scored,
+    answered_right,
+    geometric_mean_range,
+    mean_recall_range,
+    open_set_metrics,
+    rarer_classes,
+    reaching_a_person,
+)
 from bdkeras.runs.findings import Evaluation, Metrics, TradeOff
 from bdscreen.common import console
 from bdscreen.common.console import some_of

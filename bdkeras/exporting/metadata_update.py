@@ -1,12 +1,20 @@
-"""Changing an export's metadata, which needs no TensorFlow."""
+"""Setting and changing an export's metadata, which needs no TensorFlow."""
 
 from pathlib import Path
 
 import onnx
 
+from bdscreen import __version__
 from bdscreen.common.files import replacing
 from bdscreen.model import examples
 from bdscreen.model.metadata import ONNX_KEY, Metadata
+
+
+def stamped(model: onnx.ModelProto, metadata: Metadata, properties: dict[str, str]) -> bytes:
+    """Return a new export's content: the model with its producer, these properties, and last its metadata."""
+    model.producer_name, model.producer_version = "bdkeras", __version__
+    onnx.helper.set_model_props(model, properties | {ONNX_KEY: metadata.to_json()})
+    return model.SerializeToString()
 
 
 def copy_with_metadata(source: Path, metadata: Metadata, target: Path, keep_examples: bool = True) -> None:

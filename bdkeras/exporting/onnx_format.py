@@ -20,14 +20,13 @@ from tf2onnx.utils import make_name
 from bdkeras.backbones.encoder import ENCODER, HEADS, family_of
 from bdkeras.backbones.onnx_graph import IMAGE, OPSET, TOKENS
 from bdkeras.data.cache import GRAPHS, cache_folder
-from bdkeras.exporting.signature import input_spec, output_names, serving_function
-from bdkeras.exporting.verification import verify
+from bdkeras.exporting.metadata_update import stamped
+from bdkeras.exporting.signature import input_spec, output_names, serving_function, verify
 from bdkeras.runtime import Tensor, Tensors
-from bdscreen import __version__
 from bdscreen.common.files import replacing
 from bdscreen.images.reading import Pixels
 from bdscreen.model.file import Outputs
-from bdscreen.model.metadata import ONNX_KEY, Metadata
+from bdscreen.model.metadata import Metadata
 from bdscreen.model.sessions import open_session
 
 
@@ -141,11 +140,8 @@ def write_onnx(
     `path` changes only once the new file has passed that verification.
     """
     model = convert(classifier, metadata)
-    model.producer_name = "bdkeras"
-    model.producer_version = __version__
-    onnx.helper.set_model_props(model, {**(properties or {}), ONNX_KEY: metadata.to_json()})
     with replacing(path) as temporary:
-        temporary.write_bytes(model.SerializeToString())
+        temporary.write_bytes(stamped(model, metadata, properties or {}))
         return verify(classifier, partial(_run, open_session(temporary)), samples)
 
 

@@ -13,10 +13,10 @@ from scipy.stats import binom
 
 from bdkeras.calibration.threshold import moved_like
 from bdkeras.data.listing import NOVEL_CLASS
+from bdkeras.exporting.metadata_update import stamped
 from bdkeras.exporting.quantization import to_fp16, to_int8
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.labels_used import labeled_files
-from bdscreen import __version__
 from bdscreen.common import console
 from bdscreen.common.errors import Error, first_line
 from bdscreen.common.files import native, path_hash, replacing
@@ -24,7 +24,7 @@ from bdscreen.common.parallel import map_ahead
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.inputs.scanning import find_images, require_existing
 from bdscreen.model.file import OUTPUTS, ModelFile
-from bdscreen.model.metadata import ONNX_KEY, Metadata, Reduction
+from bdscreen.model.metadata import Metadata, Reduction
 from bdscreen.model.sessions import Device
 from bdscreen.model.training_summary import ONNX_KEY as SUMMARY_KEY
 from bdscreen.model.training_summary import TrainingSummary, summary_of
@@ -71,7 +71,7 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
         console.warn("so few images show only a large loss. Give a folder of a few hundred typical ones as --images.")
     model = _converted(full.path, precision, fitting)
     with replacing(path) as temporary:
-        _write(model, full.metadata, None, temporary)
+        temporary.write_bytes(stamped(model, full.metadata, {}))
         before = _measure(full, images)
         after = _measure(ModelFile(temporary, device), images)
         if not np.isfinite(after.novelty).all():
@@ -97,7 +97,8 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
             )
         reduction: Reduction = {"precision": precision, "agreement": agreement, "images": len(images)}
         summary = _moved(summary_of(full), before, after)
-        _write(model, _marked_as_reduced(metadata, reduction, temporary), summary, temporary)
+        properties = {SUMMARY_KEY: summary.to_json()} if summary else {}
+        temporary.write_bytes(stamped(model, _marked_as_reduced(metadata, reduction, temporary), properties))
 
 
 def _disagrees(changes: int, images: int) -> bool:
@@ -144,14 +145,6 @@ def _moved(summary: TrainingSummary | None, before: _Measurement, after: _Measur
         return None
     landmarks = summary.landmarks + (after.mean_embedding - before.mean_embedding)
     return replace(summary, landmarks=landmarks, novelty=moved_like(summary.novelty, before.novelty, after.novelty))
-
-
-def _write(model: onnx.ModelProto, metadata: Metadata, summary: TrainingSummary | None, path: Path) -> None:
-    model.producer_name = "bdkeras"
-    model.producer_version = __version__
-    properties = {SUMMARY_KEY: summary.to_json()} if summary else {}
-    onnx.helper.set_model_props(model, properties | {ONNX_KEY: metadata.to_json()})
-    path.write_bytes(model.SerializeToString())
 
 
 def _measure(model: ModelFile, images: Pixels) -> _Measurement:

@@ -9,8 +9,7 @@ import keras
 import tensorflow as tf
 
 from bdkeras.backbones.encoder import ENCODER, family_of
-from bdkeras.exporting.signature import input_spec, serving_function
-from bdkeras.exporting.verification import verify
+from bdkeras.exporting.signature import input_spec, serving_function, verify
 from bdscreen.common.errors import UsageError
 from bdscreen.common.files import beside, copy_folder_permissions, writing_to
 from bdscreen.images.reading import Pixels

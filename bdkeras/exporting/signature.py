@@ -1,13 +1,18 @@
-"""The one signature that both export formats have."""
+"""The one signature that both export formats have, and checking that an export keeps to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from bdkeras.runtime import Tensor, Tensors
+from bdscreen.common.errors import Error
+from bdscreen.images.reading import Pixels
 
 OUTPUT_ORDER = ("scores", "novelty", "embedding", "attention")
+TOLERANCE = 1e-4
 
 
 def input_spec(classifier: keras.Model) -> tf.TensorSpec:
@@ -27,3 +32,24 @@ def serving_function(classifier: keras.Model) -> Callable[[Tensor], Tensors]:
         return dict(classifier(image, training=False))
 
     return serve
+
+
+def verify(classifier: keras.Model, run_export: Callable[[Pixels], Mapping[str, Any]], images: Pixels) -> float:
+    """Run one image and then all of them. Returns the largest difference, relative where an output exceeds 1.
+
+    A converter can write a wrong or unloadable file without raising.
+    """
+    # A GPU's reduced-precision arithmetic would fail a correct export.
+    with tf.device("CPU"):
+        expected = {name: np.asarray(values) for name, values in classifier(images, training=False).items()}
+        results = {count: run_export(images[:count]) for count in (1, len(images))}
+    largest = 0.0
+    for count, outputs in results.items():
+        for name, values in expected.items():
+            if name not in outputs or outputs[name].shape != values[:count].shape:
+                raise Error(f"its output '{name}' is missing or has the wrong shape")
+            difference = float(np.abs(outputs[name] - values[:count]).max() / max(1.0, np.abs(values).max()))
+            if not difference <= TOLERANCE:  # NaN fails too.
+                raise Error(f"its output '{name}' differs from the Keras model's by {difference:.2g}")
+            largest = max(largest, difference)
+    return largest

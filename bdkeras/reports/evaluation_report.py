@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import PercentFormatter
@@ -20,24 +20,6 @@ from bdscreen.report.pictures import thumbnail
 
 CLASSES_IN_THE_MATRIX = 30
 MISTAKES_OF_A_KIND = 27
-
-
-class _Card(TypedDict):
-    path: Path
-    picture: str | None
-    truth: str
-    answer: str
-
-
-class _Mistakes(TypedDict):
-    total: int
-    cards: list[_Card]
-
-
-class _ConfusionMatrix(TypedDict):
-    names: list[str]
-    rows: list[list[int]]
-    left_out: int
 
 
 def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rendering: Rendering) -> None:
@@ -68,14 +50,14 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rend
 
 def _mistakes(
     scored: Scored, answers: np.ndarray, rendering: Rendering, wrong: np.ndarray, confidence: np.ndarray
-) -> _Mistakes:
+) -> dict[str, Any]:
     """Count the images that `wrong` marks, and make cards of those that the model was surest about."""
     surest_first = np.flatnonzero(wrong)[np.argsort(-confidence[wrong])]
     cards = [_card(scored, index, answers[index], rendering) for index in surest_first[:MISTAKES_OF_A_KIND]]
     return {"total": int(wrong.sum()), "cards": cards}
 
 
-def _card(scored: Scored, index: int, answer: int, rendering: Rendering) -> _Card:
+def _card(scored: Scored, index: int, answer: int, rendering: Rendering) -> dict[str, Any]:
     return {
         "path": scored.paths[index],
         "picture": thumbnail(scored.paths[index], rendering=rendering),
@@ -84,7 +66,7 @@ def _card(scored: Scored, index: int, answer: int, rendering: Rendering) -> _Car
     }
 
 
-def _confusion_matrix(truth: np.ndarray, answers: np.ndarray, class_names: list[str]) -> _ConfusionMatrix:
+def _confusion_matrix(truth: np.ndarray, answers: np.ndarray, class_names: list[str]) -> dict[str, Any]:
     """Count the answers to each true class. The last row and column are for novel.
 
     Where there are too many classes, those with the fewest mistakes share a row and a column.

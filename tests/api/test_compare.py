@@ -12,7 +12,7 @@ import bdkeras
 from bdkeras.data.dataset import content_keys
 from bdkeras.data.labels import Label
 from bdkeras.evaluation.comparison import Answered, compared, paired_test
-from bdkeras.evaluation.ranges import geometric_mean_range, mean_recall_range
+from bdkeras.evaluation.metrics import geometric_mean_range, mean_recall_range
 from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used
 from bdscreen.model.file import ModelFile
