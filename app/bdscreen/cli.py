@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from signal import SIGTERM
 from typing import Any
 
 import click
@@ -14,7 +15,7 @@ import bdscreen
 from bdscreen.common.errors import in_words
 from bdscreen.common.files import NO_ROOM
 from bdscreen.common.printing import printable
-from bdscreen.common.sigterm import on_sigterm
+from bdscreen.common.signals import on_signal
 from bdscreen.common.storage import UnreachableError
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -56,7 +57,7 @@ class Command(click.Command):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", newline="")
         # Pillow's remarks name no file, and a file that cannot be read is reported by name anyway.
         warnings.filterwarnings("ignore", module=r"PIL\.")
-        with failures_explained(self.way_on(ctx)), on_sigterm(_terminate):
+        with failures_explained(self.way_on(ctx)), on_signal(SIGTERM, _terminate):
             from bdscreen.common.console import no_repeats  # --help must not wait for rich.
 
             with no_repeats():

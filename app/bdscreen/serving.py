@@ -6,11 +6,12 @@ import os
 import socket
 import threading
 from collections.abc import Iterable
+from signal import SIGTERM
 
 from bdscreen.common import console
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.common.files import StrPath
-from bdscreen.common.sigterm import on_sigterm
+from bdscreen.common.signals import on_signal
 from bdscreen.model.file import ModelFile
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold, referred_classes
@@ -60,7 +61,7 @@ def serve(
     _check_numbers(port, max_upload, max_pixels, queue, keep_alive, grace)
     terminated = threading.Event()
     # uvicorn has a handler of its own, but only while it runs, and it raises the signal again when it has finished.
-    with on_sigterm(terminated.set):
+    with on_signal(SIGTERM, terminated.set):
         try:
             from bdscreen.server.routes import Limits, application
             from bdscreen.server.running import Server

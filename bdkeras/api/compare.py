@@ -11,6 +11,7 @@ from bdkeras.data.listing import Labeled
 from bdkeras.evaluation.comparison import Answered, Comparison, compared
 from bdkeras.evaluation.scoring import list_test_images, no_class_matches
 from bdkeras.features.cached_model import outputs_for
+from bdkeras.reports.comparison_report import write_comparison_report
 from bdkeras.runs.folder import run_of
 from bdkeras.runs.labels_used import UsedLabel, labeled_files, read_labels_used
 from bdscreen.common import console
@@ -58,8 +59,6 @@ def compare(
         page = destinations.claim_if_given(report, PAGE)
         result = _compared(models, test, options)
         if page:
-            from bdkeras.reports.comparison_report import write_comparison_report
-
             write_comparison_report(page, result, str(a), str(b), models[1].metadata.rendering)
             console.say(f"Wrote {page}.")
     return result

@@ -1,7 +1,5 @@
 """A benchmark's results as Markdown, CSV and a plot."""
 
-import csv
-import io
 import json
 import re
 import textwrap
@@ -20,7 +18,7 @@ from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import TrainSettings
 from bdscreen.common.destinations import Destinations, Kind
 from bdscreen.common.files import replacing, write_text
-from bdscreen.outputs.cells import as_text
+from bdscreen.outputs.cells import csv_text
 
 MARK = "(reconstruction)"
 OPENING = "Percent, for the last step's model"
@@ -112,21 +110,12 @@ def write_tables(folder: Path, table: Table, outcomes: Sequence[Outcome], seeds:
     """Write results.csv, results.md and results.png into `folder`."""
     rows = [outcome.summary(metric, table) for outcome in outcomes for metric in METRIC_NAMES]
     rows = [row for row in rows if row["runs"] or row["metric"] in table.metrics]
-    write_text(folder / "results.csv", _csv(rows))
+    write_text(folder / "results.csv", csv_text(list(ResultRow.__annotations__), rows))
     markdown = _markdown(table, outcomes, seeds)
     write_text(folder / "results.md", markdown)
     with replacing(folder / "results.png") as temporary:
         _plot(table, outcomes).savefig(temporary, dpi=110)
     return {"rows": rows, "markdown": markdown}
-
-
-def _csv(rows: Sequence[ResultRow]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(ResultRow.__annotations__))
-    writer.writeheader()
-    for row in rows:
-        writer.writerow({name: as_text(value) if isinstance(value, str) else value for name, value in row.items()})
-    return text.getvalue()
 
 
 def _escaped(text: str) -> str:
@@ -155,13 +144,10 @@ def _settings_by_method(outcomes: Sequence[Outcome]) -> Iterator[tuple[str, Sett
 
 def _markdown(table: Table, outcomes: Sequence[Outcome], seeds: Sequence[int]) -> str:
     departures = _departures(outcomes)
+    titles = [METRIC_NAMES[metric] for metric in table.metrics]
     lines = _introduction(table, outcomes, seeds)
     for case, members in _by_case(outcomes).items():
-        lines.append("")
-        lines.append(
-            _table_line(_escaped(_case_title(table, case)), [METRIC_NAMES[metric] for metric in table.metrics])
-        )
-        lines.append("|---" * (len(table.metrics) + 1) + "|")
+        lines += ["", _table_line(_escaped(_case_title(table, case)), titles), "|---" * (len(titles) + 1) + "|"]
         for outcome in members:
             figures = [_figure(outcome.summary(metric, table)) for metric in table.metrics]
             lines.append(_table_line(_row_title(outcome, departures, len(seeds)), figures))

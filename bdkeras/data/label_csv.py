@@ -1,7 +1,5 @@
 """Reading the labels in a table, and writing them as a CSV."""
 
-import csv
-import io
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +14,7 @@ from bdkeras.data.tables.locating import Locator, exists
 from bdscreen.common.console import say, some_of, warn
 from bdscreen.common.errors import Error
 from bdscreen.common.files import write_text
-from bdscreen.outputs.cells import as_text, path_as_text
+from bdscreen.outputs.cells import csv_text
 
 COLUMNS = ("path", "label", *OWN_COLUMNS)
 # How R, pandas and Excel write a missing value.
@@ -115,14 +113,9 @@ def is_unanswered(file: Path, columns: Sequence[str]) -> bool:
 
 def write_label_csv(file: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write rows with a `path` each, so that a spreadsheet opens them as text and they work from any folder."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, columns)
-    writer.writeheader()
-    for row in rows:
-        cells = {name: as_text(value) if isinstance(value, str) else value for name, value in row.items()}
-        writer.writerow(cells | {"path": path_as_text(str(Path(str(row["path"])).absolute()))})
+    text = csv_text(columns, ({**row, "path": Path(str(row["path"])).absolute()} for row in rows))
     # Excel needs a byte order mark to read UTF-8. Scripts trip over one, so a file that is ASCII goes without.
-    write_text(file, text.getvalue() if text.getvalue().isascii() else f"\ufeff{text.getvalue()}")
+    write_text(file, text if text.isascii() else f"\ufeff{text}")
 
 
 def _none_exists(file: Path, example: Path) -> Error:

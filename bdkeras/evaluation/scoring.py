@@ -152,13 +152,11 @@ def _trade_off(scored: Scored, refer: list[int]) -> list[TradeOff]:
 def novelty_of(results: Iterable[tuple[Path, Outputs | Unreadable]], count: int) -> np.ndarray:
     """Return the novelty of the readable calibration images. `count` is their number, for the progress bar."""
     novelty, unreadable = [], {}
-    with console.progress("Calibrating", count) as advance:
-        for path, outputs in results:
-            advance()
-            if isinstance(outputs, Unreadable):
-                unreadable[str(path)] = outputs.reason
-            else:
-                novelty.append(outputs["novelty"])
+    for path, outputs in console.tracked("Calibrating", count, results):
+        if isinstance(outputs, Unreadable):
+            unreadable[str(path)] = outputs.reason
+        else:
+            novelty.append(outputs["novelty"])
     console.warn_unreadable(unreadable)
     if not novelty:
         raise Error("None of the calibration images could be read.")

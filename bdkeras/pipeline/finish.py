@@ -13,7 +13,7 @@ from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
 from bdkeras.pipeline.run_files import write_examples_again, write_image_files, write_summary_again
-from bdkeras.pipeline.steps import Inputs, Trained, with_progress
+from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.pipeline.threshold import with_threshold
 from bdkeras.reports.findings import novel_image_findings, with_share_of_draws
 from bdkeras.runs.description import describe
@@ -140,7 +140,7 @@ def _score(inputs: Inputs, trained: Trained, metadata: Metadata) -> Findings:
         return findings
     images = listing.test + listing.other_test
     results = trained.classify([path for path, _ in images])
-    outputs = [outputs for _, outputs in with_progress("Scoring the test images", len(images), results)]
+    outputs = [outputs for _, outputs in console.tracked("Scoring the test images", len(images), results)]
     own = gathered(metadata.class_names, listing.test, outputs[: len(listing.test)])
     tested = content_keys(own.paths).values()
     labeled = (inputs.keys[path] for path, _ in listing.answered)

@@ -3,15 +3,12 @@
 from functools import cache
 
 import keras
-import numpy as np
 
-from bdkeras.data.cache import name_ending
-from bdkeras.data.dataset import decode
 from bdkeras.data.listing import class_numbers
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.store import content_key
 from bdkeras.evaluation.metrics import open_set_metrics
 from bdkeras.networks.inference import run_rows, runner
-from bdkeras.pipeline.steps import Inputs
+from bdkeras.pipeline.steps import Inputs, store_pixels
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.training.loop import Monitor
@@ -22,13 +19,9 @@ LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc", "balanced_accuracy", "
 
 def monitor_on(inputs: Inputs, class_names: list[str]) -> Monitor:
     """Decode the test images, and return a function that scores a classifier on them."""
-    test, settings, run = inputs.listing.test, inputs.settings, inputs.run
-    size, resize = settings.image_size, settings.data.resize
-    store = Store(
-        run.scratch / f"test-{resize}-{size}{name_ending(settings.data.rendering)}", (size, size, 3), np.uint8
-    )
+    test = inputs.listing.test
     keys = {path: content_key(path) for path, _ in test}
-    decode(keys, store, size, resize, settings.data.rendering)
+    store, _ = store_pixels(inputs, keys, for_testing=True)
     readable = [(keys[path], label) for path, label in test if keys[path] in store]
     if not any(label in class_names for _, label in readable):
         raise Error("train.test_every needs readable test images of the known classes, and there are none.")

@@ -10,7 +10,7 @@ import numpy as np
 from bdkeras.calibration.drift_reference import summarize
 from bdkeras.data.labels import NONE_OF_THESE, Label
 from bdkeras.networks.inference import Results
-from bdkeras.pipeline.steps import Inputs, Trained, with_progress
+from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.reports.findings import pool_findings
 from bdkeras.runs.findings import PoolFindings
 from bdkeras.runs.groups import write_groups
@@ -41,7 +41,7 @@ def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> P
     paths = [label.path for label in examples]
     results = _summarized(inputs, trained, metadata, paths, trained.classify_training(paths + trained.images.pool))
     _write_examples(inputs.run.examples, examples, islice(results, len(examples)), metadata)
-    results = with_progress("Screening", len(trained.images.pool), results)
+    results = console.tracked("Screening", len(trained.images.pool), results)
     return _screen_pool(inputs, results, metadata, answered={entry.key for entry in used})
 
 

@@ -1,6 +1,5 @@
 """The steps that the three modes share, and the values that pass between them."""
 
-import csv
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,11 +25,11 @@ from bdkeras.training import loop
 from bdkeras.training.job import Job
 from bdkeras.training.time_limit import steps_until
 from bdscreen.common import console
-from bdscreen.common.files import writing_to
+from bdscreen.common.files import write_text
 from bdscreen.images.reading import ResizeRule
 from bdscreen.model.file import run_files
 from bdscreen.model.metadata import format_version_for
-from bdscreen.outputs.cells import as_text, path_as_text
+from bdscreen.outputs.cells import csv_text
 
 
 @dataclass(frozen=True)
@@ -99,13 +98,15 @@ class Trained:
     backbone_digest: str | None = None
 
 
-def store_pixels(inputs: Inputs, keys: Keys) -> tuple[Store, dict[Path, str]]:
+def store_pixels(inputs: Inputs, keys: Keys, for_testing: bool = False) -> tuple[Store, dict[Path, str]]:
     """Decode files into the run's scratch folder. Return the store, and the reason for each unreadable file."""
-    settings = inputs.settings
-    size, rendering = settings.data.crop_from or settings.image_size, settings.data.rendering
-    resize: ResizeRule = "stretch" if settings.data.crop_from else settings.data.resize
-    store = Store(inputs.run.scratch / f"{resize}-{size}{name_ending(rendering)}", (size, size, 3), np.uint8)
-    return store, decode(keys, store, size, resize, rendering)
+    data = inputs.settings.data
+    larger = None if for_testing else data.crop_from
+    size = larger or inputs.settings.image_size
+    resize: ResizeRule = "stretch" if larger else data.resize
+    name = f"{'test-' * for_testing}{resize}-{size}{name_ending(data.rendering)}"
+    store = Store(inputs.run.scratch / name, (size, size, 3), np.uint8)
+    return store, decode(keys, store, size, resize, data.rendering)
 
 
 def gather_images(listing: Listing, keys: Keys, store: Store, unreadable: Mapping[Path, str]) -> Images:
@@ -157,7 +158,9 @@ def begin_run(inputs: Inputs, images: Images, steps: int) -> Record:
         {*images.dataset.labeled_keys, *images.dataset.pool_keys, *(keys[path] for path in images.pool)}
     )
     if skipped := {**images.unreadable, **inputs.listing.passed_over}:
-        _write_skipped(run, skipped)
+        rows = ({"path": path, "error": reason} for path, reason in skipped.items())
+        write_text(run.skipped, csv_text(("path", "error"), rows))
+        console.say(f"All skipped files are listed in {run.skipped}.")
     return record
 
 
@@ -188,18 +191,3 @@ def classify_files(classifier: keras.Model, inputs: Inputs, paths: list[Path]) -
         run.at_once if inputs.devices.gpus else None,
         settings.data.rendering,
     )
-
-
-def with_progress(description: str, count: int, results: Results) -> Results:
-    """Yield the results, and show how far they have come."""
-    with console.progress(description, count) as advance:
-        for result in results:
-            yield result
-            advance()
-
-
-def _write_skipped(run: RunFolder, unreadable: Mapping[Path, str]) -> None:
-    rows = [(path_as_text(str(path)), as_text(reason)) for path, reason in unreadable.items()]
-    with writing_to(run.skipped), run.skipped.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
-        csv.writer(file).writerows([("path", "error"), *rows])
-    console.say(f"All skipped files are listed in {run.skipped}.")

@@ -1,10 +1,11 @@
 """Turning Ctrl-C and SIGTERM into a request that the training loop answers between steps."""
 
 import signal
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from bdscreen.common.signals import on_signal
 
 
 class Interrupted(KeyboardInterrupt):
@@ -19,22 +20,12 @@ class Interrupted(KeyboardInterrupt):
 def deferred_signals() -> Iterator[list[int]]:
     """Yield the list of signals received so far. A second one acts at once, as it would have."""
     received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
-    def restore() -> None:
-        for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def note(number: int, frame: FrameType | None) -> None:
+    def note(number: int) -> None:
         received.append(number)
-        restore()
+        handlers.close()
 
-    for number in before:
-        signal.signal(number, note)
-    try:
+    with ExitStack() as handlers:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers.enter_context(on_signal(number, partial(note, number)))
         yield received
-    finally:
-        restore()

@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from time import monotonic
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from bdscreen.common.printing import on_one_line, printable
+
+Item = TypeVar("Item")
 
 NAMED_AT_MOST = 10
 NAMES_IN_A_SENTENCE = 20
@@ -110,3 +113,11 @@ def progress(description: str, total: int | None, done: int = 0) -> Iterator[Cal
 
     with bar:
         yield advance
+
+
+def tracked(description: str, total: int, items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items, and show how far they have come."""
+    with progress(description, total) as advance:
+        for item in items:
+            yield item
+            advance()

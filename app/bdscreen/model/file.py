@@ -189,9 +189,11 @@ class ModelFile:
         files = map(downloads.start, paths)
         return batches_ahead(lambda batch: self.screen(batch, names), files, self.batch_size, downloads.stop)
 
-    def run_files(self, paths: Iterable[Name]) -> Iterator[tuple[Name, Outputs | Unreadable]]:
-        """Yield each file with its scores and novelty, or with the reason why it cannot be read."""
-        return chain.from_iterable(self.run_batches(paths, ["scores", "novelty"]))
+    def run_files(
+        self, paths: Iterable[Name], names: Sequence[str] = ("scores", "novelty")
+    ) -> Iterator[tuple[Name, Outputs | Unreadable]]:
+        """Yield each file with the named outputs, or with the reason why it cannot be read."""
+        return chain.from_iterable(self.run_batches(paths, names))
 
 
 def loads(path: Path) -> bool:

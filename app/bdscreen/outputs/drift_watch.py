@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Sequence
-from itertools import chain
 
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.drift import FEWEST_IMAGES, Observed, judge
@@ -50,7 +49,7 @@ class DriftWatch(ScreeningOutput):
     def finish(self) -> None:
         """Judge the sample."""
         if earlier := list(filter(None, map(self._source_of, self._latest_earlier))):
-            for _, arrays in chain.from_iterable(self._model.run_batches(earlier, OUTPUTS)):
+            for _, arrays in self._model.run_files(earlier, OUTPUTS):
                 self._offer(arrays)
         result = self._result
         result.drift = judge(self._summary, self._sample, list(result.known), result.threshold)

@@ -11,7 +11,7 @@ from bdscreen.common import console
 from bdscreen.common.urls import public
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.examples import examples_of
-from bdscreen.model.file import OUTPUTS, ModelFile, Outputs
+from bdscreen.model.file import OUTPUTS, ModelFile
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
@@ -103,12 +103,8 @@ class Gallery(ScreeningOutput):
 def _fill_in_outputs(images: list[SampledImage], model: ModelFile, source_of: SourceOf) -> None:
     """Run the model again on the images of an earlier job, whose rows hold no scores or embedding."""
     missing = list(filter(None, {source_of(image.row.path) for image in images if image.outputs is None}))
-    found: dict[str, Outputs] = {}
-    with console.progress("Preparing the report", len(missing)) as advance:
-        for path, outputs in chain.from_iterable(model.run_batches(missing, OUTPUTS)):
-            advance()
-            if not isinstance(outputs, Unreadable):
-                found[public(path)] = outputs
+    results = console.tracked("Preparing the report", len(missing), model.run_files(missing, OUTPUTS))
+    found = {public(path): outputs for path, outputs in results if not isinstance(outputs, Unreadable)}
     for image in images:
         image.outputs = image.outputs or found.get(image.row.path)
 
