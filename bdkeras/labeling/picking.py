@@ -10,8 +10,7 @@ import numpy as np
 
 from bdkeras.calibration.config import DuplicateConfig
 from bdkeras.calibration.duplicates import compared_features, first_of_duplicates
-from bdkeras.screener.config import ScreenerConfig, SmoothingConfig
-from bdkeras.screener.layer_weights import unsupervised_embeddings
+from bdkeras.screener.config import SmoothingConfig
 from bdkeras.screener.smoothing import smoothed
 from bdkeras.vectors import unit_length
 
@@ -19,8 +18,6 @@ from bdkeras.vectors import unit_length
 RANDOM_EVERY = 3
 # Two images count as exp(SHARPNESS × (cosine − 1)) alike.
 SHARPNESS = 2.0
-# The ratio of the layer weights, before there are labels to choose it by.
-LAYER_RATIO = 0.55
 # Keeps images that the model is sure of from counting for nothing.
 LEAST_UNCERTAINTY = 0.001
 EXPLAINED_FLAG = 0.02
@@ -34,11 +31,6 @@ class Pick:
     index: int
     at_random: bool
     stands_for: int
-
-
-def embeddings_without_a_model(config: ScreenerConfig, pooled: np.ndarray) -> np.ndarray:
-    """Return unit vectors in which to pick the first labels, given the images' pooled features."""
-    return unsupervised_embeddings(config, pooled, LAYER_RATIO)
 
 
 def smoothed_embeddings(embeddings: np.ndarray) -> np.ndarray:

@@ -10,9 +10,10 @@ from bdkeras.data.labels import NONE_OF_THESE
 from bdkeras.features.cache import say_forecast
 from bdkeras.features.cached_model import outputs_for
 from bdkeras.features.tokens import pooled_features
-from bdkeras.labeling.picking import embeddings_without_a_model, smoothed_embeddings, uncertainties
+from bdkeras.labeling.picking import smoothed_embeddings, uncertainties
 from bdkeras.runtime import keras_defaults
 from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.layer_weights import unsupervised_embeddings
 from bdkeras.settings.schema import Settings
 from bdkeras.vectors import ROWS_AT_ONCE
 from bdscreen.common import console
@@ -21,6 +22,9 @@ from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.sessions import Device
+
+# The ratio of the layer weights, before there are labels to choose it by.
+LAYER_RATIO = 0.55
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def seen_by_backbone(settings: Settings, keys: Keys, device: Device) -> Seen:
             paths = _readable(keys, cache.add_files(keys, forecast=say_forecast))
     batches = batched((keys[path] for path in paths), ROWS_AT_ONCE)
     pooled = np.concatenate([pooled_features(cache.tokens_of(batch), config.grid) for batch in batches])
-    return Seen(paths, embeddings_without_a_model(config, pooled), pooled[:, 0], np.ones(len(paths)), [])
+    return Seen(paths, unsupervised_embeddings(config, pooled, LAYER_RATIO), pooled[:, 0], np.ones(len(paths)), [])
 
 
 def _readable(keys: Keys, reasons: dict[Path, str]) -> list[Path]:

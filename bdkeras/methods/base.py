@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bdkeras.backbones.features import Features
 from bdkeras.data.batches import STREAMS, Draws, Sampling, View
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.step import Passes as Passes
@@ -18,6 +17,23 @@ from bdkeras.runtime import Tensor, Tensors, ops
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section
 from bdscreen.common.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a backbone gives the heads for N inputs, with e channels.
+
+    Attributes:
+        grid: The features by position. It is a feature map, (N, h, w, e); or a sequence of tokens, (N, T, e), where T
+            may be unknown when the graph is built; or None if the backbone gives only a vector.
+        pooled: One vector for each input, (N, e). For a sequence it must leave out the padding.
+        mask: For a padded sequence, booleans (N, T) that are true at the real tokens.
+    """
+
+    grid: Tensor | None
+    pooled: Tensor
+    mask: Tensor | None = None
+
 
 # Called with per-image uniform noise for the training network, and with None for the exported one.
 Heads = Callable[[Features, Tensor | None], Tensors]

@@ -45,13 +45,6 @@ class Passes(Protocol):
         """Return the gradients of a scalar function at some values. Calls can be nested, for second derivatives."""
 
 
-class Gather(Protocol):
-    """Takes tensors with a row for each of this replica's images to the whole batch's."""
-
-    def __call__(self, values: Any, /, *, gradient: bool = False) -> Any:
-        """With `gradient`, the rows carry one, and every replica must make the same loss of them."""
-
-
 def _on_one_replica(values: Any, /, *, gradient: bool = False) -> Any:
     return values
 
@@ -67,7 +60,8 @@ class Step:
         state: What the last step left.
         draws: The random numbers that `Method.draws` asks for.
         mean: Takes means over this replica's images to means over the whole batch, with no gradient.
-        gather: Takes this replica's rows to the whole batch's.
+        gather: Takes this replica's rows to the whole batch's. With `gradient=True` the rows carry one, and every
+            replica must make the same loss of them.
         pool_size: The number of images in the whole pool.
         passes: The network, for what `Method.forward` could not run beforehand.
         views: The augmented batches that `Method.forward` was given.
@@ -80,7 +74,7 @@ class Step:
     state: Tensors = field(default_factory=dict)
     draws: Tensors = field(default_factory=dict)
     mean: Callable[[Any], Any] = _on_one_replica
-    gather: Gather = _on_one_replica
+    gather: Callable[..., Any] = _on_one_replica
     pool_size: Tensor = None
     passes: Passes = None  # type: ignore[assignment]  # Most losses can be worked out without a network.
     views: Tensors = field(default_factory=dict)

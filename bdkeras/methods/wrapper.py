@@ -6,7 +6,7 @@ from bdkeras.data.batches import Draws, Sampling, View
 from bdkeras.methods.base import Heads, Outputs, Passes
 from bdkeras.methods.stages import Arrays
 from bdkeras.methods.supervised import Supervised
-from bdkeras.runtime import Tensors
+from bdkeras.runtime import Tensors, layers
 
 
 class Wrapper(Supervised):
@@ -35,3 +35,15 @@ class Wrapper(Supervised):
 
     def initial_state(self) -> Arrays:
         return self.base.initial_state()
+
+
+class WithBalancedHead(Wrapper):
+    """Adds a linear head, `balanced`, beside its base's, and predicts with that."""
+
+    def make_heads(self) -> Heads:
+        base = self.base.make_heads()
+        balanced = self.linear_head("balanced_head")
+        return lambda features, noise: base(features, noise) | {"balanced": balanced(features.pooled)}
+
+    def decide(self, heads: Tensors) -> Tensors:
+        return layers.SoftmaxDecision()(heads["balanced"])

@@ -15,7 +15,7 @@ SEQUENCE_OUTPUT = "sequence_output"
 
 
 class BackboneFeatures(keras.layers.Layer):
-    """Runs a backbone, and returns the fields of `backbones.features.Features` in float32."""
+    """Runs a backbone, and returns the fields of `methods.base.Features` in float32."""
 
     def __init__(self, backbone: keras.Layer) -> None:
         super().__init__(name=BACKBONE, dtype="float32", autocast=False)

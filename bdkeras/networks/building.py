@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from bdkeras.backbones.features import Features
-from bdkeras.methods.base import Method
+from bdkeras.methods.base import Features, Method
 from bdkeras.networks.trunks import Trunk
 from bdkeras.runtime import Tensor
 

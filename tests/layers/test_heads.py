@@ -8,8 +8,7 @@ import tensorflow as tf
 import tf2onnx
 
 from bdkeras import UsageError, layers
-from bdkeras.backbones.features import Features
-from bdkeras.methods.base import Plan
+from bdkeras.methods.base import Features, Plan
 from bdkeras.methods.open_set.bdmatch import BDMatch, BDMatchSettings
 from helpers import softmax
 

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from bdkeras import layers
-from bdkeras.backbones.features import Features
-from bdkeras.methods.base import Plan
+from bdkeras.methods.base import Features, Plan
 from bdkeras.methods.open_set.bdmatch import BDMatch, BDMatchSettings
 from helpers import sigmoid, softmax
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
-from bdkeras.backbones.features import Features
 from bdkeras.data.batches import Stream
+from bdkeras.methods.base import Features
 from bdkeras.methods.imbalanced.crest import adding_rates
 from bdkeras.methods.imbalanced.darp import refined
 from bdkeras.methods.stages import Review

@@ -11,10 +11,9 @@ import pytest
 from pydantic import create_model
 
 import bdkeras
-from bdkeras.backbones.features import Features
 from bdkeras.config.resolving import resolve
 from bdkeras.methods import METHODS, register_method
-from bdkeras.methods.base import Method, Plan
+from bdkeras.methods.base import Features, Method, Plan
 from bdkeras.methods.open_set.bdmatch import BDMatch
 from bdkeras.methods.pseudo_labeling import PseudoLabeling
 from bdkeras.methods.standard.fixmatch import FixMatch

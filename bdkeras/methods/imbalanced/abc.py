@@ -14,10 +14,10 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from bdkeras.data.batches import Draws, View
-from bdkeras.methods.base import STRONG, Heads, Outputs, Overrides, Passes, Step
+from bdkeras.methods.base import STRONG, Outputs, Overrides, Passes, Step
 from bdkeras.methods.terms import LossTerms, Term, confident, one_hot_argmax, probabilities
-from bdkeras.methods.wrapper import Wrapper
-from bdkeras.runtime import Tensor, Tensors, layers, ops
+from bdkeras.methods.wrapper import WithBalancedHead
+from bdkeras.runtime import Tensor, Tensors, ops
 from bdkeras.settings.section import Section, Share
 
 STAIRS = 500
@@ -49,7 +49,7 @@ class ABCSettings(Section):
     """The last share of the run, in which only the balanced head trains; or null to train all throughout."""
 
 
-class ABC(Wrapper):
+class ABC(WithBalancedHead):
     """Trains a class-balanced head beside its base's, and predicts with that head."""
 
     Settings = ABCSettings
@@ -75,14 +75,6 @@ class ABC(Wrapper):
     def draws(self) -> Draws:
         base = self.base.draws
         return replace(base, each={**base.each, "keep": "labeled", "keep_pool": "unlabeled"})
-
-    def make_heads(self) -> Heads:
-        base = self.base.make_heads()
-        balanced = self.linear_head("balanced_head")
-        return lambda features, noise: base(features, noise) | {"balanced": balanced(features.pooled)}
-
-    def decide(self, heads: Tensors) -> Tensors:
-        return layers.SoftmaxDecision()(heads["balanced"])
 
     def forward(self, passes: Passes, views: Tensors) -> Outputs:
         outputs = self.base.forward(passes, views)

@@ -14,12 +14,12 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from bdkeras.data.batches import View
-from bdkeras.methods.base import SPANS_TO_FORGET, Heads, Outputs, Passes, Plan, Step
+from bdkeras.methods.base import SPANS_TO_FORGET, Outputs, Passes, Plan, Step
 from bdkeras.methods.stages import Arrays, Review, Stage, Streams
 from bdkeras.methods.supervised import Supervised
 from bdkeras.methods.terms import LossTerms, Term
-from bdkeras.methods.wrapper import Wrapper
-from bdkeras.runtime import Tensors, layers
+from bdkeras.methods.wrapper import WithBalancedHead
+from bdkeras.runtime import Tensors
 from bdkeras.settings.schema import Settings as RunSettings
 from bdkeras.settings.section import Section
 from bdscreen.common.errors import UsageError
@@ -36,7 +36,7 @@ class CRTSettings(Section):
     """The last share of the run, in which only the new head trains."""
 
 
-class CRT(Wrapper):
+class CRT(WithBalancedHead):
     """Trains its base, then freezes it and trains a new head on class-balanced batches."""
 
     Settings: ClassVar[type[CRTSettings]] = CRTSettings
@@ -73,14 +73,6 @@ class CRT(Wrapper):
     def training_steps(self, layer: str) -> range:
         end = self.base.plan.steps
         return range(end, self.plan.steps) if layer == "balanced_head" else range(end)
-
-    def make_heads(self) -> Heads:
-        base = self.base.make_heads()
-        balanced = self.linear_head("balanced_head")
-        return lambda features, noise: base(features, noise) | {"balanced": balanced(features.pooled)}
-
-    def decide(self, heads: Tensors) -> Tensors:
-        return layers.SoftmaxDecision()(heads["balanced"])
 
     def decide_in_scans(self, heads: Tensors) -> Tensors:
         return self.base.decide(heads)

@@ -13,8 +13,7 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from bdkeras.backbones.features import Features
-from bdkeras.methods.base import Heads, Outputs, Passes, Step
+from bdkeras.methods.base import Features, Heads, Outputs, Passes, Step
 from bdkeras.methods.memory import scatter_rows
 from bdkeras.methods.pseudo_labeling import PseudoLabeling
 from bdkeras.methods.stages import Arrays

@@ -13,10 +13,9 @@ from typing import ClassVar, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from bdkeras.backbones.features import Features
 from bdkeras.data.batches import View
 from bdkeras.methods.adam import adam_update, with_moments
-from bdkeras.methods.base import Heads, Outputs, Overrides, Passes, Step
+from bdkeras.methods.base import Features, Heads, Outputs, Overrides, Passes, Step
 from bdkeras.methods.bilevel import PERCEPTRON, hypergradients, new_perceptron, perceptron
 from bdkeras.methods.stages import Arrays
 from bdkeras.methods.terms import LossTerms, Term, cross_entropy

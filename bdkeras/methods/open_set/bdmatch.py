@@ -11,9 +11,8 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from bdkeras.augment.geometry import quarter_turns
-from bdkeras.backbones.features import Features
 from bdkeras.data.batches import View
-from bdkeras.methods.base import LABELED, STRONG, WEAK, Heads, Method, Outputs, Overrides, Passes, Step
+from bdkeras.methods.base import LABELED, STRONG, WEAK, Features, Heads, Method, Outputs, Overrides, Passes, Step
 from bdkeras.methods.stages import Arrays
 from bdkeras.methods.terms import LossTerms, binary_cross_entropy, cross_entropy, one_hot_argmax
 from bdkeras.runtime import Tensor, Tensors, keras, layers, ops

@@ -9,8 +9,7 @@ Where the sources are silent or differ:
 import numpy as np
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from bdkeras.backbones.features import Features
-from bdkeras.methods.base import Heads, Step
+from bdkeras.methods.base import Features, Heads, Step
 from bdkeras.methods.memory import aligned_to_equal_shares
 from bdkeras.methods.open_set import one_vs_all
 from bdkeras.methods.stages import Arrays

@@ -15,9 +15,8 @@ from dataclasses import replace
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from bdkeras.backbones.features import Features
 from bdkeras.data.batches import Draws
-from bdkeras.methods.base import Heads, Step
+from bdkeras.methods.base import Features, Heads, Step
 from bdkeras.methods.memory import as_table
 from bdkeras.methods.open_set.otsu import chance_known, otsu
 from bdkeras.methods.open_set.t2t import SELECTION_SCAN, T2T, RunShare, T2TSettings

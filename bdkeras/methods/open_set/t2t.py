@@ -13,9 +13,8 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from bdkeras.augment.geometry import quarter_turns
-from bdkeras.backbones.features import Features
 from bdkeras.data.batches import Draw, Draws, Sampling, View
-from bdkeras.methods.base import Heads, Outputs, Overrides, Passes, Step
+from bdkeras.methods.base import Features, Heads, Outputs, Overrides, Passes, Step
 from bdkeras.methods.memory import as_table, selected_pool, selected_share
 from bdkeras.methods.open_set.otsu import chance_known, novelty_at, otsu
 from bdkeras.methods.stages import Arrays, Review, Scan, Stage, Streams
