@@ -8,12 +8,12 @@ import onnx
 import onnx.utils
 
 from bdkeras.data.cache import store_of
-from bdkeras.data.dataset import IMAGES_PER_WRITE
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.dataset import content_keys
+from bdkeras.data.store import Store
+from bdkeras.features.cached_model import cache_of
 from bdkeras.settings.training import FrozenSettings
-from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Unreadable
-from bdscreen.model.file import ModelFile, Outputs, run_files
+from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.sessions import open_session
 
 
@@ -26,10 +26,10 @@ class Exported:
     def __init__(self, run: Path, memory: Path) -> None:
         self._whole = ModelFile(run)
         self.metadata = self._whole.metadata
-        extractor = onnx.utils.Extractor(model := onnx.load(self._whole.path))
-        self._encoder = extractor.extract_model(["image"], ["tokens"])
+        self._graph = extractor = onnx.utils.Extractor(model := onnx.load(self._whole.path))
+        encoder = extractor.extract_model(["image"], ["tokens"])
         self._heads = open_session(extractor.extract_model(["tokens"], ["scores", "novelty"]).SerializeToString())
-        digest = hashlib.sha256(b"".join(sorted(weights.raw_data for weights in self._encoder.graph.initializer)))
+        digest = hashlib.sha256(b"".join(sorted(weights.raw_data for weights in encoder.graph.initializer)))
         tokens = next(value for value in model.graph.value_info if value.name == "tokens")
         shape = tuple(size.dim_value for size in tokens.type.tensor_type.shape.dim[1:])
         metadata = self.metadata
@@ -40,17 +40,9 @@ class Exported:
             self._store = Store(memory / digest.hexdigest()[:16], shape, np.float16)
 
     def tokens(self, paths: list[Path]) -> np.ndarray:
-        keys = {path: content_key(path) for path in paths}
-        if missing := [path for path in keys if keys[path] not in self._store]:
-            session = open_session(self._encoder.SerializeToString())
-            results = run_files(
-                lambda images: {"tokens": session.run(None, {"image": images})[0]},
-                missing,
-                self.metadata.image_size,
-                self.metadata.resize,
-            )
-            for batch in batched(results, IMAGES_PER_WRITE):
-                self._store.add([keys[path] for path, _ in batch], np.stack([_ok(row)["tokens"] for _, row in batch]))
+        keys = content_keys(paths)
+        if unreadable := cache_of(self._whole, self._graph, self._store).add_files(keys):
+            raise ValueError(f"Benchmark images are unreadable: {unreadable}")
         return np.asarray(self._store.array()[self._store.rows_of([keys[path] for path in paths])], np.float32)
 
     def run(self, paths: list[Path]) -> tuple[np.ndarray, np.ndarray]:

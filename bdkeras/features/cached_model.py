@@ -62,7 +62,7 @@ def _cut_at_the_tokens(model: ModelFile) -> tuple[onnx.utils.Extractor, Store] |
 def _through_cache(
     model: ModelFile, graph: onnx.utils.Extractor, store: Store, keys: Keys
 ) -> Iterator[Outputs | Unreadable]:
-    reasons = _cache_of(model, graph, store).add_files(keys)
+    reasons = cache_of(model, graph, store).add_files(keys)
     heads = open_session(graph.extract_model([TOKENS], list(OUTPUTS)).SerializeToString())
 
     def run_heads(tokens: np.ndarray) -> Outputs:
@@ -76,7 +76,7 @@ def _through_cache(
         yield from (outputs for _, outputs in run_batch(run_heads, batch))
 
 
-def _cache_of(model: ModelFile, graph: onnx.utils.Extractor, store: Store) -> FeatureCache:
+def cache_of(model: ModelFile, graph: onnx.utils.Extractor, store: Store) -> FeatureCache:
     """Return the cache that the model's own encoder fills. That is loaded only if an image is missing."""
     on_gpu, metadata = model.provider == CUDA, model.metadata
     session = cache(lambda: open_session(graph.extract_model([IMAGE], [TOKENS]).SerializeToString(), on_gpu))

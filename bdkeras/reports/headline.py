@@ -36,12 +36,12 @@ def _accuracy(findings: Findings, finetuned: bool) -> str:
             judges += f"; that is too high, as it was trained on the labels of {trained_on:,}"
         return f"{_measured(share, count)} of known images get the right class, on {judges}"
     if not (validation := findings.get("cross_validation")):
-        return f"cannot be told, as no label was held out; {NO_TEST}"
+        return f"unknown, as no label was held out; {NO_TEST}"
     if unseen := validation.get("never_held_out"):
-        return f"cannot be told, as these classes have only one distinct labelled image: {listed(unseen)}"
+        return f"unknown, as these classes have only one distinct labelled image: {listed(unseen)}"
     accuracy, count = validation["accuracy"], validation["images"]
     if accuracy is None:
-        return "cannot be told, as the labels were chosen for what they show; `bdkeras suggest` draws some at random"
+        return "unknown, as the labels were chosen for what they show; `bdkeras suggest` draws some at random"
     chosen = validation.get("chosen")
     labels = f"{counted(count, 'fairly drawn label' if chosen else 'label')}, held out in turn"
     labels += " before fine-tuning" * finetuned
@@ -72,7 +72,7 @@ def _novel_missed(description: Description) -> str:
         low, high = findings["novel_caught_range"]
         missed = f"{1 - findings['novel_caught']:.0%} (90% range: {between([1 - high, 1 - low])})"
         return f"about {missed} of the kinds that are among the unlabelled images"
-    return "cannot be told, and may be most; examples of novel images, given as --novel, would tell"
+    return "unknown, and may be most; examples of novel images, given as --novel, would tell"
 
 
 def _known_flagged(description: Description) -> str:
@@ -80,11 +80,11 @@ def _known_flagged(description: Description) -> str:
     if test and test["false_flag_rate"] is not None and test["threshold"] == description["threshold"]:
         return f"{_measured(test['false_flag_rate'], test['known_images'])} by mistake, on the test images"
     if "keep_known" not in calibration:
-        return "cannot be told, as the threshold was not set on known images"
+        return "unknown, as the threshold was not set on known images"
     low, high = calibration["keep_known_range"]
     aim = f"{1 - calibration['keep_known']:.0%}"
     if low == 0:
-        return f"perhaps {aim} by mistake; the labels cannot vouch for that"
+        return f"perhaps {aim} by mistake, but the labels do not support that figure"
     if high == 1:
         return f"perhaps {aim} or fewer by mistake (90% range: up to {1 - low:.0%})"
     return f"about {aim} by mistake (90% range: {between([1 - high, 1 - low])})"
@@ -99,7 +99,7 @@ def _weakest_class(findings: Findings) -> str:
         bounds = f" (95% range: {between(test['class_ranges'][name])})" if "class_ranges" in test else ""
         return f"{name}: {recalls[name]:.0%}{bounds} of its test images are right and not flagged"
     if not validation or "weakest_class" not in validation:
-        return "cannot be told without test images"
+        return "unknown without test images"
     if (weakest := validation["weakest_class"]) is None:
         return "none stands out: every held-out label was right"
     wrong = f"{weakest['images'] - weakest['right']:,} of its {counted(weakest['images'], 'held-out label')}"

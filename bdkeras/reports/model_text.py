@@ -203,9 +203,9 @@ def _novel_share(share: float, bounds: list[float] | None) -> str:
     if bounds is None and share:
         return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
     if bounds is None:
-        return "cannot be told: no novel category stands out, given this many labels"
+        return "unknown: no novel category stands out, given this many labels"
     if bounds == [0, 1]:
-        return "cannot be told from so few fair, distinct labels"
+        return "unknown, with so few fair, distinct labels"
     if bounds[0] < ANY_NOVEL:
         return f"perhaps none, and at most about {max(bounds[1], 0.01):.0%}"
     return f"about {share:.0%} (90% range: {bounds[0]:.0%} to {bounds[1]:.0%})"

@@ -12,7 +12,7 @@ from bdscreen import Screening
     ("labels", "novel", "share", "caught"),
     [
         (200, 0.4, "(90% range: ", "of the kinds that are among"),
-        (200, 0, "perhaps none, and at most", "cannot be told"),
+        (200, 0, "perhaps none, and at most", "unknown"),
     ],
 )
 def test_the_share_is_stated_as_a_range_and_never_as_zero(labels, novel, share, caught):

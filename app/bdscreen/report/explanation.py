@@ -64,7 +64,7 @@ def _fit(scores: list[tuple[str, float]], flagged: bool) -> str:
 
 def _strangeness(novelty: float, known: list[float]) -> str:
     if not known:
-        return "The model is not calibrated, so how strange that is among known images cannot be told."
+        return "The model is not calibrated, so how strange that is among known images is unknown."
     below, images = bisect_left(known, novelty), f"{len(known):,} known images that the model was checked on"
     if below == len(known):
         return f"It is stranger than all {images}."

@@ -18,10 +18,10 @@ SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 GAUGES = {
     "images_in_hand": "Images that are waiting or are being screened. A form counts as at most half of the queue.",
     "drift_images": "The number of latest images that the drift figures are of.",
-    "drift_change": "The size of the change in the images, where 1 is the limit. NaN if that cannot be told.",
-    "drift_images_changed": "1 if the images have changed since training. NaN if that cannot be told.",
-    "drift_mix_changed": "1 if the mix of classes has changed since training. NaN if that cannot be told.",
-    "drift_too_few_flags": "1 if fewer are flagged than false alarms alone would give. NaN if that cannot be told.",
+    "drift_change": "The size of the change in the images, where 1 is the limit. NaN if that is unknown.",
+    "drift_images_changed": "1 if the images have changed since training. NaN if that is unknown.",
+    "drift_mix_changed": "1 if the mix of classes has changed since training. NaN if that is unknown.",
+    "drift_too_few_flags": "1 if fewer are flagged than false alarms alone would give. NaN if that is unknown.",
 }
 
 
