@@ -8,6 +8,7 @@ from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.data.listing import Labeled
+from bdkeras.data.results import readable
 from bdkeras.evaluation.comparison import Answered, Comparison, compared
 from bdkeras.evaluation.scoring import list_test_images, no_class_matches
 from bdkeras.features.cached_model import outputs_for
@@ -18,7 +19,6 @@ from bdscreen.common import console
 from bdscreen.common.destinations import Destinations
 from bdscreen.common.errors import Error
 from bdscreen.common.files import StrPath
-from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile
 from bdscreen.report.page import page_kind
 
@@ -121,12 +121,9 @@ def _held_out_answers(model: ModelFile, used: Mapping[bytes, UsedLabel], keys: K
 
 
 def _answers(model: ModelFile, keys: Keys) -> Answers:
-    metadata, answers, unreadable = model.metadata, Answers(), {}
-    for path, outputs in zip(keys, outputs_for(model, keys, "Comparing") if keys else [], strict=True):
-        if isinstance(outputs, Unreadable):
-            unreadable[str(path)] = outputs.reason
-        else:
-            flagged = float(outputs["novelty"]) > metadata.threshold
-            answers[path] = None if flagged else metadata.class_names[outputs["scores"].argmax()]
-    console.warn_unreadable(unreadable)
-    return answers
+    names, threshold = model.metadata.class_names, model.metadata.threshold
+    outputs = readable(outputs_for(model, keys, "Comparing")) if keys else {}
+    return {
+        path: None if float(each["novelty"]) > threshold else names[each["scores"].argmax()]
+        for path, each in outputs.items()
+    }

@@ -65,7 +65,7 @@ def evaluate(
     with Destinations(overwrite, [model_file.path, test_dir]) as destinations:
         page = destinations.claim_if_given(report, PAGE)
         keys = content_keys(path for path, _ in images)
-        scored = gathered(metadata.class_names, images, outputs_for(model_file, keys, "Evaluating"))
+        scored = gathered(metadata.class_names, images, dict(outputs_for(model_file, keys, "Evaluating")))
         result = figures(scored, metadata, threshold, rule, referred)
         trained_on = run.image_keys_if_whole() if run else None
         result = with_overlap(

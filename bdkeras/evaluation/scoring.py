@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from bdkeras.data.conflicts import require_one_label_each
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.listing import NOVEL_CLASS, Labeled, fair_test_images
+from bdkeras.data.results import Results, readable
 from bdkeras.evaluation.metrics import (
     Scored,
     answered_right,
@@ -50,26 +51,19 @@ def no_class_matches(labels: Sequence[str], class_names: Sequence[str]) -> str:
     )
 
 
-def gathered(class_names: list[str], images: Labeled, results: Iterable[Outputs | Unreadable]) -> Scored:
+def gathered(class_names: list[str], images: Labeled, results: Mapping[Path, Outputs | Unreadable]) -> Scored:
     """Stack the outputs of the readable test images, and warn of unreadable files and of classes with no image."""
-    paths, labels, scores, novelty = [], [], [], []
-    unreadable = {}
-    for (path, label), outputs in zip(images, results, strict=True):
-        if isinstance(outputs, Unreadable):
-            unreadable[str(path)] = outputs.reason
-        else:
-            paths.append(path)
-            labels.append(label)
-            scores.append(outputs["scores"])
-            novelty.append(outputs["novelty"])
-    console.warn_unreadable(unreadable)
+    outputs = readable((path, results[path]) for path, _ in images)
+    paths, labels = [path for path, _ in images if path in outputs], [name for path, name in images if path in outputs]
     if not labels:
         raise Error("None of the test images could be read.")
     if set(labels).isdisjoint(class_names):
         console.warn(no_class_matches(sorted(set(labels)), class_names))
     elif absent := [name for name in class_names if name not in labels]:
         console.warn(f"there are no test images of {', '.join(absent)}; the figures cover the other classes.")
-    return Scored(class_names, paths, labels, np.stack(scores), np.stack(novelty), unreadable)
+    scores, novelty = (np.stack([outputs[path][name] for path in paths]) for name in ("scores", "novelty"))
+    unreadable = {str(path): each.reason for path, _ in images if isinstance(each := results[path], Unreadable)}
+    return Scored(class_names, paths, labels, scores, novelty, unreadable)
 
 
 def figures(
@@ -149,15 +143,9 @@ def _trade_off(scored: Scored, refer: list[int]) -> list[TradeOff]:
     ]
 
 
-def novelty_of(results: Iterable[tuple[Path, Outputs | Unreadable]], count: int) -> np.ndarray:
+def novelty_of(results: Results, count: int) -> np.ndarray:
     """Return the novelty of the readable calibration images. `count` is their number, for the progress bar."""
-    novelty, unreadable = [], {}
-    for path, outputs in console.tracked("Calibrating", count, results):
-        if isinstance(outputs, Unreadable):
-            unreadable[str(path)] = outputs.reason
-        else:
-            novelty.append(outputs["novelty"])
-    console.warn_unreadable(unreadable)
+    novelty = [each["novelty"] for each in readable(console.tracked("Calibrating", count, results)).values()]
     if not novelty:
         raise Error("None of the calibration images could be read.")
     return np.stack(novelty)

@@ -1,9 +1,7 @@
 """Running an exported model on image files, with the frozen backbone's part taken from the feature cache."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,31 +10,27 @@ import onnx.utils
 from bdkeras.backbones.onnx_graph import IMAGE, TOKENS
 from bdkeras.data.cache import store_of, using_cache
 from bdkeras.data.dataset import IMAGES_PER_WRITE, Keys
+from bdkeras.data.results import Results, classify_stored
 from bdkeras.data.store import Store
 from bdkeras.features.cache import FeatureCache
 from bdkeras.runs.folder import run_of
 from bdscreen.common import console
 from bdscreen.common.parallel import batched, map_ahead
-from bdscreen.images.reading import Unreadable
-from bdscreen.model.file import OUTPUTS, ModelFile, Outputs, run_batch
+from bdscreen.model.file import OUTPUTS, ModelFile, Outputs
 from bdscreen.model.sessions import CUDA, open_session
 
 
-def outputs_for(model: ModelFile, keys: Keys, doing: str) -> list[Outputs | Unreadable]:
-    """Return the model's OUTPUTS for each of some files, or why it cannot be read. `doing` names the progress bar.
+def outputs_for(model: ModelFile, keys: Keys, doing: str) -> Results:
+    """Yield the model's OUTPUTS for each of some files, or why it cannot be read. `doing` names the progress bar.
 
     The model of a frozen run needs no TensorFlow to use the cache, and adds what that lacks. Any other is run whole.
     Only the first kind adds `whole_image`, the encoder's own token for the image.
     """
     with using_cache() if model.metadata.provenance.get("training") == "frozen" else nullcontext():
         if cut := _cut_at_the_tokens(model):
-            return list(_through_cache(model, *cut, keys))
-    results = []
-    with console.progress(doing, len(keys)) as advance:
-        for batch in model.run_batches(keys, OUTPUTS):
-            results += [outputs for _, outputs in batch]
-            advance(len(batch))
-    return results
+            yield from _through_cache(model, *cut, keys)
+            return
+    yield from console.tracked(doing, len(keys), model.run_files(keys, OUTPUTS))
 
 
 def _cut_at_the_tokens(model: ModelFile) -> tuple[onnx.utils.Extractor, Store] | None:
@@ -59,9 +53,7 @@ def _cut_at_the_tokens(model: ModelFile) -> tuple[onnx.utils.Extractor, Store] |
     return None
 
 
-def _through_cache(
-    model: ModelFile, graph: onnx.utils.Extractor, store: Store, keys: Keys
-) -> Iterator[Outputs | Unreadable]:
+def _through_cache(model: ModelFile, graph: onnx.utils.Extractor, store: Store, keys: Keys) -> Results:
     reasons = cache_of(model, graph, store).add_files(keys)
     heads = open_session(graph.extract_model([TOKENS], list(OUTPUTS)).SerializeToString())
 
@@ -69,11 +61,7 @@ def _through_cache(
         outputs = dict(zip(OUTPUTS, heads.run(None, {TOKENS: tokens.astype(np.float32)}), strict=True))
         return outputs | {"whole_image": tokens[:, 0].copy()}
 
-    def stored(path: Path) -> np.ndarray | Unreadable:
-        return Unreadable(reasons[path]) if path in reasons else store.array()[store.rows_of([keys[path]])[0]]
-
-    for batch in batched(((path, stored(path)) for path in keys), IMAGES_PER_WRITE):
-        yield from (outputs for _, outputs in run_batch(run_heads, batch))
+    return classify_stored(run_heads, IMAGES_PER_WRITE, keys, store, reasons, keys)
 
 
 def cache_of(model: ModelFile, graph: onnx.utils.Extractor, store: Store) -> FeatureCache:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bdkeras.data.dataset import Keys
 from bdkeras.data.labels import NONE_OF_THESE
+from bdkeras.data.results import readable
 from bdkeras.features.cache import say_forecast
 from bdkeras.features.cached_model import outputs_for
 from bdkeras.features.tokens import pooled_features
@@ -19,7 +20,6 @@ from bdkeras.vectors import ROWS_AT_ONCE
 from bdscreen.common import console
 from bdscreen.common.errors import Error
 from bdscreen.common.parallel import batched
-from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.sessions import Device
 
@@ -43,9 +43,8 @@ class Seen:
 
 def seen_by_model(model: ModelFile, keys: Keys, labels: dict[Path, str]) -> Seen:
     """Run a model on the images, from the feature cache where it can. Some of them have `labels`."""
-    results = dict(zip(keys, outputs_for(model, keys, "Classifying"), strict=True))
-    paths = _readable(keys, {path: result.reason for path, result in results.items() if isinstance(result, Unreadable)})
-    outputs = [result for result in results.values() if not isinstance(result, Unreadable)]
+    results = readable(outputs_for(model, keys, "Classifying"))
+    paths, outputs = _two_or_more(list(results)), list(results.values())
     stacked = {name: np.stack([image[name] for image in outputs]).astype(np.float32) for name in outputs[0]}
     embeddings = smoothed_embeddings(stacked["embedding"])
     labeled = [row for row, path in enumerate(paths) if path in labels]
@@ -67,15 +66,15 @@ def seen_by_backbone(settings: Settings, keys: Keys, device: Device) -> Seen:
         devices = choose_devices(settings.train, device)
         with devices.scope(), devices.failures_explained():
             _, cache = open_encoder(weights, settings, devices)
-            paths = _readable(keys, cache.add_files(keys, forecast=say_forecast))
+            unreadable = cache.add_files(keys, forecast=say_forecast)
+    console.warn_unreadable(unreadable)
+    paths = _two_or_more([path for path in keys if path not in unreadable])
     batches = batched((keys[path] for path in paths), ROWS_AT_ONCE)
     pooled = np.concatenate([pooled_features(cache.tokens_of(batch), config.grid) for batch in batches])
     return Seen(paths, unsupervised_embeddings(config, pooled, LAYER_RATIO), pooled[:, 0], np.ones(len(paths)), [])
 
 
-def _readable(keys: Keys, reasons: dict[Path, str]) -> list[Path]:
-    console.warn_unreadable({str(path): reason for path, reason in reasons.items()})
-    paths = [path for path in keys if path not in reasons]
+def _two_or_more(paths: list[Path]) -> list[Path]:
     if len(paths) < 2:
         raise Error("Fewer than two of the images can be read, so there is nothing to pick from.")
     return paths

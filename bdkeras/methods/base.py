@@ -1,5 +1,6 @@
 """What a method supplies: views, heads, state and losses. Devices, checkpoints and logs are the trainer's job."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -115,7 +116,7 @@ class Plan:
 class Method(ABC):
     """A way to train: the views, heads, state and losses that the one training step needs.
 
-    A subclass names its settings' class twice: `Settings = Own` for the registry, and `settings: Own` for mypy.
+    A subclass names its settings' class as `Settings = Own`, or as `settings: Own`, which type checkers read too.
     If those settings have a `base`, the method wraps that other method, which it gets as `self.base`.
     """
 
@@ -141,6 +142,9 @@ class Method(ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        annotated = inspect.get_annotations(cls).get("settings")
+        if "Settings" not in vars(cls) and isinstance(annotated, type) and issubclass(annotated, Section):
+            cls.Settings = annotated
         for old, new in RENAMED.items():
             if hasattr(cls, old):
                 raise UsageError(f"{cls.__name__} defines `{old}`, which is now `{new}`. CHANGELOG.md has the steps.")
@@ -164,7 +168,7 @@ class Method(ABC):
 
     @classmethod
     def wants_seeds(cls, settings: Any) -> bool:
-        """Return whether both streams need a `seed` column: soft targets, (N, K), from `novelty.seeding`."""
+        """Return whether both streams need a `seed` column: the initial pseudo-labels, (N, K)."""
         return False
 
     @property

@@ -1,24 +1,14 @@
-"""Running a Keras classifier over what a store holds."""
+"""Running a Keras classifier over arrays."""
 
 import math
 import threading
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from bdkeras.data.dataset import Keys
-from bdkeras.data.store import Store
 from bdkeras.devices.base import Devices, Run
-from bdscreen.common.parallel import batched
-from bdscreen.images.reading import Unreadable
-from bdscreen.model.file import Outputs, run_batch
-
-# Each file with its outputs, or with the reason why it cannot be read.
-Results = Iterator[tuple[Path, Outputs | Unreadable]]
 
 CPU_VALUES_AT_ONCE = 8 * 224 * 224 * 3
 GPU_VALUES_AT_ONCE = 64 * 224 * 224 * 3
@@ -63,16 +53,3 @@ def run_rows(run: Runner, inputs: np.ndarray, rows: np.ndarray | None = None) ->
     rows = np.arange(len(inputs)) if rows is None else rows
     parts = [run(inputs[rows[start : start + run.at_once]]) for start in range(0, len(rows), run.at_once)]
     return keras.tree.map_structure(lambda *outputs: np.concatenate(outputs), *parts)
-
-
-def classify_stored(
-    run: Runner, paths: list[Path], keys: Keys, store: Store, unreadable: Mapping[Path, str]
-) -> Results:
-    """Yield the model's outputs for what the store holds of each file, or the reason why the file is not in it."""
-    inputs = store.array()
-
-    def stored(path: Path) -> np.ndarray | Unreadable:
-        return Unreadable(unreadable[path]) if path in unreadable else inputs[store.rows_of([keys[path]])[0]]
-
-    for batch in batched(((path, stored(path)) for path in paths), run.at_once):
-        yield from run_batch(run, batch)

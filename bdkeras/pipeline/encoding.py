@@ -8,12 +8,13 @@ from time import monotonic
 from bdkeras.backbones.family import Pretrained
 from bdkeras.calibration.duplicates import distinct_pool
 from bdkeras.data.dataset import Dataset, content_keys
+from bdkeras.data.results import Results, classify_stored
 from bdkeras.data.training_set import TrainingSet
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache, say_forecast
 from bdkeras.features.noise import noise_tokens
 from bdkeras.features.second_views import second_views
-from bdkeras.networks.inference import Results, Runner, classify_stored
+from bdkeras.networks.inference import Runner
 from bdkeras.pipeline.forecast import closing_seconds
 from bdkeras.pipeline.light_check import light_findings
 from bdkeras.pipeline.steps import Images, Inputs, gather_images
@@ -110,7 +111,8 @@ def encoding_deadline(inputs: Inputs, cache: FeatureCache, steps: int) -> float 
 def classify_through_cache(cache: FeatureCache, screener: Runner, paths: list[Path]) -> Results:
     """Classify files by their cached features, so that many runs on one test set encode it once."""
     keys = content_keys(paths)
-    return classify_stored(screener, paths, keys, cache.store, cache.add_files(keys, forecast=say_forecast))
+    unreadable = cache.add_files(keys, forecast=say_forecast)
+    return classify_stored(screener, screener.at_once, keys, cache.store, unreadable, paths)
 
 
 def _fill_cache(inputs: Inputs, cache: FeatureCache, deadline: float | None, allowed: set[bytes] | None) -> Images:

@@ -12,7 +12,7 @@ from bdkeras.data.store import content_key
 from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
-from bdkeras.pipeline.run_files import write_examples_again, write_image_files, write_summary_again
+from bdkeras.pipeline.run_files import write_again, write_image_files
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.pipeline.threshold import with_threshold
 from bdkeras.reports.findings import novel_image_findings, with_share_of_draws
@@ -78,10 +78,7 @@ def restore(inputs: Inputs, trained: Trained, damaged: list[Path]) -> None:
     if run.keras_model in damaged:
         _save_classifier(run, trained.record, trained.classifier)
         run.write_record(trained.record)
-    if run.examples in damaged:
-        write_examples_again(inputs, trained, metadata)
-    if run.training_summary in damaged:
-        write_summary_again(inputs, trained, metadata)
+    write_again(inputs, trained, metadata, damaged)
     console.say(f"Made {names} again from the last checkpoint.")
 
 
@@ -139,13 +136,13 @@ def _score(inputs: Inputs, trained: Trained, metadata: Metadata) -> Findings:
     if not listing.test:
         return findings
     images = listing.test + listing.other_test
-    results = trained.classify([path for path, _ in images])
-    outputs = [outputs for _, outputs in console.tracked("Scoring the test images", len(images), results)]
-    own = gathered(metadata.class_names, listing.test, outputs[: len(listing.test)])
+    classified = trained.classify([path for path, _ in images])
+    results = dict(console.tracked("Scoring the test images", len(images), classified))
+    own = gathered(metadata.class_names, listing.test, results)
     tested = content_keys(own.paths).values()
     labeled = (inputs.keys[path] for path, _ in listing.answered)
     findings["test"] = with_overlap(figures(own, metadata, metadata.threshold), tested, labeled, inputs.keys.values())
     if listing.other_test:
-        everything = gathered(metadata.class_names, images, outputs)
+        everything = gathered(metadata.class_names, images, results)
         findings["cross_dataset"] = figures(everything, metadata, metadata.threshold)
     return findings

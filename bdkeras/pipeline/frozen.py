@@ -11,9 +11,9 @@ from bdkeras.backbones.family import Pretrained
 from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
+from bdkeras.data.results import classify_stored
 from bdkeras.features.encoders import open_encoder
 from bdkeras.networks.building import behind_encoder
-from bdkeras.networks.inference import classify_stored
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.encoding import Encoded, classify_through_cache, encode_images, encoding_deadline
 from bdkeras.pipeline.restarting import train_with_checkpoints
@@ -87,7 +87,7 @@ def frozen_result(
     held_out: HeldOut | None,
 ) -> Trained:
     """Return the encoder and the screener as one classifier, with what was found on the way."""
-    config, images = ScreenerConfig.of(inputs.settings), encoded.images
+    config, images, run = ScreenerConfig.of(inputs.settings), encoded.images, screener.run
     findings = encoded.findings.copy()
     findings["block_shares"] = block_shares(screener.projection.layer_weights).tolist()
     if encoded.dataset.pool_size:
@@ -101,11 +101,9 @@ def frozen_result(
         method=trainer.job.method,
         threshold=screener.threshold,
         images=images,
-        classifier=behind_encoder(encoder, screener.run.model),
-        classify=partial(classify_through_cache, encoded.cache, screener.run),
-        classify_training=partial(
-            classify_stored, screener.run, keys=inputs.keys, store=images.store, unreadable=images.unreadable
-        ),
+        classifier=behind_encoder(encoder, run.model),
+        classify=partial(classify_through_cache, encoded.cache, run),
+        classify_training=partial(classify_stored, run, run.at_once, inputs.keys, images.store, images.unreadable),
         findings=findings,
         held_out=held_out,
         backbone_digest=encoded.backbone_digest,

@@ -10,11 +10,11 @@ import keras
 import numpy as np
 
 from bdkeras.calibration.threshold import moved_like
+from bdkeras.data.results import classify_stored
 from bdkeras.data.store import Store
 from bdkeras.features.cache import FeatureCache, say_forecast
 from bdkeras.networks.building import behind_encoder
 from bdkeras.networks.encoder_runner import encoder_runner
-from bdkeras.networks.inference import classify_stored
 from bdkeras.pipeline.encoding import Encoded, classify_through_cache, training_set
 from bdkeras.pipeline.steps import Inputs, Trained, store_pixels
 from bdkeras.screener.config import ScreenerConfig
@@ -53,9 +53,7 @@ def tuned_or_frozen(
         threshold=tuned.threshold,
         classifier=behind_encoder(encoder, tuned.run.model),
         classify=partial(classify_through_cache, cache, tuned.run),
-        classify_training=partial(
-            classify_stored, tuned.run, keys=inputs.keys, store=cache.store, unreadable=unreadable
-        ),
+        classify_training=partial(classify_stored, tuned.run, tuned.run.at_once, inputs.keys, cache.store, unreadable),
         held_out=frozen.held_out and replace(frozen.held_out.moved(move), source="frozen-cross-validation"),
     )
 

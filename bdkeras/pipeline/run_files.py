@@ -9,7 +9,7 @@ import numpy as np
 
 from bdkeras.calibration.drift_reference import summarize
 from bdkeras.data.labels import NONE_OF_THESE, Label
-from bdkeras.networks.inference import Results
+from bdkeras.data.results import Results
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.reports.findings import pool_findings
 from bdkeras.runs.findings import PoolFindings
@@ -45,18 +45,15 @@ def write_image_files(inputs: Inputs, trained: Trained, metadata: Metadata) -> P
     return _screen_pool(inputs, results, metadata, answered={entry.key for entry in used})
 
 
-def write_examples_again(inputs: Inputs, trained: Trained, metadata: Metadata) -> None:
-    """Write only the pictures of the labelled images."""
+def write_again(inputs: Inputs, trained: Trained, metadata: Metadata, damaged: list[Path]) -> None:
+    """Write the pictures of the labelled images and the summary of the training images, if they are `damaged`."""
     examples = _examples(inputs, _labels_used(inputs, trained))
-    results = trained.classify_training([label.path for label in examples])
-    _write_examples(inputs.run.examples, examples, results, metadata)
-
-
-def write_summary_again(inputs: Inputs, trained: Trained, metadata: Metadata) -> None:
-    """Write only the summary of the training images."""
-    paths = [label.path for label in _examples(inputs, _labels_used(inputs, trained))]
-    results = trained.classify_training(paths + trained.images.pool)
-    deque(_summarized(inputs, trained, metadata, paths, results), maxlen=0)
+    paths = [label.path for label in examples]
+    if inputs.run.examples in damaged:
+        _write_examples(inputs.run.examples, examples, trained.classify_training(paths), metadata)
+    if inputs.run.training_summary in damaged:
+        results = trained.classify_training(paths + trained.images.pool)
+        deque(_summarized(inputs, trained, metadata, paths, results), maxlen=0)
 
 
 def _summarized(inputs: Inputs, trained: Trained, metadata: Metadata, labeled: list[Path], results: Results) -> Results:

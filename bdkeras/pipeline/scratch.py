@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from bdkeras.data.results import classify_stored
 from bdkeras.devices.cluster import current_cluster
-from bdkeras.networks.inference import classify_stored, runner
+from bdkeras.networks.inference import runner
 from bdkeras.networks.trunks import scratch_trunk
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.monitor import best_on_test, monitor_on
@@ -32,16 +33,8 @@ def train_from_scratch(inputs: Inputs) -> Trained:
 
     classifier = job.classifier()
     classify = partial(steps.classify_files, classifier, inputs)
-    if settings.data.crop_from:  # The store then holds larger images than the classifier takes.
-        classify_training = classify
-    else:
-        classify_training = partial(
-            classify_stored,
-            runner(classifier, inputs.devices),
-            keys=inputs.keys,
-            store=images.store,
-            unreadable=images.unreadable,
-        )
+    on_arrays = runner(classifier, inputs.devices)
+    from_store = partial(classify_stored, on_arrays, on_arrays.at_once, inputs.keys, images.store, images.unreadable)
     return Trained(
         mode="scratch",
         record=record,
@@ -50,6 +43,7 @@ def train_from_scratch(inputs: Inputs) -> Trained:
         images=images,
         classifier=classifier,
         classify=classify,
-        classify_training=classify_training,
+        # With `crop_from`, the store holds larger images than the classifier takes.
+        classify_training=classify if settings.data.crop_from else from_store,
         findings=findings,
     )

@@ -12,11 +12,12 @@ from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.cache import name_ending
 from bdkeras.data.dataset import Dataset, Keys, assemble, decode, fingerprint
 from bdkeras.data.listing import Listing
+from bdkeras.data.results import Results
 from bdkeras.data.store import Store
 from bdkeras.devices.base import Devices
 from bdkeras.methods import labeled_name
 from bdkeras.methods.base import Method
-from bdkeras.networks.inference import Results, runner
+from bdkeras.networks.inference import runner
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder, request_of
 from bdkeras.screener.config import screener_record
@@ -112,7 +113,7 @@ def store_pixels(inputs: Inputs, keys: Keys, for_testing: bool = False) -> tuple
 def gather_images(listing: Listing, keys: Keys, store: Store, unreadable: Mapping[Path, str]) -> Images:
     """Lay out the stored images as a data set, and say how many there are."""
     dataset = assemble(listing, keys, store)
-    console.warn_unreadable({str(path): reason for path, reason in unreadable.items()})
+    console.warn_unreadable(unreadable)
     examples = f"{dataset.novel_count:,} that are none of those, " if dataset.novel_count else ""
     console.say(
         f"{len(dataset.labeled.rows):,} labelled images in {len(dataset.class_names)} classes, {examples}"

@@ -3,11 +3,11 @@
 import numpy as np
 
 from bdkeras.calibration.threshold import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
+from bdkeras.data.results import readable
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdscreen.common import console
 from bdscreen.common.errors import Error
-from bdscreen.images.reading import Unreadable
 from bdscreen.model.metadata import Metadata
 
 
@@ -49,10 +49,9 @@ def _unseen_examples(inputs: Inputs, trained: Trained) -> tuple[np.ndarray, np.n
     """Return the novelty of the examples of "none of these" that were held out, and which of them are a fair sample."""
     novelty, picked = [], []
     if inputs.held_back:
-        for path, outputs in trained.classify(inputs.held_back):
-            if not isinstance(outputs, Unreadable):
-                novelty.append(float(outputs["novelty"]))
-                picked.append(inputs.listing.picked.get(path))
+        outputs = readable(trained.classify(inputs.held_back))
+        novelty = [float(each["novelty"]) for each in outputs.values()]
+        picked = [inputs.listing.picked.get(path) for path in outputs]
     elif held_out := trained.held_out:
         dataset = trained.images.dataset
         novelty = held_out.examples.novelty.tolist()

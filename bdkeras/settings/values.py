@@ -5,12 +5,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PositiveFloat,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from bdscreen.images.rendering import check_channels, check_scale
 

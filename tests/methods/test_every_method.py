@@ -83,7 +83,8 @@ def gradients_by_loss(job, number, images):
     weights = values_of(step.network.trainable_variables)
     with pytest.MonkeyPatch.context() as patch, tf.GradientTape(persistent=True) as tape:
         patch.setattr(step, "devices", one)
-        patch.setattr(step, "_calls", replace(step._calls, training=step._calls.inference))
+        call = step.network.stateless_call
+        patch.setattr(step.network, "stateless_call", lambda *args, **given: call(*args, **given | {"training": False}))
         loss_terms, results = job.method.loss_terms, []
 
         def recorded(step):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
+from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
@@ -69,14 +70,14 @@ def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-def warn_unreadable(reasons: Mapping[str, str], total: int | None = None) -> None:
+def warn_unreadable(reasons: Mapping[str, str] | Mapping[Path, str], total: int | None = None) -> None:
     """Warn of skipped files, if any, and name the first few. `reasons` may hold just those, if `total` is given."""
     total = len(reasons) if total is None else total
     if not total:
         return
     named = list(reasons.items())[:NAMED_AT_MOST]
     lines = [f"skipped {counted(total, 'unreadable file')}:"]
-    lines += [f"  {on_one_line(path)}: {reason}" for path, reason in named]
+    lines += [f"  {on_one_line(str(path))}: {reason}" for path, reason in named]
     if total > len(named):
         lines.append(f"  and {total - len(named):,} more")
     warn("\n".join(lines))

@@ -52,7 +52,6 @@ class ABCSettings(Section):
 class ABC(WithBalancedHead):
     """Trains a class-balanced head beside its base's, and predicts with that head."""
 
-    Settings = ABCSettings
     settings: ABCSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     variants: ClassVar[Mapping[str, Overrides]] = {

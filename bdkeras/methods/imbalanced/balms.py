@@ -34,7 +34,6 @@ class BALMSSettings(CRTSettings):
 class BALMS(CRT):
     """Trains on the labels, then freezes the network and trains a new head on logits shifted by the class counts."""
 
-    Settings = BALMSSettings
     settings: BALMSSettings
     needs_of_base = "a base that learns from the labels alone"
     head_views = ("labeled", "balanced")

@@ -57,7 +57,6 @@ def adding_rates(class_counts: np.ndarray, exponent: float) -> np.ndarray:
 class CReST(Wrapper):
     """Trains its base in generations, each with the last one's surest pool images added to the labels."""
 
-    Settings = CReSTSettings
     settings: CReSTSettings
     base: PseudoLabeling
 

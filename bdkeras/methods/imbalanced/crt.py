@@ -39,7 +39,6 @@ class CRTSettings(Section):
 class CRT(WithBalancedHead):
     """Trains its base, then freezes it and trains a new head on class-balanced batches."""
 
-    Settings: ClassVar[type[CRTSettings]] = CRTSettings
     settings: CRTSettings
     needs_of_base = "a softmax base with no detector, extra head or generations of its own"
     head_views: ClassVar[tuple[str, ...]] = ("balanced",)

@@ -99,7 +99,6 @@ def estimated_shares(labels: np.ndarray, scores: np.ndarray, pool_scores: np.nda
 class DARP(Wrapper):
     """Keeps every pool image's pseudo-label, refines them all between steps, and trains its base on the result."""
 
-    Settings = DARPSettings
     settings: DARPSettings
     base: PseudoLabeling
 

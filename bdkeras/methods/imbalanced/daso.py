@@ -45,7 +45,6 @@ class DASOSettings(Section):
 class DASO(Wrapper):
     """Trains its base on a blend of the linear head's pseudo-labels and those from the nearest class prototypes."""
 
-    Settings = DASOSettings
     settings: DASOSettings
     base: PseudoLabeling
     needs_of_base = "a base that makes pseudo-labels with one softmax head, and corrects nothing by class"

@@ -53,7 +53,6 @@ def unit_logits(logits: Tensor) -> Tensor:
 class L2AC(Wrapper):
     """Trains its base through an attractor that absorbs the class bias, and predicts without the attractor."""
 
-    Settings = L2ACSettings
     settings: L2ACSettings
     needs_of_base = "a base that makes pseudo-labels with one softmax head, and corrects nothing by class"
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}

@@ -30,7 +30,6 @@ class LDAMSettings(Section):
 class LDAM(Supervised):
     """Trains a cosine classifier on the labels, with a margin and a deferred weight for each class."""
 
-    Settings = LDAMSettings
     settings: LDAMSettings
 
     def make_heads(self) -> Heads:

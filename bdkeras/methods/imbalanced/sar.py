@@ -36,7 +36,6 @@ def class_weights(counts: np.ndarray) -> np.ndarray:
 class SaR(Wrapper):
     """A reconstruction: trains its base on pseudo-labels that are weighted against the often predicted classes."""
 
-    Settings = SaRSettings
     settings: SaRSettings
     base: PseudoLabeling
     needs_of_base = "a base that makes pseudo-labels with one softmax head, and corrects nothing by class"

@@ -99,7 +99,6 @@ def pseudo_labels(weak_logits: Tensor, threshold: float, exclusive: bool) -> tup
 class BDMatch(Method):
     """Trains a yes-or-no classifier for each class, on labels and on pseudo-labels corrected for imbalance."""
 
-    Settings = BDMatchSettings
     settings: BDMatchSettings
     pretrained_defaults: ClassVar[Overrides] = {"bdmatch.pool_seeding": True}
     # Rows (a) to (f) of the paper's Table 3.

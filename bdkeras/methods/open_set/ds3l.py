@@ -42,7 +42,6 @@ class DS3LSettings(Section):
 class DS3L(Supervised):
     """Trains two views of a pool image to agree, with weights that a trial step's loss on the labels teaches."""
 
-    Settings = DS3LSettings
     settings: DS3LSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     # Two weak views of fixed features are the same, and the run has a thousandth of the published steps.

@@ -43,7 +43,6 @@ class IOMatchSettings(Section):
 class IOMatch(WeakToStrong):
     """Trains a softmax head, a one-vs-all head, and on their product a third head with a class for outliers."""
 
-    Settings = IOMatchSettings
     settings: IOMatchSettings
     threshold = 0.0
     threshold_rule = "novel if the open-set head gives its extra class the top score"

@@ -38,7 +38,6 @@ class MTCFSettings(MixMatchSettings):
 class MTCF(MixMatch):
     """Trains a known-or-novel head on all images, and after a first stage MixMatch on those that it takes as known."""
 
-    Settings = MTCFSettings
     settings: MTCFSettings
     threshold = None
     threshold_rule = "novel if the detector's score is below Otsu's threshold of its targets on the pool"

@@ -56,7 +56,6 @@ class OpenMatchSettings(Section):
 class OpenMatch(WeakToStrong):
     """Trains a one-vs-all head on the whole pool, and FixMatch on the images that it selects as inliers."""
 
-    Settings = OpenMatchSettings
     settings: OpenMatchSettings
     variants: ClassVar[Mapping[str, Overrides]] = {"shared-statistics": {"openmatch.quiet_selection": False}}
     threshold = 0.0

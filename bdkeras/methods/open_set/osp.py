@@ -54,7 +54,6 @@ class OSPSettings(T2TSettings):
 class OSP(T2T):
     """Trains as T2T does, and keeps outliers' features, whose direction it takes out of those that it classifies."""
 
-    Settings = OSPSettings
     settings: OSPSettings
 
     @property

@@ -54,7 +54,6 @@ def quantile(values: Tensor, share: float) -> Tensor:
 class SafeStudent(Supervised):
     """Trains on labels, and then in rounds on what the model before each round said of the pool."""
 
-    Settings = SafeStudentSettings
     settings: SafeStudentSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     threshold = None

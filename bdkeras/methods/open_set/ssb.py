@@ -50,7 +50,6 @@ class SSBSettings(Section):
 class SSB(WeakToStrong):
     """Trains FixMatch with a three-layer head, and in a last stage a one-vs-all detector of the same shape."""
 
-    Settings = SSBSettings
     settings: SSBSettings
     # Its three-layer heads overshoot at the rate that suits a linear one.
     pretrained_defaults: ClassVar[Overrides] = {**WeakToStrong.pretrained_defaults, "train.learning_rate": 0.005}

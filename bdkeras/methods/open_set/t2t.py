@@ -59,7 +59,6 @@ class T2TSettings(Section):
 class T2T(WeakToStrong):
     """Trains a matching head and a rotation task, and after a first stage strong views of the matched pool images."""
 
-    Settings = T2TSettings
     settings: T2TSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 320}
     # A matching head that is still untrained at the first selection may settle on the outliers, and a frozen run's

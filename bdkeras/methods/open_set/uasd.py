@@ -43,7 +43,6 @@ def mean_predictions(sums: Tensor) -> Tensor:
 class UASD(Supervised):
     """Trains on the images whose mean prediction is as sure as that of the labelled images is on average."""
 
-    Settings = UASDSettings
     settings: UASDSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     target_views = ()

@@ -49,7 +49,6 @@ class CoMatchSettings(Section):
 class CoMatch(Supervised):
     """Trains on smoothed pseudo-labels, and pulls together the embeddings of images whose pseudo-labels agree."""
 
-    Settings = CoMatchSettings
     settings: CoMatchSettings
     # Five batches, as published.
     pretrained_defaults: ClassVar[Overrides] = {**Supervised.pretrained_defaults, "comatch.memory_size": 480}

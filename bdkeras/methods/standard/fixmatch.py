@@ -47,7 +47,6 @@ class WeakToStrong(Supervised):
 class FixMatch(WeakToStrong, PseudoLabeling):
     """Trains strong views on the pseudo-labels that reach a fixed threshold."""
 
-    Settings = FixMatchSettings
     settings: FixMatchSettings
 
     @property

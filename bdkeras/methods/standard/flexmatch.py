@@ -35,7 +35,6 @@ class FlexMatchSettings(Section):
 class FlexMatch(WeakToStrong):
     """Trains as FixMatch does, with each class's threshold scaled by how many pool images it has won."""
 
-    Settings = FlexMatchSettings
     settings: FlexMatchSettings
     # Fixed features never unlearn the first steps' pseudo-labels, which a threshold of 0 would all accept.
     pretrained_defaults: ClassVar[Overrides] = {**WeakToStrong.pretrained_defaults, "flexmatch.warmup_steps": 1024}

@@ -39,7 +39,6 @@ def histogram_normalized(mean_probabilities: Tensor, histogram: Tensor) -> Tenso
 class FreeMatch(WeakToStrong):
     """Trains as FixMatch does, with thresholds that are moving averages of the model's own confidence."""
 
-    Settings = FreeMatchSettings
     settings: FreeMatchSettings
     # As in FlexMatch: the first thresholds accept every pseudo-label.
     pretrained_defaults: ClassVar[Overrides] = {**WeakToStrong.pretrained_defaults, "freematch.warmup_steps": 1024}

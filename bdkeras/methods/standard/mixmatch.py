@@ -29,7 +29,6 @@ class MixMatchSettings(Section):
 class MixMatch(PseudoLabeling):
     """Mixes labelled and pool images in pairs, and trains on their targets mixed in the same way."""
 
-    Settings = MixMatchSettings
     settings: MixMatchSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64}
     needs_pixels = True

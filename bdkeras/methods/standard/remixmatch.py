@@ -43,7 +43,6 @@ class ReMixMatchSettings(MixMatchSettings):
 class ReMixMatch(MixMatch):
     """Trains as MixMatch does, on strong views whose pseudo-labels are aligned to the labels' class shares."""
 
-    Settings = ReMixMatchSettings
     settings: ReMixMatchSettings
     mixed_views = ("labeled", "strong", "strong_2", "weak")
     unmixed_views = ("weak", "strong")

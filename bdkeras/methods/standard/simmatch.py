@@ -48,7 +48,6 @@ class SimMatchSettings(Section):
 class SimMatch(WeakToStrong):
     """Keeps an embedding of every labelled image, and trains strong views to resemble the same ones as weak views."""
 
-    Settings = SimMatchSettings
     settings: SimMatchSettings
 
     @property

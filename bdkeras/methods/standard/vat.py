@@ -50,7 +50,6 @@ def unit_images(images: Tensor) -> Tensor:
 class VAT(Supervised):
     """Trains pool images to keep their answers under an adversarial change, and to have sure ones."""
 
-    Settings = VATSettings
     settings: VATSettings
     defaults: ClassVar[Overrides] = {"train.unlabeled_batch": 64, "train.precision": "float32"}
     target_views = ()
