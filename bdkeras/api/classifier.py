@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sized
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
@@ -38,6 +39,7 @@ from bdscreen.model.thresholds import highest_supported_share, supports, thresho
 
 # What "no label" becomes on its way through NumPy, pandas or a text file.
 NO_LABEL = {"-1", "-1.0", "", "nan", "<NA>"}
+FEWEST_DIMENSIONS = 8
 
 
 class OpenSetClassifier(ClassifierMixin, BaseEstimator):
@@ -47,7 +49,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
 
     Args:
         keep_known: The share of known rows that the threshold aims to keep.
-        folds: The number of folds that set the threshold. With None, it is 0 and not calibrated.
+        folds: The number of folds that set the threshold. With None, the threshold is not calibrated.
         steps: The length of the heads' training. By default 80.
         novel_label: What `predict` gives a novel row. By default -1, or "novel" if the classes are text.
         random_state: Decides the heads' batches.
@@ -83,9 +85,10 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
             novel_label = "novel" if classes.dtype.kind == "U" else -1
         if novel_label in classes.tolist():
             raise ValueError(f"{novel_label!r} is one of the classes, so it cannot mean novel. Set novel_label.")
+        if (width := embeddings.shape[1]) < FEWEST_DIMENSIONS:
+            warnings.warn(f"Rows are compared by direction, and {width} dimensions are too few for that.", stacklevel=2)
 
-        scale = np.abs(embeddings).max() or 1.0  # The estimator's floors are for numbers near 1.
-        config, data = _training_set(settings, embeddings / scale, labels)
+        config, data = _training_set(settings, _directions(embeddings), labels)
         with keras_defaults(), (devices := backend().devices_on(settings.train, gpus=[])).scope():
             trainer = HeadTrainer.of(settings, data, settings.steps or default_steps(settings, len(classes)), devices)
             fit = partial(fit_screener, config, trainer=trainer)
@@ -97,8 +100,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
         if self.folds and not held_out:
             warnings.warn("No labelled row could be held out, so the threshold is not calibrated.", stacklevel=2)
         self.threshold_ = self._threshold(held_out, classes) if held_out else screener.threshold
-        self.classes_, self.novel_label_ = classes, novel_label
-        self._scale, self._model = scale, screener.run.model
+        self.classes_, self.novel_label_, self._model = classes, novel_label, screener.run.model
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -120,6 +122,16 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
     def class_scores(self, X: ArrayLike) -> np.ndarray:
         """Return each class's chance of "yes", (N, K). A row need not sum to 1, as every class may say no."""
         return self._outputs(X)[0]
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of the labelled rows that `predict` gets right. A label that is no class means novel."""
+        answers, classes = self.predict(X).tolist(), self.classes_.tolist()
+        given, is_labeled = _given_labels(answers, y)
+        if not is_labeled.any():
+            raise ValueError("y has no labelled row to score. -1 and None mark the unlabelled rows.")
+        truth = [label if label in classes else self.novel_label_ for label in given]
+        right = [answer == label for answer, label in zip(answers, truth, strict=True)]
+        return float(np.average(right, weights=is_labeled * np.asarray(1 if sample_weight is None else sample_weight)))
 
     def _settings(self) -> Settings:
         check_scalar(self.keep_known, "keep_known", Real, min_val=0, max_val=1, include_boundaries="neither")
@@ -146,20 +158,27 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
 
     def _outputs(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self, "threshold_")
-        tokens = _as_tokens(validate_data(self, X, dtype=np.float32, reset=False) / self._scale)
+        tokens = _as_tokens(_directions(validate_data(self, X, dtype=np.float32, reset=False)))
         with keras_defaults():
             parts = [self._model(tokens[start : start + ROWS_AT_ONCE]) for start in range(0, len(tokens), ROWS_AT_ONCE)]
         scores, novelty = ([keras.ops.convert_to_numpy(part[name]) for part in parts] for name in ("scores", "novelty"))
         return np.concatenate(scores), np.concatenate(novelty)
 
 
-def _classes_and_labels(embeddings: np.ndarray, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes, and each row's number among them, which is -1 for the pool."""
+def _given_labels(rows: Sized, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return `y` as an array of objects, and which of them are labels."""
     if y is None:
         raise ValueError("OpenSetClassifier requires y to be passed, but the target y is None.")
     given = column_or_1d(np.asarray(y, dtype=object), warn=True)
-    check_consistent_length(embeddings, given)
-    is_labeled = np.array([label is not None and str(label) not in NO_LABEL for label in given])
+    check_consistent_length(rows, given)
+    return given, np.array([label is not None and str(label).strip() not in NO_LABEL for label in given])
+
+
+def _classes_and_labels(embeddings: np.ndarray, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes, and each row's number among them, which is -1 for the pool."""
+    given, is_labeled = _given_labels(embeddings, y)
+    if is_labeled.all() and "None" in given:
+        raise ValueError("y has the text 'None'. If that marks the pool, use None or -1. If it is a class, rename it.")
     names = np.array(given[is_labeled].tolist())
     check_classification_targets(names)
     labels = np.full(len(given), -1, np.int32)
@@ -179,6 +198,12 @@ def _training_set(settings: Settings, embeddings: np.ndarray, labels: np.ndarray
     config = config.model_copy(update={"duplicates": suited_to(config.duplicates, sample)})
     distinct = distinct_pool(config.duplicates, sample.tokens[:, 0], sample.labels)
     return config, sample.part(np.arange(len(labeled)), distinct)
+
+
+def _directions(embeddings: np.ndarray) -> np.ndarray:
+    """Return each row scaled to a mean square of 1, so that a long one cannot outweigh the others."""
+    size = np.sqrt(np.mean(np.square(embeddings, dtype=float), axis=1, keepdims=True))
+    return (embeddings / np.where(size, size, 1)).astype(np.float32)
 
 
 def _as_tokens(embeddings: np.ndarray) -> np.ndarray:

@@ -67,6 +67,7 @@ def quick():
 
 
 @pytest.mark.usefixtures("quick")
+@pytest.mark.filterwarnings("ignore:Rows are compared by direction")
 @parametrize_with_checks(
     [OpenSetClassifier(folds=None, steps=1)],
     expected_failed_checks=lambda _: {"check_classifiers_classes": "It has a class -1, which here marks the pool."},
@@ -95,7 +96,21 @@ def test_the_pool_is_known_in_every_form(labels, classes, novel, quick):
 def test_neither_the_order_nor_the_scale_of_the_rows_matters(quick):
     rows, labels = BLOBS[:200], labels_for(KINDS[:200], 2)
     expected = quick.fit(rows, labels).novelty(rows)
-    np.testing.assert_array_equal(quick.fit(rows[::-1] / 2**40, labels[::-1]).novelty(rows / 2**40), expected)
+    scaled = rows * 2.0 ** np.random.default_rng(0).integers(-40, 40, (len(rows), 1))
+    np.testing.assert_array_equal(quick.fit(scaled[::-1], labels[::-1]).novelty(rows / 8), expected)
+
+
+def test_the_score_leaves_out_the_pool_and_takes_any_other_label_for_novel(pipeline):
+    rows = BLOBS[600:]
+    answers = pipeline.predict(rows)
+    known, novel = rows[answers == "kind 0"][0], rows[answers == "novel"][0]
+    assert pipeline.score([known, known, novel, novel], ["kind 0", None, "kind 5", -1]) == 1
+    assert pipeline.score([known, known, novel, novel], ["kind 0", "kind 5", "kind 1", "novel"]) == 0.5
+
+
+def test_too_few_dimensions_are_named(quick):
+    with pytest.warns(UserWarning, match="2 dimensions are too few"):
+        quick.fit(BLOBS[:30, :2], labels_for(KINDS[:30], 2))
 
 
 def test_a_novel_label_of_another_type_stays_as_it_is(quick):
@@ -115,6 +130,7 @@ def test_too_few_labels_for_the_threshold_are_named(quick):
     [
         ({}, ["a", "novel", None], "'novel' is one of the classes"),
         ({}, [-1, None, -1], "no labelled row"),
+        ({}, ["a", "b", "None"], "the text 'None'"),
         ({}, [0, 0, -1], "only one class"),
         ({"keep_known": 95}, [0, 1, -1], "keep_known == 95"),
         ({"folds": 1}, [0, 1, -1], "folds == 1"),
