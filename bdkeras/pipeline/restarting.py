@@ -12,7 +12,7 @@ from bdscreen.common.errors import Error
 
 IMAGES_COMPARED = 32
 # The features' channels have a variance of about 1. This allows for another machine's rounding.
-TOLERANCE = 0.05
+TOLERANCE = 0.01
 
 
 def train_with_checkpoints(inputs: Inputs, job: Job) -> None:

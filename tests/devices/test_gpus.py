@@ -192,7 +192,7 @@ def test_the_first_line_names_the_device(plug_in, task, tmp_path):
     plug_in()
     words = ("fit", "--labeled", task / "labeled", "--steps", 1, *TINIEST_FLAGS, "--out", tmp_path)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bdkeras.pipeline.run._train", lambda *_: sys.exit())
+        patch.setattr("bdkeras.pipeline.run._mode", lambda *_: sys.exit())
         assert invoke(*words).stderr == "Using 2 GPUs (NVIDIA A100).\n"
         assert invoke(*words, "--device", "cpu").stderr == "Using the CPU.\n"
         plug_in(places=[])

@@ -201,7 +201,8 @@ def test_every_method_learns_on_frozen_features_and_in_folds(method, arguments, 
     flags = {f"data.{name}": images / name for name in ("labeled", "unlabeled", "test")}
     settings = resolve(None, SMALL | flags | own | {"method": method, "backbone": arguments["backbone"], "steps": 48})
     findings = fit_run(settings, RunFolder(tmp_path), False, 0, keep_model=False)
-    assert min(findings["test"]["inlier_accuracy"], findings["cross_validation"]["accuracy"]) > 0.9
+    # Each of the two folds has only half of the labels.
+    assert findings["test"]["inlier_accuracy"] > 0.9 and findings["cross_validation"]["accuracy"] > 0.85
 
 
 def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arguments, backbone, images, tmp_path):
