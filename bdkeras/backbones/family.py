@@ -147,10 +147,6 @@ class Family(ABC):
         """
         return []
 
-    def block_outputs(self, network: Any) -> list[Tensor]:
-        """Return the symbolic output of each of the `blocks`, within the network."""
-        return []
-
     def parts(self, network: Any) -> list[Any]:
         """Return layers that between them hold all the network's weights, and among which are those of `blocks`."""
         return network.layers
@@ -270,10 +266,6 @@ class TransformerFamily(HubFamily):
         load as they were.
         """
         return [[block] for block in network.encoder.layers]
-
-    def block_outputs(self, network: Any) -> list[Tensor]:
-        """Return each block's whole sequence, (N, T, e), without the final layer norm."""
-        return [tokens for name, tokens in network.pyramid_outputs.items() if name != "stem"]
 
     def parts(self, network: Any) -> list[Any]:
         """Return the embeddings, the blocks and the final layer norm."""

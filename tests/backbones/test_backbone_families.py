@@ -61,27 +61,6 @@ def test_a_saved_encoder_is_the_same_and_knows_its_family(encoder, family, tmp_p
     np.testing.assert_allclose(saved(IMAGES), encoder(IMAGES), atol=1e-5)
 
 
-def test_each_block_s_output_depends_on_that_block_and_on_no_later_one(encoder, family):
-    if not family.can_thaw:
-        pytest.skip("the family has no blocks")
-    network = network_of(encoder)
-    blocks = family.blocks(network)
-    rescaling = next(layer for layer in encoder.layers if isinstance(layer, keras.layers.Rescaling))
-    images = keras.Input(encoder.input.shape[1:])
-    reader = keras.Model(images, keras.Model(network.inputs[0], family.block_outputs(network))(rescaling(images)))
-    before = reader(IMAGES)
-    assert len(before) == len(blocks)
-    for index, block in enumerate(blocks):
-        weights = [weight for layer in block for weight in layer.weights]
-        originals = [weight.numpy() for weight in weights]
-        for weight in weights:
-            weight.assign(weight * 2)
-        changed = [not np.array_equal(old, new) for old, new in zip(before, reader(IMAGES), strict=True)]
-        for weight, original in zip(weights, originals, strict=True):
-            weight.assign(original)
-        assert changed.index(True) == index
-
-
 def test_the_tokens_of_earlier_blocks_do_not_depend_on_the_last(encoder, family):
     if not family.can_thaw:
         pytest.skip("the family has no blocks")

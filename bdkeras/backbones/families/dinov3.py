@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bdkeras.backbones.family import Pretrained, TransformerFamily, network_of
-from bdkeras.runtime import Tensor, keras, layers
+from bdkeras.backbones.family import TransformerFamily, network_of
 
 if TYPE_CHECKING:
     import onnx
@@ -56,12 +55,6 @@ class DinoV3(TransformerFamily):
     def recognizes_config(self, config: Mapping[str, Any]) -> bool:
         """Go by the transformers library's model type. keras-hub has no converter for the ConvNeXt ones."""
         return config.get("model_type") == "dinov3_vit"
-
-    def encode(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
-        """As for any transformer, but restate the sequence's length, which TensorFlow loses in tracing this one."""
-        sequence = network(self.network_input(weights, images))
-        sequence = keras.layers.Reshape(sequence.shape[1:])(sequence)
-        return layers.TokenGrid(grid, self.leading_tokens(network))(sequence)
 
     def onnx_graph(self, encoder: Any) -> "onnx.ModelProto | None":
         """Write the graph directly. tf2onnx needs 3 GB for the smallest member."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from bdkeras.backbones.family import HubFamily, Preprocessing
-from bdkeras.runtime import Tensor, keras
+from bdkeras.runtime import keras
 
 
 class TimmResNet(HubFamily):
@@ -27,24 +27,12 @@ class TimmResNet(HubFamily):
 
     def blocks(self, network: Any) -> list[list[Any]]:
         """Return the residual blocks without their batch norm: small batches of strong views would spoil it."""
-        return [
-            [layer for layer in block if not isinstance(layer, keras.layers.BatchNormalization)]
-            for block in _layers_by_block(network).values()
-        ]
-
-    def block_outputs(self, network: Any) -> list[Tensor]:
-        """Return each residual block's feature map, (N, h, w, e)."""
-        return [network.get_layer(f"{name}_out").output for name in _layers_by_block(network)]
-
-
-def _layers_by_block(network: Any) -> dict[str, list[Any]]:
-    """Group the layers by the start of their names, which are like `stack2_block1_2_conv`."""
-    blocks: dict[str, list[Any]] = {}
-    for layer in network.layers:
-        if layer.name.startswith("stack"):
-            stack, block, _ = layer.name.split("_", maxsplit=2)
-            blocks.setdefault(f"{stack}_{block}", []).append(layer)
-    return blocks
+        by_block: dict[str, list[Any]] = {}
+        for layer in network.layers:
+            if layer.name.startswith("stack") and not isinstance(layer, keras.layers.BatchNormalization):
+                stack, block, _ = layer.name.split("_", maxsplit=2)  # As in `stack2_block1_2_conv`.
+                by_block.setdefault(f"{stack}_{block}", []).append(layer)
+        return list(by_block.values())
 
 
 FAMILY = TimmResNet()
