@@ -1,6 +1,6 @@
 """Fit on a tiny pretrained backbone, export in int8 and screen, with the bdkeras of this Python.
 
-PYTHONPATH=tests python .ci/check_fit.py NEW_FOLDER
+PYTHONPATH=tests/support python .ci/check_fit.py NEW_FOLDER
 """
 
 import csv
