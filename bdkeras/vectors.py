@@ -6,6 +6,7 @@ scikit-learn is slow to import, and `calibrate` and training from scratch come h
 import warnings
 
 import numpy as np
+from scipy import sparse
 
 # Work on a large set goes in blocks of this many rows, to bound its memory.
 ROWS_AT_ONCE = 1024
@@ -19,9 +20,8 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 def sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Return an array whose row i is the sum of the vectors numbered i."""
-    sums = np.zeros((numbers.max() + 1, vectors.shape[1]), vectors.dtype)
-    np.add.at(sums, numbers, vectors)
-    return sums
+    ones, count = np.ones(len(numbers), vectors.dtype), len(numbers)
+    return sparse.csr_array((ones, (numbers, np.arange(count))), shape=(numbers.max() + 1, count)) @ vectors
 
 
 def nearest_others(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,11 +43,11 @@ def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
     return np.unique(closest, return_inverse=True)[1]
 
 
-def whitening(covariance: np.ndarray, shrinkage: float) -> np.ndarray:
-    """Return the matrix that whitens vectors of this covariance. Its columns go from the least variance to the most.
+def whitening(covariance: np.ndarray) -> np.ndarray:
+    """Return the matrix that whitens vectors of this covariance.
 
-    `shrinkage` times the mean variance is first added in every direction, as few images estimate the small ones badly.
+    The mean variance is first added in every direction, as few images estimate the small ones badly.
     """
     variances, axes = np.linalg.eigh(covariance)
     variances = np.maximum(variances, 0) + TINY
-    return (axes / np.sqrt(variances + shrinkage * variances.mean())).astype(np.float32)
+    return (axes / np.sqrt(variances + variances.mean())).astype(np.float32)

@@ -49,8 +49,7 @@ def main(few: Path, many: Path, out: Path) -> None:
         classes = len(list((task / "labeled").iterdir()))
         measure(f"{classes} classes", task / "labeled", task / "unlabeled", out, cache_folder())
     fake_classes(many, out)
-    # The stand-in files have no picture of which to take a view.
-    measure(f"{CLASSES:,} classes", out / "labeled", out / "unlabeled", out, out / "cache", "--set", "frozen.views=0")
+    measure(f"{CLASSES:,} classes", out / "labeled", out / "unlabeled", out, out / "cache")
 
 
 if __name__ == "__main__":

@@ -2,15 +2,15 @@
 
 python benchmarks/screening.py TASKS OUT [--pool POOL]... [--set KEY=VALUE]...
 
-Finished cases are skipped, so it can be stopped and started again. Give each `--set` an OUT of its own.
+Finished cases are skipped, so it can be stopped and started again. Several can run at once on different pools.
+Give each `--set` an OUT of its own.
 """
 
 import argparse
 import csv
 import json
-import shutil
 import sys
-from dataclasses import dataclass, replace
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -20,59 +20,12 @@ from exported import Exported
 from PIL import Image
 from probes import probe_figures
 from screening_tables import print_tables
+from screening_tasks import POOLS, Task, cases_of, paths_of, read_task
 
 import bdkeras
-from bdkeras.data.listing import Labeled, list_labeled
 from bdkeras.evaluation.metrics import class_numbers, open_set_metrics
 
-POOLS = (
-    "standard",
-    "no novel images",
-    "3% novel images",
-    "long tail",
-    "two classes, one label",
-    "10% wrong labels",
-    "no pool",
-)
-TAIL_RATIO = 20
 NOISE_IMAGES = 100
-
-
-@dataclass(frozen=True)
-class Task:
-    labeled: Labeled
-    pool: Labeled
-    test: Labeled
-
-
-def read_task(folder: Path) -> Task:
-    return Task(*(list_labeled([folder / part]) for part in ("labeled", "pool-truth.csv", "test")))
-
-
-def varied(task: Task, pool: str) -> Task:
-    generator, classes = np.random.default_rng(0), sorted({label for _, label in task.labeled})
-    known, novel = ([pair for pair in task.pool if (pair[1] in classes) == wanted] for wanted in (True, False))
-    if pool == "no pool":
-        return replace(task, pool=[])
-    if pool == "no novel images":
-        return replace(task, pool=known)
-    if pool == "3% novel images":
-        return replace(task, pool=known + [novel[i] for i in generator.permutation(len(novel))[: len(known) * 3 // 97]])
-    if pool == "long tail":
-        for rank, name in enumerate(classes):
-            members = [pair for pair in known if pair[1] == name]
-            novel += members[: round(len(members) * TAIL_RATIO ** (-rank / (len(classes) - 1)))]
-        return replace(task, pool=novel)
-    if pool == "two classes, one label":
-        parts = (task.labeled, task.pool, task.test)
-        return Task(*([(path, classes[0] if name == classes[-1] else name) for path, name in part] for part in parts))
-    if pool == "10% wrong labels":
-        labeled = list(task.labeled)
-        for index in generator.permutation(len(labeled))[: round(len(labeled) / 10)]:
-            path, name = labeled[index]
-            labeled[index] = (path, str(generator.choice([other for other in classes if other != name])))
-        return replace(task, labeled=labeled)
-    return task
 
 
 def write_noise(folder: Path) -> list[Path]:
@@ -92,29 +45,29 @@ def write_noise(folder: Path) -> list[Path]:
     return sorted(folder.iterdir())
 
 
-def paths_of(images: Labeled) -> list[Path]:
-    return [path for path, _ in images]
-
-
 def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path, settings: dict[str, Any]) -> dict[str, Any]:
     with (out / "labels.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("path", "label"), *task.labeled])
-    shutil.rmtree(out / "run", ignore_errors=True)
     run = bdkeras.fit(labeled=out / "labels.csv", unlabeled=paths_of(task.pool), out=out / "run", settings=settings)
 
     model = Exported(out / "run", out / "tokens")
     names, threshold = model.metadata.class_names, model.metadata.threshold
     labels, truth = (class_numbers([name for _, name in part], names) for part in (task.labeled, task.test))
     train, test = (model.tokens(paths_of(part))[:, 0] for part in (task.labeled, task.test))
+    scores, novelty = model.run(paths_of(task.test))
+    of_main = np.array([name == task.main or name not in names for _, name in task.test])
     noise_flagged = model.run(noise)[1] > threshold
+    known_in_pool = [path for path, name in task.pool if name in names]
     return {
-        "bdkeras": open_set_metrics(truth, *model.run(paths_of(task.test)), threshold, names),
+        "bdkeras": open_set_metrics(truth, scores, novelty, threshold, names),
+        "main": task.main and open_set_metrics(truth[of_main], scores[of_main], novelty[of_main], threshold, names),
         **probe_figures(train, labels, test, truth, names),
         "extra": {
             "noise": float(np.delete(noise_flagged, np.s_[4::5]).mean()),
             "blank": float(noise_flagged[4::5].mean()),
             "foreign": float(np.mean(model.run(foreign)[1] > threshold)),
-            "true": float(np.mean([name not in names for _, name in task.pool])) if task.pool else None,
+            "true": 1 - len(known_in_pool) / len(task.pool) if task.pool else None,
+            "pool_flagged": float(np.mean(model.run(known_in_pool)[1] > threshold)) if task.pool else None,
         },
         "calibration": run["calibration"],
         "findings": run["findings"],
@@ -122,21 +75,20 @@ def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path, sett
 
 
 def main(tasks: Path, out: Path, pools: list[str], settings: dict[str, Any]) -> None:
-    """Task folders are called NAME-LABELS-DRAW. The awkward pools are made from draw 0."""
-    noise = write_noise(out / "noise")
-    folders = {folder: folder.name.rsplit("-", 2) for folder in sorted(tasks.iterdir())}
-    samples = {name: paths_of(read_task(folder).test)[::10] for folder, (name, _, _) in folders.items()}
+    out.mkdir(parents=True, exist_ok=True)
+    samples = {
+        folder.name.rsplit("-", 2)[0]: paths_of(read_task(folder).test)[::10] for folder in tasks.glob("balanced/*-0")
+    }
     results = []
     for pool in pools:
-        for folder, (name, labels, draw) in folders.items():
-            if pool != "standard" and draw != "0":
-                continue
-            file = out / f"{folder.name}-{POOLS.index(pool)}.json"
+        for folder, task in cases_of(tasks, pool):
+            name, file = folder.name.rsplit("-", 2)[0], out / f"{folder.name}-{POOLS.index(pool)}.json"
             if not file.exists():
                 print(f"\n{folder.name}, {pool}", file=sys.stderr)
                 foreign = [path for other, paths in samples.items() if other != name for path in paths]
-                result = run_case(varied(read_task(folder), pool), foreign, noise, out, settings)
-                file.write_text(json.dumps(result | {"task": name, "labels": labels, "pool": pool}))
+                with tempfile.TemporaryDirectory(dir=out) as scratch:
+                    result = run_case(task, foreign, write_noise(Path(scratch, "noise")), Path(scratch), settings)
+                file.write_text(json.dumps(result | {"task": name, "case": folder.name, "pool": pool}))
             results.append(json.loads(file.read_text()))
     print_tables(results)
 

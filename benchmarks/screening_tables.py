@@ -6,35 +6,46 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import betabinom
+from screening_tasks import LAID_OUT
 
 Result = dict[str, Any]
+Groups = dict[str, list[Result]]
 
 HEADLINE = ("inlier_accuracy", "overall_accuracy", "auroc")
+USUAL = (*LAID_OUT, "none")
 
 
 def print_tables(results: list[Result]) -> None:
-    standard = [result for result in results if result["pool"] == "standard"]
-    tasks = grouped(standard, lambda result: f"{result['task']}, {result['labels']}") | {"mean": standard}
-    pools = grouped(results, lambda result: result["pool"])
-    if standard:
-        table(["Task, labels", "Best-of-four probe", "bdkeras", "Novel flagged", "Known flagged"], tasks, task_row)
-        table(["Task, labels", "Flagged: noise / blank frames / another task's images"], tasks, foreign_row)
-    table(["Pool", "Runs", "Plain probe", "bdkeras", "Novel share: true / estimated"], pools, pool_row)
-    ranges = ["Known flagged", "Its range holds", "The novel share's range holds", "The caught share's range holds"]
-    table(["Pool", "Runs", *ranges], pools | {"all": results}, range_row)
+    usual = [result for result in results if result["pool"] in USUAL]
+    # Only tasks that have every kind of pool count in a comparison of pools.
+    compared = [result for result in results if result["main"]]
+    kinds = grouped([result for result in compared if result["pool"] in USUAL], "pool")
+    tasks = grouped([result for group in kinds.values() for result in group], "task")
+    table(["Task", *kinds], tasks | {"mean": [result for group in tasks.values() for result in group]}, pools_row)
+    figures = ["Inlier / overall / AUROC", "Main class: accuracy / AUROC", "Novel flagged", "Known flagged"]
+    table(["Pool", *figures, "Most of a pool's known flagged", "Novel share: true / estimated"], kinds, pool_row)
+    first_draws = grouped([result for result in compared if result["case"].endswith("-0")], "pool")
+    table(["Pool, first draw", *figures, "Most flagged", "Novel share"], first_draws, pool_row)
+
+    balanced = [result for result in results if result["pool"] == "balanced"]
+    headings = ["Task", "Best-of-four probe", "bdkeras", "Novel flagged", "Known flagged", "Noise / blank / foreign"]
+    table(headings, grouped(balanced, "task") | {"mean": balanced}, task_row)
+    ranges = ["Known flagged", "From 2 to 9", "Its range holds", "The novel share's holds", "The caught share's holds"]
+    table(["Pool", *ranges, "Noise / blank / foreign"], grouped(results, "pool") | {"the usual five": usual}, range_row)
 
 
-def grouped(results: list[Result], name_of: Callable[[Result], str]) -> dict[str, list[Result]]:
+def grouped(results: list[Result], key: str) -> Groups:
     groups = defaultdict(list)
     for result in results:
-        groups[name_of(result)].append(result)
+        groups[result[key]].append(result)
     return dict(groups)
 
 
-def table(headings: list[str], groups: dict[str, list[Result]], row: Callable[[list[Result]], list[str]]) -> None:
+def table(headings: list[str], groups: Groups, row: Callable[[list[Result]], list[str]]) -> None:
     print("\n|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
     for name, group in groups.items():
-        print("|", " | ".join([name, *row(group)]), "|")
+        if group:
+            print("|", " | ".join([name, *row(group)]), "|")
 
 
 def means(results: Iterable[Result], part: str, *names: str) -> str:
@@ -42,35 +53,48 @@ def means(results: Iterable[Result], part: str, *names: str) -> str:
     return " / ".join(f"{100 * value:.1f}" for value in values)
 
 
+def flagged(group: list[Result]) -> list[str]:
+    return [means(group, "bdkeras", name) for name in ("novel_recall", "false_flag_rate")]
+
+
+def foreign(group: list[Result]) -> str:
+    return means(group, "extra", "noise", "blank", "foreign")
+
+
+def pools_row(group: list[Result]) -> list[str]:
+    return [means(part, "bdkeras", "inlier_accuracy", "auroc") for part in grouped(group, "pool").values()]
+
+
 def task_row(group: list[Result]) -> list[str]:
-    flagged = [means(group, "bdkeras", name) for name in ("novel_recall", "false_flag_rate")]
-    return [means(group, "best", *HEADLINE), means(group, "bdkeras", *HEADLINE), *flagged]
-
-
-def foreign_row(group: list[Result]) -> list[str]:
-    return [means(group, "extra", "noise", "blank", "foreign")]
+    return [means(group, "best", *HEADLINE), means(group, "bdkeras", *HEADLINE), *flagged(group), foreign(group)]
 
 
 def pool_row(group: list[Result]) -> list[str]:
-    columns = [means(group, part, *HEADLINE, "false_flag_rate") for part in ("plain", "bdkeras")]
-    if any("novel_share" not in result["findings"] for result in group):
-        return [str(len(group)), *columns, ""]
-    return [str(len(group)), *columns, f"{means(group, 'extra', 'true')} / {means(group, 'findings', 'novel_share')}"]
+    stated = [result for result in group if result["findings"].get("novel_share") is not None]
+    of_pools = [result["extra"]["pool_flagged"] for result in group if result["pool"] != "none"]
+    return [
+        means(group, "bdkeras", *HEADLINE),
+        means(group, "main", "inlier_accuracy", "auroc"),
+        *flagged(group),
+        f"{100 * max(of_pools):.1f}" if of_pools else "",
+        f"{means(stated, 'extra', 'true')} / {means(stated, 'findings', 'novel_share')}" if stated else "",
+    ]
 
 
 def range_row(group: list[Result]) -> list[str]:
     def holds(key: str, truth: Callable[[Result], float]) -> list[bool]:
-        stated = [result for result in group if key in result["findings"]]
+        stated = [result for result in group if result["findings"].get(key)]
         # `fit` words a lower bound under half a percent as "perhaps none".
         return [result["findings"][key][0] - 0.005 <= truth(result) <= result["findings"][key][1] for result in stated]
 
     checks = (
-        [threshold_holds(result) for result in group],
+        [0.02 <= result["bdkeras"]["false_flag_rate"] <= 0.09 for result in group],
+        [threshold_holds(result) for result in group if result["calibration"]["keep_known_range"][0]],
         holds("novel_share_range", lambda result: result["extra"]["true"]),
         holds("novel_caught_range", lambda result: result["bdkeras"]["novel_recall"]),
     )
     counts = [f"{sum(held)} of {len(held)}" if held else "" for held in checks]
-    return [str(len(group)), means(group, "bdkeras", "false_flag_rate"), *counts]
+    return [means(group, "bdkeras", "false_flag_rate"), *counts, foreign(group)]
 
 
 def threshold_holds(result: Result) -> bool:

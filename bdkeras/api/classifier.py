@@ -21,10 +21,11 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.duplicates import distinct_pool, suited_to
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
+from bdkeras.calibration.threshold import smoothed_sample
 from bdkeras.config.resolving import resolve
 from bdkeras.data.store import key_of
 from bdkeras.data.training_set import TrainingSet
@@ -93,9 +94,8 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
             trainer = HeadTrainer.of(settings, data, settings.steps or default_steps(settings, len(classes)), devices)
             fit = partial(fit_screener, config, trainer=trainer)
             folds = make_folds(config.folds, config.duplicates, data, self.folds)
-            held_out = cross_validate(config.folds, fit, data, folds)
+            held_out = cross_validate(fit, data, folds)
             screener = fit(data)
-            held_out = held_out and on_scale_of(config.folds, held_out, screener, data)
 
         if self.folds and not held_out:
             warnings.warn("No labelled row could be held out, so the threshold is not calibrated.", stacklevel=2)
@@ -154,7 +154,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
                 f"{len(known)} held-out labels cannot support keep_known={self.keep_known}; aiming for {share:.3f}."
             )
             warnings.warn(message, stacklevel=3)
-        return threshold_keeping(share, known.tolist())
+        return threshold_keeping(share, smoothed_sample(known).tolist())
 
     def _outputs(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self, "threshold_")

@@ -28,28 +28,18 @@ class FoldConfig(Section):
     """A class may give this many images to the sample that sets the threshold..."""
     class_ratio: float = 3
     """...or this many times as many as the median class, if that is more."""
-    spread_images: tuple[int, int] = (50, 2000)
-    """The fewest and the most pool images on which the spread of a model's novelty is measured."""
-    spread_tail: float = 0.02
-    """The share at each end that is clipped for it."""
-    spread_ceiling: float = 10.0
-    """So is novelty above this, which only the distance guard gives. It has no bound, and differs much by fold."""
 
 
 class NovelShareConfig(Section):
     """The S-shaped curves from novelty to the chance of being novel, among which `NovelShare` chooses."""
 
-    widths: tuple[float, ...] = (0.05, 0.1, 0.2, 0.4, 0.8)
+    widths: tuple[float, ...] = (0.1, 0.2, 0.4, 0.8)
     """In standard deviations of the known images' novelty. The widest is for novel images much like known ones."""
-    midpoints: int = 50
-    """The number of evenly spaced quantiles of the pool at which a curve may rise."""
-    widths_beyond: tuple[float, ...] = (1, 2, 4)
-    """More curves rise this many widths beyond the whole pool. They stand for a pool with next to nothing novel."""
-    least_chance_known: float = 0.005
-    """No image is surely novel, so one stray label cannot rule a curve out."""
-    hidden_shares: tuple[float, ...] = (0.0, 0.1, 0.2)
-    """Novel images that score just as known ones do leave no trace. The ranges allow for these shares being so."""
-    fewest_known: int = 5
-    """With fewer held-out labels there is no estimate, as it would be little more than its prior."""
-    fewest_pool: int = 20
-    """Likewise for pool images."""
+    chance_of_few: float = 0.8
+    """Before any evidence, it is this likely that few of the pool's images are novel..."""
+    usual_share: float = 0.05
+    """...which is this share on average."""
+    most_hidden: float = 0.3
+    """Novel images that score just as known ones do leave no trace. The ranges allow for up to this share being so."""
+    fewest_images: int = 5
+    """With fewer held-out labels or pool images there is no estimate, as it would be little more than its prior."""

@@ -42,7 +42,7 @@ def make_folds(config: FoldConfig, duplicates: DuplicateConfig, data: TrainingSe
     labels = data.labels
     labeled, pool = np.split(compared_features(data.tokens[:, 0], len(labels)), [len(labels)])
     groups = duplicate_groups(duplicates, labeled)
-    splits = split_labels(labels, groups, count, data.picked == "given")
+    splits = split_labels(labels, groups, count)
 
     examples, others = np.split(np.arange(len(pool)), [data.novel_count])
     spare_examples = examples if len(examples) > 1 else examples[:0]
@@ -58,11 +58,8 @@ def make_folds(config: FoldConfig, duplicates: DuplicateConfig, data: TrainingSe
     return folds
 
 
-def split_labels(labels: np.ndarray, groups: np.ndarray, count: int, given: np.ndarray | None = None) -> list[Split]:
-    """Return up to `count` stratified splits that keep each group together, and every class in training.
-
-    `given` is as for `never_held_out`.
-    """
+def split_labels(labels: np.ndarray, groups: np.ndarray, count: int) -> list[Split]:
+    """Return up to `count` stratified splits that keep each group together, and every class in training."""
     # The groups are put in order of their class, and dealt out in turn. scikit-learn's StratifiedGroupKFold would
     # refuse a task whose classes all have fewer labels than there are folds.
     _, first_of_group = np.unique(groups, return_index=True)
@@ -74,7 +71,7 @@ def split_labels(labels: np.ndarray, groups: np.ndarray, count: int, given: np.n
         held_out &= ~np.isin(groups, groups[np.isin(labels, emptied_classes)])
         if held_out.any():
             splits.append(Split(np.flatnonzero(held_out), np.flatnonzero(~held_out)))
-    return _simulating_single_labels(splits, labels, given)
+    return splits
 
 
 def never_held_out(splits: Sequence[Split], labels: np.ndarray, given: np.ndarray | None = None) -> np.ndarray:
@@ -84,25 +81,6 @@ def never_held_out(splits: Sequence[Split], labels: np.ndarray, given: np.ndarra
     """
     classes = labels if given is None else labels[given]
     return np.setdiff1d(classes, [label for split in splits for label in labels[split.held_out]])
-
-
-def _simulating_single_labels(splits: list[Split], labels: np.ndarray, given: np.ndarray | None) -> list[Split]:
-    """Return splits in which other classes play the part of those that are `never_held_out`.
-
-    A class with one label is known far less well than one with many. So, as often as such classes occur, a class
-    keeps only one of its labels in a split, and its held-out images then score as theirs would.
-    """
-    share = len(never_held_out(splits, labels, given)) / len(np.unique(labels))
-    turn, result = 0, []
-    for split in splits:
-        kept = np.ones(len(split.labeled), bool)
-        for label in np.unique(labels[split.held_out]):
-            turn += 1
-            if math.floor(turn * share + 0.5) > math.floor((turn - 1) * share + 0.5):
-                members = np.flatnonzero(labels[split.labeled] == label)
-                kept[np.delete(members, turn % len(members))] = False
-        result.append(Split(split.held_out, split.labeled[kept]))
-    return result
 
 
 def _calibrating(config: FoldConfig, held_out: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

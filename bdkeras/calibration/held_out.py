@@ -38,7 +38,6 @@ class HeldOut:
         examples: The answers for examples of "none of these", with indices in the pool.
         pool: Those for other pool images.
         never_held_out: The classes that have too few distinct given labels to spare one.
-        spread: The spread of a model on whose scale all that novelty is, if the pool can tell it.
         source: Its name in the model file.
     """
 
@@ -49,7 +48,6 @@ class HeldOut:
     examples: Answers
     pool: Answers
     never_held_out: np.ndarray
-    spread: float | None
     source: str = "cross-validation"
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "HeldOut":

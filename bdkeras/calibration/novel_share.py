@@ -13,6 +13,13 @@ from scipy.special import expit, softmax
 
 from bdkeras.calibration.config import NovelShareConfig
 
+# The curves rise at this many quantiles of the pool, and at these numbers of widths beyond all of it.
+MIDPOINTS, BEYOND = 50, np.array([1, 2, 4])
+# No image is surely novel, so one stray label cannot rule a curve out.
+LEAST_CHANCE_KNOWN = 0.005
+# Between these quantiles lies more than 90%, as the true curve is never quite one of those that were tried.
+RANGE = (0.025, 0.975)
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -36,42 +43,47 @@ class NovelShare:
             config: The curves to try.
             known: The novelty of held-out labelled images.
             pool: That of pool images, by the same kind of model.
-            weights: The pool images' weights, if they differ.
+            weights: What gives the labelled images the pool's mix of classes, if they lack it.
         """
-        if len(known) < config.fewest_known or len(pool) < config.fewest_pool:
+        if min(len(known), len(pool)) < config.fewest_images:
             return None
-        return cls(config, known, pool, np.ones(len(pool)) if weights is None else weights / weights.mean())
+        weights = np.ones(len(known)) if weights is None else weights
+        # Uneven weights leave less evidence than there are images.
+        return cls(config, known, pool, weights * weights.sum() / np.sum(weights**2))
 
     def __init__(self, config: NovelShareConfig, known: np.ndarray, pool: np.ndarray, weights: np.ndarray) -> None:
         self._pool = pool
-        self._hidden = np.array(config.hidden_shares)[:, None]
-        quantiles = np.quantile(pool, np.linspace(0, 1, config.midpoints + 1)[1:])
-        spread = known.std() + 1e-6
+        self._hidden = np.linspace(0, config.most_hidden, 4)[:, None]
+        quantiles = np.quantile(pool, np.linspace(0, 1, MIDPOINTS + 1)[1:])
         curves, log_probabilities = [], []
-        for width in np.multiply(config.widths, spread):
-            midpoints = np.concatenate([quantiles, pool.max() + width * np.array(config.widths_beyond)])[:, None]
+        for width in np.multiply(config.widths, known.std() + 1e-6):
+            midpoints = np.concatenate([quantiles, pool.max() + width * BEYOND])[:, None]
             of_known, of_pool = (
-                config.least_chance_known + (1 - config.least_chance_known) * expit((midpoints - novelty) / width)
+                LEAST_CHANCE_KNOWN + (1 - LEAST_CHANCE_KNOWN) * expit((midpoints - novelty) / width)
                 for novelty in (known, pool)
             )
-            known_in_pool = of_pool @ weights
             # The odds that an image of a given novelty is one of the labelled ones.
-            rate = len(known) / known_in_pool[:, None]
-            likelihood = (
-                np.log(rate * of_known / (1 + rate * of_known)).sum(axis=1) - np.log1p(rate * of_pool) @ weights
-            )
-            # Before the evidence, every share is as likely.
-            prior = np.log(np.gradient(known_in_pool) / len(pool) + 1e-6)
+            rate = weights.sum() / of_pool.sum(axis=1, keepdims=True)
+            likelihood = np.log(rate * of_known / (1 + rate * of_known)) @ weights
+            likelihood -= np.log1p(rate * of_pool).sum(axis=1)
+            # This prior holds every share as likely.
+            prior = np.log(np.gradient(of_pool.mean(axis=1)) + 1e-6)
             # A typical known image is not taken for novel. Without that, a wide curve could claim any share.
             prior[midpoints[:, 0] < min(np.median(known), pool.max())] = -np.inf
             curves.append(1 - of_pool)
             log_probabilities.append(likelihood + prior)
         self._chances_novel = np.concatenate(curves)
-        self._probabilities = softmax(np.concatenate(log_probabilities))
+        self._open_minded = softmax(np.concatenate(log_probabilities))
 
-    def chance_known(self) -> np.ndarray:
-        """Return each pool image's chance of being of a known class."""
-        return 1 - self._probabilities @ self._chances_novel
+        # Most folders have few novel images, so weak evidence must not give many.
+        if_few = np.exp(-self._chances_novel.mean(axis=1) / config.usual_share) / config.usual_share
+        sceptical = self._open_minded * (config.chance_of_few * if_few + 1 - config.chance_of_few)
+        self._sceptical = sceptical / sceptical.sum()
+
+    def chance_known(self, novelty: np.ndarray) -> np.ndarray:
+        """Return the chance that a pool image is of a known class, for each of some values of its novelty."""
+        order = np.argsort(self._pool)
+        return np.interp(novelty, self._pool[order], 1 - (self._sceptical @ self._chances_novel)[order])
 
     def of_pool(self) -> Estimate:
         """Return the share of the pool that is novel."""
@@ -83,7 +95,10 @@ class NovelShare:
         return self._estimate((1 - self._hidden) * flagged / (self._chances_novel.sum(axis=1) + 1e-12))
 
     def _estimate(self, values: np.ndarray) -> Estimate:
-        """Sum up a value for each hidden share and each curve."""
-        weights = np.tile(self._probabilities, len(self._hidden))
-        points = np.quantile(values.ravel(), [0.05, 0.5, 0.95], weights=weights, method="inverted_cdf")
-        return Estimate(*points.tolist())
+        """Sum up a value for each hidden share and each curve. The range holds under either prior."""
+        sceptical, open_minded = (
+            np.quantile(values.ravel(), [0.5, *RANGE], weights=np.tile(each, len(values)), method="inverted_cdf")
+            for each in (self._sceptical, self._open_minded)
+        )
+        low, high = min(sceptical[1], open_minded[1]), max(sceptical[2], open_minded[2])
+        return Estimate(float(low), float(sceptical[0]), float(high))

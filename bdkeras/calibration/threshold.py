@@ -1,8 +1,10 @@
 """A threshold from the novelty of images that the model was not trained on: known ones, or novel examples."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr
 from scipy.stats import beta
 
 from bdkeras.calibration.held_out import HeldOut
@@ -17,6 +19,7 @@ from bdscreen.model.thresholds import (
 )
 
 LARGEST_TABLE = 10_000
+FULLY_BLURRED, MOST_TO_SMOOTH = 16, 1000
 USUAL_CATCH = 0.9
 SOURCES = {
     "cross-validation": "cross-validating the whole pipeline on {}",
@@ -54,6 +57,24 @@ def calibrated(
     return replace(metadata, threshold=threshold_keeping(keep_known, table), calibration=calibration)
 
 
+def smoothed_sample(novelty: np.ndarray) -> np.ndarray:
+    """Return as many evenly spaced quantiles of a smoothed copy of some novelty, which has the same mean and spread.
+
+    A threshold from 50 values would otherwise hang on the highest two or three. The fewer there are, the more each is
+    blurred, and with 16 or fewer the copy is a normal distribution.
+    """
+    count, values = len(novelty), np.sort(novelty).astype(float)
+    # One stray image must not widen the whole.
+    tame = values.clip(values[1], values[-2]) if count > FULLY_BLURRED else values
+    if not 1 < count <= MOST_TO_SMOOTH or not (deviation := tame.std(ddof=1)):
+        return values
+    blur = min(1, math.sqrt(FULLY_BLURRED / count))
+    centers = tame.mean() + (values - tame.mean()) * math.sqrt(1 - blur**2)
+    grid = np.unique(np.add.outer(np.quantile(centers, np.linspace(0, 1, 50)), deviation * np.linspace(-4, 4, 41)))
+    below = ndtr((grid[:, None] - centers) / (blur * deviation)).mean(axis=1)
+    return np.interp(np.arange(1, count + 1) / (count + 1), below, grid)
+
+
 def calibrated_on_held_out(metadata: Metadata, held_out: HeldOut, keep_known: float) -> Metadata:
     """Return the metadata with a threshold from cross-validation: from the fair labels alone, if they are enough.
 
@@ -63,10 +84,10 @@ def calibrated_on_held_out(metadata: Metadata, held_out: HeldOut, keep_known: fl
     novelty, fair = held_out.labeled.novelty[held_out.calibrating], held_out.fair[held_out.calibrating]
     count, source, unseen = int(fair.sum()), held_out.source, len(held_out.never_held_out)
     if fair.all() or keep_known <= highest_supported_share(count):
-        return calibrated(metadata, novelty[fair], supported_share(keep_known, count), source, unseen)
+        return calibrated(metadata, smoothed_sample(novelty[fair]), supported_share(keep_known, count), source, unseen)
 
     keep_known = min(keep_known, highest_supported_share(len(novelty)))
-    metadata = calibrated(metadata, novelty, keep_known, source, unseen)
+    metadata = calibrated(metadata, smoothed_sample(novelty), keep_known, source, unseen)
     low = 0.1 ** (1 / count) if count and not unseen else 0.0  # The highest of n is Beta(n, 1).
     certainty = f"90% range: {low:.1%} to 100%" if low else "no range can be given"
     calibration = metadata.calibration.copy()

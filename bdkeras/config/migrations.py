@@ -7,8 +7,11 @@ from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
 from bdscreen.common.console import warn_once
 from bdscreen.common.errors import UsageError
 
-# Settings that no longer exist: the value that is now the only behaviour, and that behaviour in words.
-REMOVED = {"frozen.features": ("adapted", "features are always fitted to the task")}
+# Settings that no longer exist: the values that a recipe may have without a warning, and today's behaviour in words.
+REMOVED = {
+    "frozen.features": (("adapted",), "features are always fitted to the task"),
+    "frozen.views": ((0, 256), "no second views are encoded"),
+}
 # What a stored request means by lacking these keys.
 IMPLIED = {
     "data.channels": None,
@@ -26,8 +29,8 @@ ASSUMED = {"encoder.mean": list(IMAGENET_MEAN), "encoder.deviation": list(IMAGEN
 
 def without_removed(recipe: Mapping[str, Any]) -> dict[str, Any]:
     """Return a recipe's dotted settings less those that no longer exist. Warn of one that asked for something else."""
-    for key, (only_value, behavior) in REMOVED.items():
-        if recipe.get(key, only_value) != only_value:
+    for key, (usual, behavior) in REMOVED.items():
+        if key in recipe and recipe[key] not in usual:
             warn_once(f"the recipe's `{key}: {recipe[key]}` is passed over, as {behavior}.")
     return {key: value for key, value in recipe.items() if key not in REMOVED}
 

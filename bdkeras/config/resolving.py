@@ -6,7 +6,6 @@ from typing import Any
 from bdkeras.backbones import is_pretrained
 from bdkeras.config.migrations import reject_removed, without_removed
 from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap, under_own_name
-from bdkeras.settings.data import WEAK_VIEW_SETTINGS
 from bdkeras.settings.kinds import kinds_by_key
 from bdkeras.settings.profiles import with_profile_spelled_out
 from bdkeras.settings.recipes import SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe
@@ -123,9 +122,9 @@ def _validated(values: Mapping[str, Any], names: list[str]) -> Settings:
 
 
 def _warn_of_augmentation(overrides: Mapping[str, Any]) -> None:
-    """Warn of `augment` settings that a frozen run does not read: all but those of the weak view."""
+    """Warn of `augment` settings in a frozen run, which encodes each image once and as it is."""
     for key in overrides:
-        if key.startswith("augment.") and key.removeprefix("augment.") not in WEAK_VIEW_SETTINGS:
+        if key.startswith("augment."):
             warn(f"{key} has no effect on a frozen backbone. It applies with --finetune, or from scratch.")
 
 

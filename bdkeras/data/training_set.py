@@ -1,6 +1,6 @@
 """A task as arrays: what an estimator on frozen features is fitted to, whole or in folds."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,16 +15,12 @@ class TrainingSet:
         labels: The class of each labelled image. Every class has one or more.
         picked: How each of those was picked: "given", "random" or "chosen". Chosen ones are no fair sample.
         novel_count: The pool starts with this many examples of "none of these".
-        views: The tokens of a second, augmented view of some images, by the image's index.
-        noise: (J, e), the first tokens of some blank and noise images, or None.
     """
 
     tokens: np.ndarray
     labels: np.ndarray
     picked: np.ndarray
     novel_count: int = 0
-    views: dict[int, np.ndarray] = field(default_factory=dict)
-    noise: np.ndarray | None = None
 
     @property
     def num_classes(self) -> int:
@@ -50,5 +46,4 @@ class TrainingSet:
             labels=self.labels[labeled],
             picked=self.picked[labeled],
             novel_count=int(np.sum(pool < self.novel_count)),
-            views={index: self.views[image] for index, image in enumerate(images) if image in self.views},
         )

@@ -53,11 +53,11 @@ class ChangedImage(TypedDict):
 
 
 class Comparison(TypedDict):
-    """What `compare` returns. `difference` is B's accuracy less A's, or None if there are no images to tell by."""
+    """What `compare` returns. `difference` is B's accuracy less A's. With no images, it and `p_value` are None."""
 
     difference: float | None
     interval: list[float]
-    p_value: float
+    p_value: float | None
     better: Literal["a", "b"] | None
     source: Literal["test", "held-out labels"]
     images: int
@@ -91,14 +91,14 @@ def compared(
             "own_classes": [name for name in class_names[index] if name not in class_names[1 - index]],
         }
 
-    difference, interval, p_value = None, [-1.0, 1.0], 1.0
+    difference, interval, p_value = None, [-1.0, 1.0], None
     better: Literal["a", "b"] | None = None
     if classes:
         difference = float(np.mean([change["difference"] for change in classes]))
         disputed = [sum((it.a == it.truth) != (it.b == it.truth) for it in by_class[row["name"]]) for row in classes]
         margin, p_value = paired_test(difference, np.array(disputed), np.array(counts))
         interval = [max(-1.0, difference - margin), min(1.0, difference + margin)]
-        if p_value < SIGNIFICANCE and abs(difference) > max(margin, SMALLEST_DIFFERENCE):
+        if p_value < SIGNIFICANCE and abs(difference) > SMALLEST_DIFFERENCE:
             better = "b" if difference > 0 else "a"
     return {
         "difference": difference,
@@ -115,7 +115,7 @@ def compared(
 
 
 def paired_test(difference: float, disputed: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """Return half the width of the difference's 95% interval, and its two-sided p-value.
+    """Return half the width of the difference's 95% interval, and its two-sided p-value. The two always agree.
 
     Of each class's `counts` of images, `disputed` are right by one model alone. Were the models equally good, a coin
     would decide which. This tosses those coins, so with classes of one size it is McNemar's exact test.
@@ -125,9 +125,10 @@ def paired_test(difference: float, disputed: np.ndarray, counts: np.ndarray) -> 
         chance += (2 * generator.binomial(tosses, 0.5, SHUFFLES) - tosses) / (count * len(counts))
     p_value = (1 + np.sum(np.abs(chance) >= abs(difference) - 1e-12)) / (1 + SHUFFLES)
     margin = np.quantile(np.abs(chance), 1 - SIGNIFICANCE, method="higher")
-    # Models that agree on all of n images may still differ on 3 in n.
-    unseen = 3 * np.sum(1 / counts) / len(counts) ** 2
-    return float(max(margin, unseen)) + 1e-12, float(p_value)
+    if p_value >= SIGNIFICANCE:
+        # The interval then holds 0, and allows for models that agree on all of n images still differing on 3 in n.
+        margin = max(margin, abs(difference), 3 * np.sum(1 / counts) / len(counts) ** 2)
+    return float(margin) + 1e-12, float(p_value)
 
 
 def _class_change(name: str | None, images: list[Answered]) -> ClassChange:

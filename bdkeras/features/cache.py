@@ -1,4 +1,4 @@
-"""Filling a store of features. Files, second views and generated images all go through `FeatureCache.fill`."""
+"""Filling a store of features. Files and decoded images all go through `FeatureCache.fill`."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass

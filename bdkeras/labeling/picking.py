@@ -11,7 +11,7 @@ import numpy as np
 from bdkeras.calibration.config import DuplicateConfig
 from bdkeras.calibration.duplicates import compared_features, first_of_duplicates
 from bdkeras.screener.config import SmoothingConfig
-from bdkeras.screener.smoothing import smoothed
+from bdkeras.screener.smoothing import Smoother
 from bdkeras.vectors import unit_length
 
 # Chosen labels cannot measure a model, so one pick in this many is drawn at random.
@@ -36,7 +36,7 @@ class Pick:
 def smoothed_embeddings(embeddings: np.ndarray) -> np.ndarray:
     """Return unit vectors in which to pick further labels: a model's own, each drawn towards its neighbours."""
     centered = unit_length(embeddings - embeddings.mean(axis=0))
-    return unit_length(smoothed(SmoothingConfig(), centered, centered))
+    return unit_length(Smoother(SmoothingConfig(), centered)(centered))
 
 
 def uncertainties(scores: np.ndarray, flagged: np.ndarray, beside_examples: np.ndarray) -> np.ndarray:

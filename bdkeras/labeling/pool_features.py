@@ -13,18 +13,19 @@ from bdkeras.features.cached_model import outputs_for
 from bdkeras.features.tokens import pooled_features
 from bdkeras.labeling.picking import smoothed_embeddings, uncertainties
 from bdkeras.runtime import keras_defaults
+from bdkeras.screener.components import Components, whitened_among_neighbors
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.layer_weights import unsupervised_embeddings
+from bdkeras.screener.layer_weights import layer_weights
 from bdkeras.settings.schema import Settings
-from bdkeras.vectors import ROWS_AT_ONCE
+from bdkeras.vectors import ROWS_AT_ONCE, unit_length
 from bdscreen.common import console
 from bdscreen.common.errors import Error
 from bdscreen.common.parallel import batched
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.sessions import Device
 
-# The ratio of the layer weights, before there are labels to choose it by.
-LAYER_RATIO = 0.55
+# Before there are labels: the ratio of the layer weights, the principal components, and the images that count as alike.
+LAYER_RATIO, DIMENSIONS, NEIGHBORS = 0.55, 128, 5
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,15 @@ def seen_by_backbone(settings: Settings, keys: Keys, device: Device) -> Seen:
     paths = _two_or_more([path for path in keys if path not in unreadable])
     batches = batched((keys[path] for path in paths), ROWS_AT_ONCE)
     pooled = np.concatenate([pooled_features(cache.tokens_of(batch), config.grid) for batch in batches])
-    return Seen(paths, unsupervised_embeddings(config, pooled, LAYER_RATIO), pooled[:, 0], np.ones(len(paths)), [])
+    return Seen(paths, _unsupervised_embeddings(config, pooled), pooled[:, 0], np.ones(len(paths)), [])
+
+
+def _unsupervised_embeddings(config: ScreenerConfig, pooled: np.ndarray) -> np.ndarray:
+    """Return unit vectors for some images' pooled features, by a small projection that needs no labels."""
+    small = config.distance.model_copy(update={"dimensions": DIMENSIONS})
+    weights = layer_weights(small, LAYER_RATIO, pooled.shape[1] // 2)
+    images = Components.of(small, pooled, np.zeros(len(pooled), int), weights)
+    return whitened_among_neighbors(unit_length(images.coordinates), NEIGHBORS)
 
 
 def _two_or_more(paths: list[Path]) -> list[Path]:

@@ -1,8 +1,5 @@
 """The Keras layers of bdkeras. Import this package before loading a run's model.keras."""
 
-from bdkeras.layers.adapted import AdaptedTokens as AdaptedTokens
-from bdkeras.layers.adapted import SplitTokens as SplitTokens
-from bdkeras.layers.adapted import Unfamiliarity as Unfamiliarity
 from bdkeras.layers.attention import AttendedEvidence as AttendedEvidence
 from bdkeras.layers.attention import DropPath as DropPath
 from bdkeras.layers.attention import LabelSpecificAttention
@@ -17,12 +14,18 @@ from bdkeras.layers.decisions import ExtraClassDecision as ExtraClassDecision
 from bdkeras.layers.decisions import OneVsAllDecision as OneVsAllDecision
 from bdkeras.layers.decisions import SoftmaxDecision as SoftmaxDecision
 from bdkeras.layers.decisions import WeightingDecision as WeightingDecision
-from bdkeras.layers.distance_guard import DistanceGuard as DistanceGuard
+from bdkeras.layers.fitted import KernelScore as KernelScore
+from bdkeras.layers.fitted import RelativeDistance as RelativeDistance
+from bdkeras.layers.fitted import WhitenedTokens as WhitenedTokens
 from bdkeras.layers.onnx_network import OnnxNetwork as OnnxNetwork
 from bdkeras.layers.onnx_network import onnx_runner as onnx_runner
 from bdkeras.layers.rival_heads import CosineHead as CosineHead
 from bdkeras.layers.rival_heads import MatchingHead as MatchingHead
-from bdkeras.layers.tokens import CenteredTokens as CenteredTokens
+from bdkeras.layers.stored import AdaptedTokens as AdaptedTokens
+from bdkeras.layers.stored import CenteredTokens as CenteredTokens
+from bdkeras.layers.stored import DistanceGuard as DistanceGuard
+from bdkeras.layers.stored import Unfamiliarity as Unfamiliarity
+from bdkeras.layers.tokens import SplitTokens as SplitTokens
 from bdkeras.layers.tokens import TokenGrid as TokenGrid
 from bdkeras.layers.tokens import unit_length as unit_length
 from bdkeras.layers.twin_heads import TwinHeads

@@ -5,6 +5,9 @@ from typing import Any
 
 import keras
 
+# For a weight that is set from arrays, and never trained.
+FITTED = {"initializer": "zeros", "trainable": False}
+
 
 class Layer(keras.layers.Layer):
     """A layer that keeps its constructor's arguments under their own names, and returns them from `get_config`.

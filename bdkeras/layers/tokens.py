@@ -61,27 +61,9 @@ class TokenGrid(Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class CenteredTokens(Layer):
-    """Turns tokens into `pooled` and `grid` features that have the same scale for every backbone.
-
-    Each token is made unit length, loses the training images' mean (`center`: one row for the first token, one for
-    the rest), and is scaled to unit variance. The grid is then multiplied by `grid_weight`.
-    Nothing new is built with it, but stored models have it.
-    """
-
-    def __init__(self, grid_weight: float, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.grid_weight = grid_weight
-
-    def build(self, input_shape: tuple[int, ...]) -> None:
-        """Create `center`, which the caller sets."""
-        self.center = self.add_weight(name="center", shape=(2, input_shape[-1]), initializer="zeros", trainable=False)
+class SplitTokens(keras.layers.Layer):
+    """Takes tokens, (N, 1 + side², e), to `pooled`, (N, e), and `grid`, (N, side, side, e)."""
 
     def call(self, tokens: Tensor) -> Tensors:
-        """Take tokens, (N, 1 + side², e), to `pooled`, (N, e), and `grid`, (N, side, side, e)."""
         side = math.isqrt(tokens.shape[1] - 1)
-        width = tokens.shape[2]
-        tokens = unit_length(tokens)
-        pooled = unit_length(tokens[:, 0] - self.center[0]) * width**0.5
-        grid = unit_length(tokens[:, 1:] - self.center[1]) * (width**0.5 * self.grid_weight)
-        return {"pooled": pooled, "grid": ops.reshape(grid, (-1, side, side, width))}
+        return {"pooled": tokens[:, 0], "grid": ops.reshape(tokens[:, 1:], (-1, side, side, tokens.shape[2]))}

@@ -58,12 +58,12 @@ def frozen_trunk(settings: Settings, token_shape: tuple[int, ...]) -> Trunk:
     return Trunk(FeatureViews(token_shape[-1], settings.frozen.dropout), build, "float32")
 
 
-def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], projection: layers.AdaptedTokens) -> Trunk:
+def finetuning_trunk(settings: Settings, make_encoder: Callable[[], Any], projection: layers.WhitenedTokens) -> Trunk:
     """Return the trunk that augments pixels, and runs a pretrained encoder and a copy of a fitted projection."""
 
     def build(plan: Plan) -> Any:
         images = keras.Input((settings.image_size, settings.image_size, 3))
-        copy = layers.AdaptedTokens(projection.grid, projection.dimensions, projection.length, projection.cell_length)
+        copy = layers.WhitenedTokens(projection.grid, projection.dimensions, projection.length, projection.cell_length)
         features, _ = copy(make_encoder()(images))
         copy.set_weights(projection.get_weights())
         return keras.Model(images, layers.SplitTokens()(features), name="backbone")

@@ -12,8 +12,6 @@ from bdkeras.data.results import Results, classify_stored
 from bdkeras.data.training_set import TrainingSet
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache, say_forecast
-from bdkeras.features.noise import noise_tokens
-from bdkeras.features.second_views import second_views
 from bdkeras.networks.inference import Runner
 from bdkeras.pipeline.forecast import closing_seconds
 from bdkeras.pipeline.light_check import light_findings
@@ -83,29 +81,24 @@ def encode_images(
     dataset = sample.with_pool_images(current_cluster().arrays_from_chief({"pool": distinct})["pool"])
     if repeats := len(sample.pool_keys) - len(dataset.pool_keys):
         findings["pool_duplicates"] = repeats
-    data = replace(training_set(inputs, cache, dataset), views=second_views(cache, dataset, inputs.keys, settings))
-    return Encoded(cache, weights.digest, images, dataset, data, findings)
+    return Encoded(cache, weights.digest, images, dataset, training_set(cache, dataset), findings)
 
 
-def training_set(inputs: Inputs, cache: FeatureCache, dataset: Dataset) -> TrainingSet:
+def training_set(cache: FeatureCache, dataset: Dataset) -> TrainingSet:
     """Return a data set's images as the cache has them."""
     return TrainingSet(
         tokens=cache.tokens_of(dataset.labeled_keys + dataset.pool_keys),
         labels=dataset.labeled.columns["label"],
         picked=dataset.labels_picked,
         novel_count=dataset.novel_count,
-        noise=noise_tokens(cache) if inputs.settings.novelty.guarded else None,
     )
 
 
-def encoding_deadline(inputs: Inputs, cache: FeatureCache, steps: int) -> float | None:
+def encoding_deadline(inputs: Inputs, steps: int) -> float | None:
     """Return when the encoding must stop for the run to keep its time limit. It gets at least a quarter of that."""
     if not (limit := inputs.settings.time_limit):
         return None
-    afterwards = _closing_seconds(inputs, steps)
-    if views := inputs.settings.frozen.views:
-        afterwards += views / cache.images_per_second()
-    return max(inputs.began + limit - afterwards, monotonic() + limit / 4)
+    return max(inputs.began + limit - _closing_seconds(inputs, steps), monotonic() + limit / 4)
 
 
 def classify_through_cache(cache: FeatureCache, screener: Runner, paths: list[Path]) -> Results:

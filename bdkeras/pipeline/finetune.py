@@ -43,9 +43,9 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
 
     pixels = _as_pixels(inputs, encoded.dataset, trainer.job.dataset)
     make_job = partial(_finetuning_job, inputs, weights, screener, pixels, trainer.job)
-    beyond_pool_limit = len(encoded.images.dataset.pool_keys) - len(pixels.pool_keys)
+    not_trained_on = len(encoded.images.dataset.pool_keys) - len(pixels.pool_keys)
     timed = replace(inputs, began=monotonic()) if settings.finetune.whole_pool else inputs
-    record = steps.begin_run(inputs, encoded.images, steps.choose_steps(timed, make_job, beyond_pool_limit))
+    record = steps.begin_run(inputs, encoded.images, steps.choose_steps(timed, make_job, not_trained_on))
     job = make_job(record.steps)
     restart_if_outdated(inputs, job)
     steps.train_job(inputs, job)
@@ -71,7 +71,10 @@ def _as_pixels(inputs: Inputs, images: Dataset, trained_on: Dataset) -> Dataset:
     """Return the frozen stage's images as pixels, with the labels and pseudo-labels that its heads were trained on."""
     wanted = {*images.labeled_keys, *images.pool_keys}
     store, _ = steps.store_pixels(inputs, {path: key for path, key in inputs.keys.items() if key in wanted})
-    return replace(images, labeled=trained_on.labeled, unlabeled=trained_on.unlabeled).read_from(store)
+    pool_keys = [images.pool_keys[row - len(images.labeled_keys)] for row in trained_on.unlabeled.rows]
+    return replace(images, labeled=trained_on.labeled, unlabeled=trained_on.unlabeled, pool_keys=pool_keys).read_from(
+        store
+    )
 
 
 def _finetuning_job(

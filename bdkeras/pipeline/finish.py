@@ -15,7 +15,7 @@ from bdkeras.exporting.identity import model_id, versions
 from bdkeras.pipeline.run_files import write_again, write_image_files
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.pipeline.threshold import with_threshold
-from bdkeras.reports.findings import novel_image_findings, with_share_of_draws
+from bdkeras.reports.pool_findings import novel_image_findings, with_pool, with_share_of_draws
 from bdkeras.runs.description import describe
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import Record, RunFolder
@@ -27,7 +27,7 @@ from bdscreen.common.errors import Error
 from bdscreen.common.files import replacing
 from bdscreen.model.metadata import Metadata, Provenance
 
-GUARD_NOTE = ", after the distance guard's penalties"
+GUARD_NOTE = ", after the penalties"
 
 
 def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Findings:
@@ -44,9 +44,9 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
         if not keep_model:  # The figures are all that is wanted.
             raise
         console.warn(f"the model is saved with no test figures; `bdkeras evaluate` can give them. {error}")
-    if (held_out := trained.held_out) and not len(held_out.never_held_out):
-        known = held_out.labeled.novelty[held_out.calibrating & held_out.fair]
-        findings |= novel_image_findings(config.novel_share, known, held_out.pool.novelty, metadata.threshold)
+    if trained.held_out:
+        labels = trained.images.dataset.labeled.columns["label"]
+        findings |= novel_image_findings(config.novel_share, trained.held_out, labels, metadata.threshold)
     findings = with_share_of_draws(findings, trained.images.dataset)
     if not keep_model:
         return findings
@@ -54,7 +54,7 @@ def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Finding
     _save_classifier(run, record, trained.classifier)
     write_samples(run, [*trained.images.dataset.labeled_paths, *trained.images.pool], metadata)
     if pool := write_image_files(inputs, trained, metadata):
-        findings["pool"] = pool
+        findings = with_pool(findings, pool, metadata.calibration)
     findings["unreadable_images"] = len(trained.images.unreadable)
 
     record.metadata = metadata

@@ -8,7 +8,7 @@ from functools import partial
 import keras
 
 from bdkeras.backbones.family import Pretrained
-from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.results import classify_stored
@@ -18,7 +18,8 @@ from bdkeras.pipeline import steps
 from bdkeras.pipeline.encoding import Encoded, classify_through_cache, encode_images, encoding_deadline
 from bdkeras.pipeline.restarting import train_with_checkpoints
 from bdkeras.pipeline.steps import Inputs, Trained
-from bdkeras.reports.findings import cross_validation_findings, share_findings
+from bdkeras.reports.findings import cross_validation_findings
+from bdkeras.reports.pool_findings import share_findings
 from bdkeras.runs.folder import Record, request_of
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.fitting import Screener, fit_screener
@@ -34,7 +35,7 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     step_count = inputs.record.steps if inputs.record else settings.steps or default_steps(settings, classes)
 
     encoder, cache = open_encoder(weights, settings, inputs.devices)
-    encoded = encode_images(inputs, weights, cache, step_count, encoding_deadline(inputs, cache, step_count))
+    encoded = encode_images(inputs, weights, cache, step_count, encoding_deadline(inputs, step_count))
     trainer = HeadTrainer.of(settings, encoded.data, step_count, inputs.devices)
     held_out = cross_validate_screener(inputs, config, encoded, trainer)
 
@@ -59,7 +60,7 @@ def cross_validate_screener(
     if folds := make_folds(config.folds, config.duplicates, data, settings.novelty.folds):
         fit = partial(fit_screener, config, trainer=trainer)
         with console.progress("Cross-validating", len(folds)) as advance:
-            held_out = cross_validate(config.folds, fit, data, folds, memory, advance)
+            held_out = cross_validate(fit, data, folds, memory, advance)
 
     sets_threshold = settings.novelty.threshold == "calibrated" and not inputs.validation
     if held_out is None and settings.novelty.folds and sets_threshold:
@@ -87,14 +88,13 @@ def frozen_result(
     held_out: HeldOut | None,
 ) -> Trained:
     """Return the encoder and the screener as one classifier, with what was found on the way."""
-    config, images, run = ScreenerConfig.of(inputs.settings), encoded.images, screener.run
+    images, run = encoded.images, screener.run
     findings = encoded.findings.copy()
     findings["block_shares"] = block_shares(screener.projection.layer_weights).tolist()
     if encoded.dataset.pool_size:
-        findings |= share_findings(screener.pseudo_labels.novel_share)
+        findings |= share_findings(None)  # The held-out answers may yet tell it, once there is a threshold.
     if held_out:
         findings["cross_validation"] = cross_validation_findings(held_out, encoded.dataset, inputs.listing, inputs.keys)
-        held_out = on_scale_of(config.folds, held_out, screener, encoded.data)
     return Trained(
         mode="frozen",
         record=record,

@@ -24,7 +24,7 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
     if (settings.backbone, settings.image_size) != (light["backbone"], light["data.image_size"]):
         return Findings()
     config, labels = ScreenerConfig.of(settings), dataset.labeled.columns["label"]
-    chosen = trial_labels(config.layer_weights, labels, IMAGES_COMPARED)
+    chosen = trial_labels(labels, IMAGES_COMPARED)
     if np.bincount(labels[chosen]).max() < 2:
         return Findings()
     console.say(f"Encoding {console.counted(len(chosen), 'labelled image')} at full size, to see what light loses.")
@@ -40,7 +40,8 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
         cache.tokens_of([dataset.labeled_keys[row] for row in chosen]),
     )
     small, large = (
-        left_out_accuracy(config, pooled_features(tokens, config.grid), labels[chosen]) for tokens in at_both_sizes
+        left_out_accuracy(config.distance, pooled_features(tokens, config.grid), labels[chosen])
+        for tokens in at_both_sizes
     )
     loses_much = large - small >= LARGE_LOSS
     if loses_much:

@@ -33,12 +33,12 @@ def tuned_or_frozen(
 ) -> Trained:
     """Return the model on the tuned `encoder`, or the `frozen` one if tuning has done harm.
 
-    The heads are trained again, as the frozen ones were. Those that tuned the encoder saw a few hundred strong views,
-    and would lose what the whole pool had taught them.
+    The screener is fitted again, to the same pseudo-labels. The heads that tuned the encoder saw a few hundred
+    strong views, and would lose what the whole pool had taught them.
     """
     cache, unreadable = _encode_again(inputs, encoded, encoder)
-    data = training_set(inputs, cache, encoded.dataset)
-    tuned = fit_screener(ScreenerConfig.of(inputs.settings), data, trainer, earlier=screener)
+    data = training_set(cache, encoded.dataset)
+    tuned = fit_screener(ScreenerConfig.of(inputs.settings), data, trainer, screener.pseudo_labels)
 
     before, after = screener.predict(encoded.data.tokens), tuned.predict(data.tokens)
     targets = screener.pseudo_labels.after(data.labels)

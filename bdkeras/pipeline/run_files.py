@@ -11,7 +11,7 @@ from bdkeras.calibration.drift_reference import summarize
 from bdkeras.data.labels import NONE_OF_THESE, Label
 from bdkeras.data.results import Results
 from bdkeras.pipeline.steps import Inputs, Trained
-from bdkeras.reports.findings import pool_findings
+from bdkeras.reports.pool_findings import pool_findings
 from bdkeras.runs.findings import PoolFindings
 from bdkeras.runs.groups import write_groups
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used

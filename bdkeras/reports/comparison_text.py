@@ -10,7 +10,8 @@ NOVEL = "(novel)"
 
 def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Lines:
     """Return the verdict, the figures behind it, and the change in each class."""
-    if (difference := result["difference"]) is None:
+    difference, p_value = result["difference"], result["p_value"]
+    if difference is None or p_value is None:
         advice = "give a test set, or add labels from `bdkeras suggest`, which draws some at random"
         return [("Verdict", f"cannot tell, as there is no fair image on which to compare them; {advice}")]
     low, high = result["interval"]
@@ -20,7 +21,7 @@ def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Line
     lines = [
         ("Verdict", _verdict(result, difference, {"a": name_of_a, "b": name_of_b})),
         ("B minus A", f"{_points(difference)} points (95% range: {_points(low)} to {_points(high)})"),
-        ("Paired test", f"chance alone gives so large a difference {_how_often(result['p_value'])}"),
+        ("Paired test", f"chance alone gives so large a difference {_how_often(p_value)}"),
         ("Judged on", judges),
         ("Accuracy", "right answers, averaged over the classes and 'novel'; a known image that is flagged is wrong"),
         *_model_lines("A", name_of_a, result["a"]),

@@ -1,4 +1,4 @@
-"""How a run went, as far as that can be told with no test set."""
+"""What the held-out labels say of a run: its accuracy, its weakest class, and the labels that look wrong."""
 
 import warnings
 from collections.abc import Sequence
@@ -6,29 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from bdkeras.calibration.config import NovelShareConfig
 from bdkeras.calibration.folds import Fold
 from bdkeras.calibration.held_out import HeldOut
-from bdkeras.calibration.novel_share import Estimate, NovelShare
 from bdkeras.data.dataset import Dataset, Keys
 from bdkeras.data.labels import NONE_OF_THESE
 from bdkeras.data.listing import Listing
-from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings, SuspectLabel, WeakestClass
+from bdkeras.runs.findings import CrossValidationFindings, SuspectLabel, WeakestClass
 from bdkeras.vectors import sums_by, unit_length
-from bdscreen.model.shares import Z_90, share_range
-from bdscreen.outputs.summary import Screening
+from bdscreen.model.shares import share_range
 
 SUSPECT_OWN_SCORE = 0.1
 SUSPECT_OTHER_SCORE = 0.7
+TRUSTED = 0.75
 # A smaller class loses so much with a held-out label that the accuracy is only a lower bound.
 FEWEST_TO_SPARE_ONE = 3
-FEWEST_DRAWS = 5
-NEARLY_ALL = 0.9
-SMALLEST_POOL_TO_JUDGE = 20
 # Beyond this many classes, a logistic regression would take longer than the fit that it is compared with.
 MOST_CLASSES_TO_REGRESS = 100
-# Below this share, the novel images in the pool are too few, or too doubtful, to say how many of them are flagged.
-SMALLEST_NOVEL_SHARE = 0.02
 
 
 def cross_validation_findings(
@@ -38,9 +31,9 @@ def cross_validation_findings(
     labels, picked, names = dataset.labeled.columns["label"], dataset.labels_picked, dataset.class_names
     folds, images, scores, fair = held_out.folds, held_out.labeled.images, held_out.labeled.scores, held_out.fair
     truth, closest, top_score = labels[images], held_out.labeled.closest, scores.max(axis=1)
-    # Where a class was cut down to one label, its low scores say nothing against the others.
-    whole = np.concatenate([~_cut_down(fold, labels)[labels[fold.held_out]] for fold in folds])
-    doubted = whole & (scores[np.arange(len(truth)), truth] < SUSPECT_OWN_SCORE) & (top_score > SUSPECT_OTHER_SCORE)
+    vectors = unit_length(dataset.inputs[dataset.labeled.rows, 0].astype(np.float32))
+    probe = _probe_answers(folds, vectors, labels)
+    doubted = _doubted(truth, scores, probe)
     checked = {keys[path] for path in listing.checked}
     suspects = [
         _suspect(dataset.labeled_paths[images[index]], names[truth[index]], scores[index], names)
@@ -53,21 +46,34 @@ def cross_validation_findings(
     count = int(fair.sum())
     accuracy = float(np.mean((closest == truth)[fair])) if count else None
     low, high = share_range(accuracy or 0.0, count)
-    vectors = unit_length(dataset.inputs[dataset.labeled.rows, 0].astype(np.float32))
-    probe_right = _probe_answers(folds, vectors, labels) == truth
+    sizes = np.bincount(truth[fair], minlength=len(names))
     # Random draws miss a class only by chance, which the range allows for. Given labels are another matter.
     uncovered = np.setdiff1d(labels, labels[picked != "chosen"]) if (picked == "given").any() else labels[:0]
     return {
         "images": count,
         "accuracy": accuracy,
         "accuracy_range": [low, 1.0 if np.median(dataset.class_counts) < FEWEST_TO_SPARE_ONE else high],
-        "probe_accuracy": float(np.mean(probe_right[fair])) if count else None,
+        "probe_accuracy": float(np.mean((probe == truth)[fair])) if count else None,
+        "commonest_class": {"name": names[sizes.argmax()], "share": float(sizes.max() / count)} if count else None,
         "chosen": len(images) - count,
         "suspect_labels": suspects + suspect_examples(held_out, examples, names),
         "never_held_out": [names[label] for label in held_out.never_held_out],
         "not_covered": [names[label] for label in uncovered],
-        "weakest_class": _weakest_class(truth[whole], closest[whole], names),
+        "weakest_class": _weakest_class(truth, closest, names),
     }
+
+
+def _doubted(truth: np.ndarray, scores: np.ndarray, probe: np.ndarray) -> np.ndarray:
+    """Mark the held-out labels that the model is sure are of another class, where it has earned that trust.
+
+    The linear probe must not side with the label. Nor may the mistake be a usual one: most other labels of its class
+    must be recognised, and most others that are taken for the rival class must be of it.
+    """
+    closest, num_classes = scores.argmax(axis=1), scores.shape[1]
+    sure = (scores[np.arange(len(truth)), truth] < SUSPECT_OWN_SCORE) & (scores.max(axis=1) > SUSPECT_OTHER_SCORE)
+    right = np.bincount(truth[closest == truth], minlength=num_classes)
+    recognized, believed = (right[side] >= TRUSTED * (np.bincount(side)[side] - 1) for side in (truth, closest))
+    return sure & (probe != truth) & recognized & believed
 
 
 def suspect_examples(held_out: HeldOut, files: Sequence[Path | None], names: list[str]) -> list[SuspectLabel]:
@@ -103,11 +109,6 @@ def _weakest_class(truth: np.ndarray, closest: np.ndarray, names: list[str]) -> 
     }
 
 
-def _cut_down(fold: Fold, labels: np.ndarray) -> np.ndarray:
-    """Tell for each class whether the fold lacks labels of it that it does not hold out."""
-    return np.bincount(labels[np.concatenate([fold.labeled, fold.held_out])]) < np.bincount(labels)
-
-
 def _probe_answers(folds: Sequence[Fold], vectors: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Classify each fold's held-out images by its other labelled images alone.
 
@@ -124,62 +125,3 @@ def _probe_answers(folds: Sequence[Fold], vectors: np.ndarray, labels: np.ndarra
         with warnings.catch_warnings(action="ignore"):  # scikit-learn remarks on having few images for each class.
             answers.append(LogisticRegression(C=100, max_iter=500).fit(kept, kept_labels).predict(held_out))
     return np.concatenate(answers)
-
-
-def share_findings(share: Estimate | None) -> Findings:
-    """Return the findings that state the pool's novel share. An unknown one has the range from 0 to 1."""
-    if share is None:
-        return {"novel_share": 0.0, "novel_share_range": [0.0, 1.0]}
-    return {"novel_share": share.median, "novel_share_range": [share.low, share.high]}
-
-
-def novel_image_findings(config: NovelShareConfig, known: np.ndarray, pool: np.ndarray, threshold: float) -> Findings:
-    """Return the pool's novel share, and how much of it the threshold catches, as far as either can be told.
-
-    `known` and `pool` are the novelty of labelled and of pool images, each by a model that was not trained on it.
-    """
-    if not (curves := NovelShare.of(config, known, pool)):
-        return Findings()
-    findings = share_findings(share := curves.of_pool())
-    if share.low >= SMALLEST_NOVEL_SHARE:
-        caught = curves.caught_by(threshold)
-        findings |= {"novel_caught": caught.median, "novel_caught_range": [caught.low, caught.high]}
-    return findings
-
-
-def with_share_of_draws(findings: Findings, dataset: Dataset) -> Findings:
-    """Return the findings with the novel share that random draws from the pool show, if no label was simply given.
-
-    A draw counts as novel if it is "none of these", or if its class would be unknown without it.
-    """
-    picked, labels = dataset.labels_picked, dataset.labeled.columns["label"]
-    examples = [dataset.picked[key] for key in dataset.pool_keys[: dataset.novel_count]].count("random")
-    draws = examples + int(np.sum(picked == "random"))
-    if (picked == "given").any() or draws < FEWEST_DRAWS:
-        return findings
-    share = (examples + int(np.sum(dataset.class_counts[labels[picked == "random"]] == 1))) / draws
-    low, high = share_range(share, draws, Z_90)
-    result = findings | share_findings(Estimate(low, share, high))
-    if low < SMALLEST_NOVEL_SHARE:
-        result.pop("novel_caught", None)
-        result.pop("novel_caught_range", None)
-    return result
-
-
-def pool_findings(screening: Screening) -> PoolFindings:
-    """Sum up the screening of the pool, with a warning if nearly all of it is flagged or falls in one class."""
-    known = sum(screening.known.values())
-    total = known + screening.novel
-    flagged = screening.novel / total
-    findings: PoolFindings = {"images": total, "flagged_share": flagged, "known": screening.known, "warnings": []}
-    largest = max(screening.known, key=screening.known.__getitem__)
-    if total >= SMALLEST_POOL_TO_JUDGE and flagged > NEARLY_ALL:
-        findings["warnings"].append(
-            f"{flagged:.0%} of the pool is flagged as novel. Check that the labelled images come from the same source."
-        )
-    elif known >= SMALLEST_POOL_TO_JUDGE and screening.known[largest] > NEARLY_ALL * known:
-        findings["warnings"].append(
-            f"the class '{largest}' takes {screening.known[largest] / known:.0%} of the pool's known images. "
-            "If you do not expect that, label more images of the other classes."
-        )
-    return findings

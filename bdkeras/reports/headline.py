@@ -2,7 +2,7 @@
 
 from bdkeras.reports.text import Lines, between, listed
 from bdkeras.runs.description import Description
-from bdkeras.runs.findings import Findings
+from bdkeras.runs.findings import CrossValidationFindings, Findings
 from bdscreen.common.console import counted
 from bdscreen.model.shares import share_range
 from bdscreen.model.thresholds import share_above
@@ -52,7 +52,17 @@ def _accuracy(findings: Findings, finetuned: bool) -> str:
     bounds = validation.get("accuracy_range") or share_range(accuracy, count)
     if count < FEWEST_TO_ESTIMATE or (bounds[1] == 1 and accuracy < 1):
         return f"anywhere from {between(bounds)} (95% range), judged by only {labels}"
-    return f"{_measured(accuracy, count)} of known images get the right class, judged by {labels}"
+    figure = f"{_measured(accuracy, count)} of known images get the right class, judged by {labels}"
+    return figure + _worse_than(accuracy, validation)
+
+
+def _worse_than(accuracy: float, validation: CrossValidationFindings) -> str:
+    """Say so if an accuracy is below that of a simpler way to answer."""
+    simpler = {"a simple classifier": validation["probe_accuracy"] or 0}
+    if commonest := validation.get("commonest_class"):
+        simpler[f"always answering {commonest['name']}"] = commonest["share"]
+    better = [f"{name} ({share:.0%})" for name, share in simpler.items() if round(share, 2) > round(accuracy, 2)]
+    return f"; that is less than by {' or by '.join(better)}" if better else ""
 
 
 def _novel_missed(description: Description) -> str:

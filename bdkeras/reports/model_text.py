@@ -13,7 +13,7 @@ from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.holdings import Holdings
 from bdscreen.common.console import counted
 from bdscreen.common.files import StrPath
-from bdscreen.model.metadata import Provenance, Reduction
+from bdscreen.model.metadata import Calibration, Provenance, Reduction
 from bdscreen.model.shares import with_range
 from bdscreen.model.thresholds import CHOSEN_EXAMPLES, trade_off
 
@@ -69,7 +69,7 @@ def model_lines(description: Description) -> Lines:
         ("Made", _origin(provenance)),
         *_holding_lines(description.get("holds")),
         *_precision_lines(provenance.get("reduced")),
-        *_finding_lines(description.get("findings", Findings())),
+        *_finding_lines(description.get("findings", Findings()), description["calibration"]),
     ]
 
 
@@ -134,17 +134,18 @@ def _precision_lines(reduction: Reduction | None) -> Lines:
     return [("Precision", f"{reduction['precision']}; {agreement}")]
 
 
-def _finding_lines(findings: Findings) -> Lines:
+def _finding_lines(findings: Findings, calibration: Calibration) -> Lines:
     lines = _count_lines("Unreadable files", findings.get("unreadable_images") or None, ", listed in skipped.csv")
     lines += _feature_lines(findings)
     if validation := findings.get("cross_validation"):
         lines += _cross_validation_lines(validation)
     lines += _count_lines("Left out", findings.get("pool_left_out") or None, " unlabelled images, by the time limit")
     lines += _count_lines("Near-duplicates", findings.get("pool_duplicates"), " unlabelled images, which count once")
-    if (share := findings.get("novel_share")) is not None:
-        lines.append(("Novel among the unlabelled", _novel_share(share, findings.get("novel_share_range"))))
+    share, bounds = findings.get("novel_share"), findings.get("novel_share_range")
+    if "novel_share" in findings:
+        lines.append(("Novel among the unlabelled", _novel_share(share, bounds)))
     if pool := findings.get("pool"):
-        lines += _pool_lines(pool, share if findings.get("novel_share_range", [1])[0] >= ANY_NOVEL else None)
+        lines += _pool_lines(pool, _flagged_remark(pool["flagged_share"], share, bounds, calibration))
     if test := findings.get("test"):
         lines += [GAP, *evaluation_lines(test)]
     if cross_dataset := findings.get("cross_dataset"):
@@ -198,23 +199,31 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
     return lines + under("Check this label", doubts)
 
 
-def _novel_share(share: float, bounds: list[float] | None) -> str:
+def _novel_share(share: float | None, bounds: list[float] | None) -> str:
     """Describe the pool's novel share. Some stored runs have no range for it."""
-    if bounds is None and share:
-        return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
+    if share is None:
+        return "unknown, as too few fair, distinct labels could be held out"
     if bounds is None:
-        return "unknown: no novel category stands out, given this many labels"
-    if bounds == [0, 1]:
-        return "unknown, with so few fair, distinct labels"
+        return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
     if bounds[0] < ANY_NOVEL:
         return f"perhaps none, and at most about {max(bounds[1], 0.01):.0%}"
     return f"about {share:.0%} (90% range: {bounds[0]:.0%} to {bounds[1]:.0%})"
 
 
-def _pool_lines(pool: PoolFindings, novel_share: float | None) -> Lines:
-    flagged = percent(pool["flagged_share"])
-    if novel_share and novel_share > pool["flagged_share"] + CLEARLY_MORE:
-        flagged += ", which is fewer than are thought to be novel, because those that resemble a class pass"
+def _flagged_remark(flagged: float, share: float | None, bounds: list[float] | None, calibration: Calibration) -> str:
+    """Explain a flagged share of the pool that seems at odds with its novel share, or with the threshold's aim."""
+    fewest_kept, most_kept = calibration.get("keep_known_range", [0, 1])
+    if share and share > flagged + CLEARLY_MORE and (not bounds or bounds[0] >= ANY_NOVEL):
+        return ", which is fewer than are thought to be novel, because those that resemble a class pass"
+    if share is None and flagged > 1 - (fewest_kept or calibration.get("keep_known", 0)) + CLEARLY_MORE:
+        return ", which is more than the threshold aims for: many are novel, or the labels do not cover their classes"
+    if flagged < 1 - most_kept:
+        return ", which is fewer than the threshold aims for, as the model knows these images and their classes best"
+    return ""
+
+
+def _pool_lines(pool: PoolFindings, remark: str) -> Lines:
+    flagged = percent(pool["flagged_share"]) + remark
     known = listed([f"{name} ({count:,})" for name, count in pool["known"].items()])
     lines = under("Unlabelled images flagged", [flagged, f"the rest are {known} (rows in pool_predictions.csv)"])
     return [*lines, *(("Warning", warning) for warning in pool["warnings"])]

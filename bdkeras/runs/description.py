@@ -50,5 +50,12 @@ def describe(model: StrPath) -> Description:
         file = ModelFile(model)
         description = cast(Description, {"status": "finished", **file.metadata.as_dict(), "holds": holdings_of(file)})
     if record:
-        description["findings"] = record.findings
+        description["findings"] = _with_unknown_as_none(record.findings)
     return description
+
+
+def _with_unknown_as_none(findings: Findings) -> Findings:
+    """Return a run's findings. Stored runs have an unknown novel share as 0, with no range or that from 0 to 1."""
+    if findings.get("novel_share") == 0 and findings.get("novel_share_range", [0, 1]) == [0, 1]:
+        return findings | {"novel_share": None, "novel_share_range": None}
+    return findings

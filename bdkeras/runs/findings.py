@@ -76,6 +76,13 @@ class WeakestClass(TypedDict):
     taken_for: str
 
 
+class CommonestClass(TypedDict):
+    """The class with the most held-out labels. Its share of them is the accuracy of always giving that answer."""
+
+    name: str
+    share: float
+
+
 class CrossValidationFindings(TypedDict):
     """The accuracy on held-out labelled images, beside that of a logistic regression which ignores the pool.
 
@@ -95,6 +102,7 @@ class CrossValidationFindings(TypedDict):
     probe_accuracy: float | None
     suspect_labels: list[SuspectLabel]
     accuracy_range: NotRequired[list[float]]
+    commonest_class: NotRequired[CommonestClass | None]
     chosen: NotRequired[int]
     never_held_out: NotRequired[list[str]]
     not_covered: NotRequired[list[str]]
@@ -120,14 +128,14 @@ class PoolFindings(TypedDict):
 
 
 class Findings(TypedDict, total=False):
-    """Each key is there only if the run had what it takes. A range is the 90% one, or [0, 1] if it is unknown."""
+    """Each key is there only if the run had what it takes. A range is the 90% one. What is unknown is None."""
 
     pool_left_out: int
     pool_duplicates: int
     block_shares: list[float]
     light: LightFindings
-    novel_share: float
-    novel_share_range: list[float]
+    novel_share: float | None
+    novel_share_range: list[float] | None
     novel_caught: float
     novel_caught_range: list[float]
     kept_frozen: bool

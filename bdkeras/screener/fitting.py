@@ -1,7 +1,7 @@
 """The default estimator from end to end. Every fold and the final model are fitted by `fit_screener`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import keras
@@ -16,9 +16,9 @@ from bdkeras.features.tokens import grid_side
 from bdkeras.networks.inference import Runner, run_rows, runner
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.heads import HeadTrainer
-from bdkeras.screener.penalties import fit_distance_guard, fit_kernel_score
+from bdkeras.screener.penalties import distance_layer, fit_kernel_score
 from bdkeras.screener.projection import Projection, fit_projection
-from bdkeras.screener.pseudo_labels import PseudoLabels, seems_known
+from bdkeras.screener.pseudo_labels import PseudoLabels
 from bdscreen.model.file import Outputs
 
 
@@ -37,7 +37,7 @@ class Screener:
     threshold: float
     projection: Projection
     pseudo_labels: PseudoLabels
-    projection_layer: layers.AdaptedTokens
+    projection_layer: layers.WhitenedTokens
 
     def predict(self, tokens: np.ndarray) -> Outputs:
         """Return the images' `scores`, (N, K), their `novelty`, (N), and the model's other outputs."""
@@ -45,78 +45,58 @@ class Screener:
 
 
 def fit_screener(
-    config: ScreenerConfig, data: TrainingSet, trainer: HeadTrainer, earlier: Screener | None = None
+    config: ScreenerConfig, data: TrainingSet, trainer: HeadTrainer, pseudo_labels: PseudoLabels | None = None
 ) -> Screener:
-    """Fit the projection and the pseudo-labels, train the heads on them, and add the penalties.
-
-    Given an `earlier` screener of the same images, its projection and pseudo-labels are kept.
-    """
-    if earlier:
-        projection, pseudo_labels = earlier.projection, earlier.pseudo_labels
-    else:
-        distinct = data.part(distinct_labeled(config.duplicates, data), np.arange(len(data.pool)))
-        projection, pseudo_labels = _as_the_chief_has(*fit_projection(config, distinct))
-    targets = pseudo_labels.after(data.labels)
+    """Fit the projection and the pool's pseudo-labels, unless those are given; train the heads; add the penalties."""
+    distinct = data.part(distinct_labeled(config.duplicates, data), np.arange(len(data.pool)))
+    projection, pseudo_labels = _as_the_chief_has(*fit_projection(config, distinct, pseudo_labels))
 
     runner_of = partial(runner, devices=trainer.job.devices)
-    projection_layer, features, embeddings = _project(config, projection, data, runner_of)
-    heads = trainer.train(config, features, data, targets)
+    projection_layer, features, positions = _project(config, projection, data, runner_of)
+    heads = trainer.train(config, features, data, pseudo_labels)
 
-    penalties = None
+    penalties = []
     if config.penalties:
-        known = data.tokens[seems_known(targets), 0]
-        penalties = (
-            fit_kernel_score(config.kernel_score, embeddings, targets),
-            fit_distance_guard(config.distance_guard, known, len(data.labels), data.noise),
-        )
+        penalties.append(distance_layer(config.distance, projection))
+        if len(data.pool):
+            penalties.append(fit_kernel_score(config.kernel_score, positions, pseudo_labels.after(data.labels)))
     model = scoring_model(data.tokens.shape[1:], projection_layer, heads, penalties)
     return Screener(runner_of(model), trainer.job.threshold(), projection, pseudo_labels, projection_layer)
 
 
 def scoring_model(
-    token_shape: tuple[int, ...],
-    projection: layers.AdaptedTokens,
-    heads: keras.Model,
-    penalties: tuple[layers.Unfamiliarity, layers.DistanceGuard] | None,
+    token_shape: tuple[int, ...], projection: layers.WhitenedTokens, heads: keras.Model, penalties: list[keras.Layer]
 ) -> keras.Model:
     """Return the model from tokens to outputs. This is the one definition of the score, for the folds and the export.
 
-    novelty = the heads' own (for BDMatch, minus the highest logit) + the kernel score's penalty + the distance guard's
+    novelty = the heads' own (for BDMatch, minus the highest logit) + the relative distance + the kernel score
     """
     tokens = keras.Input(token_shape, name="tokens")
-    features, embeddings = projection(tokens)
+    features, positions = projection(tokens)
     outputs = dict(heads(features))
-    if penalties:
-        add_kernel_score, add_distance_guard = penalties
-        outputs["novelty"] = add_kernel_score(embeddings, outputs["novelty"])
-        outputs["novelty"] = add_distance_guard(tokens, outputs["novelty"])
+    for add_penalty in penalties:
+        outputs["novelty"] = add_penalty(positions, outputs["novelty"])
     return keras.Model(tokens, outputs, name=HEADS)
 
 
 def _project(
     config: ScreenerConfig, projection: Projection, data: TrainingSet, runner_of: Callable[[keras.Model], Runner]
-) -> tuple[layers.AdaptedTokens, np.ndarray, np.ndarray]:
-    """Return the projection as a layer, the features that it gives the heads, and the images' embeddings."""
+) -> tuple[layers.WhitenedTokens, np.ndarray, np.ndarray]:
+    """Return the projection as a layer, the features that it gives the heads, and the images' positions."""
     _, token_count, width = data.tokens.shape
     # This length gives the channels a variance of about 1, for which the learning rates were chosen.
-    length = min(config.projection.dimensions, width) ** 0.5
-    grid, dimensions = grid_side(token_count, config.grid), len(projection.offset)
-    layer = layers.AdaptedTokens(grid, dimensions, length, cell_length=length * config.grid_weight)
+    length = min(config.distance.dimensions, width) ** 0.5
+    grid, dimensions = grid_side(token_count, config.grid), len(projection.center)
+    layer = layers.WhitenedTokens(grid, dimensions, length, cell_length=length * config.grid_weight)
     tokens = keras.Input((token_count, width))
-    for_heads, embedded = layer(tokens)
-    layer.set_weights([projection.mean, projection.scale, projection.matrix, projection.offset, np.zeros(dimensions)])
-    run = runner_of(keras.Model(tokens, (keras.ops.cast(for_heads, "float16"), embedded)))
-
-    # The features are centred on the labelled images alone. Novel images would shift the pool's mean, and each head
-    # would learn its offset along that shift, which ranks them as the most familiar of all.
-    _, of_labeled = run_rows(run, data.tokens[: len(data.labels)])
-    layer.center.assign(of_labeled.mean(axis=0))
-    features, embeddings = run_rows(run, data.tokens)
-    return layer, features, embeddings
+    for_heads, positioned = layer(tokens)
+    layer.set_weights([projection.mean, projection.scale, projection.axes, projection.gains, projection.center])
+    run = runner_of(keras.Model(tokens, (keras.ops.cast(for_heads, "float16"), positioned)))
+    features, positions = run_rows(run, data.tokens)
+    return layer, features, positions
 
 
 def _as_the_chief_has(projection: Projection, pseudo_labels: PseudoLabels) -> tuple[Projection, PseudoLabels]:
     """Return the chief's of these. Another machine's rounding could turn the axes, and the workers share the heads."""
-    arrays = current_cluster().arrays_from_chief(vars(projection) | {"targets": pseudo_labels.targets})
-    targets = arrays.pop("targets")
-    return Projection(**arrays), replace(pseudo_labels, targets=targets)
+    from_chief = current_cluster().arrays_from_chief
+    return Projection(**from_chief(vars(projection))), PseudoLabels(**from_chief(vars(pseudo_labels)))

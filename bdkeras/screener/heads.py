@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import keras
@@ -17,6 +17,7 @@ from bdkeras.methods import METHODS
 from bdkeras.methods.stages import Arrays
 from bdkeras.networks.trunks import frozen_trunk
 from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.pseudo_labels import PseudoLabels
 from bdkeras.settings.schema import Settings
 from bdkeras.training.job import Job
 
@@ -53,20 +54,22 @@ class HeadTrainer:
         return cls(job, job.trainer.snapshot())
 
     def train(
-        self, config: ScreenerConfig, features: np.ndarray, data: TrainingSet, targets: np.ndarray
+        self, config: ScreenerConfig, features: np.ndarray, data: TrainingSet, pseudo_labels: PseudoLabels
     ) -> keras.Model:
         """Return trained heads: a model from `features` to `scores`, `novelty` and `embedding`.
 
-        `targets` are the labels and pseudo-labels. A method that has no use for the latter starts from labels alone.
+        A method that has no use for the pseudo-labels starts from the labels alone.
         """
         job, settings = self.job, self.job.settings
         job.trainer.restore(self.untrained)
+        targets, starting = pseudo_labels.after(data.labels), np.arange(len(data.labels))
         if METHODS[settings.method].wants_seeds(settings.section(settings.method)):
-            job.use(_dataset(features, data, targets))
+            dataset = _dataset(features, data, targets)
+            job.use(replace(dataset, unlabeled=dataset.unlabeled.part(_evenly(targets)[len(data.labels) :])))
+            starting = np.flatnonzero(pseudo_labels.members_after(data.labels))
         else:
             job.use(_dataset(features, data))
-            targets = targets[: len(data.labels)]
-        job.start_heads(*_starting_heads(features[: len(targets), 0], targets, config.starting_span))
+        job.start_heads(*_starting_heads(features[starting, 0], targets[starting], config.starting_span))
         self.take_steps(job)
         return job.new_classifier()
 
@@ -88,10 +91,23 @@ def _dataset(features: np.ndarray, data: TrainingSet, targets: np.ndarray | None
     )
 
 
+def _evenly(targets: np.ndarray) -> np.ndarray:
+    """Mark the images that seem novel, and of each class as many as the median class has.
+
+    Otherwise the heads would learn to give every doubtful image to a class that fills the pool.
+    """
+    known, classes = targets.sum(axis=1) > 0.5, targets.argmax(axis=1)
+    most = np.quantile(np.bincount(classes[known]), 0.5, method="lower")
+    kept = ~known
+    for label in range(targets.shape[1]):
+        kept[np.flatnonzero(known & (classes == label))[:most]] = True
+    return kept
+
+
 def _starting_heads(features: np.ndarray, targets: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the kernel, (K, e), and the bias of heads that point at each class's mean of centred features."""
     means = targets.T @ features.astype(np.float32) / targets.sum(axis=0)[:, None]
     squared = np.sum(means * means, axis=1, keepdims=True)
-    # A class that has most of the labels lies near their mean, and its direction must not be blown up.
+    # A class that lies amid the others has a short mean, which must not be blown up.
     kernel = span * means / (np.maximum(squared, np.median(squared)) + 1e-6)
     return kernel, np.full(len(means), -span / 2, np.float32)

@@ -1,90 +1,116 @@
-"""The pool's initial pseudo-labels, from its structure and before any training.
+"""The pool's initial pseudo-labels: each image's class, its chance of being known, and whether it joins its class."""
 
-Self-training cannot tell a head that an outlier is a negative unless the head already thinks so. Here the evidence
-is that the pool has many images where the labelled ones are absent.
-"""
-
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import softmax
+from scipy.stats import norm
 
-from bdkeras.calibration.folds import never_held_out, split_labels
-from bdkeras.calibration.novel_share import Estimate, NovelShare
 from bdkeras.data.training_set import TrainingSet
-from bdkeras.screener.config import PseudoLabelConfig
-from bdkeras.screener.discriminants import Discriminants, balancing_weights
-from bdkeras.vectors import clusters
+from bdkeras.screener.components import Components
+from bdkeras.screener.config import PseudoLabelConfig, ScreenerConfig
+from bdkeras.screener.distances import Gaussians
+from bdkeras.screener.novel_groups import NovelGroups, find_novel_groups, uncrowding_weights
+
+PRIOR_ROUNDS = 20
 
 
 @dataclass(frozen=True)
 class PseudoLabels:
-    """Soft targets for a pool.
+    """What is believed of each of a pool's images.
 
     Attributes:
         targets: (N, K) in [0, 1]. A row sums to the chance that the image is of a known class.
-        novel_share: The share of the pool that seems novel, if the labels can tell.
+        members: Marks those that are so typical of their class that its Gaussian is fitted to them too.
     """
 
     targets: np.ndarray
-    novel_share: Estimate | None
+    members: np.ndarray
 
     def after(self, labels: np.ndarray) -> np.ndarray:
         """Return the targets of some labelled images, followed by the pool's."""
         return np.concatenate([np.eye(self.targets.shape[1], dtype=np.float32)[labels], self.targets])
 
+    def members_after(self, labels: np.ndarray) -> np.ndarray:
+        """Mark the members among some labelled images, which all are, followed by the pool."""
+        return np.concatenate([np.ones(len(labels), bool), self.members])
 
-def seems_known(targets: np.ndarray) -> np.ndarray:
-    """Mark the images that are more likely of a known class than not."""
-    return targets.sum(axis=1) > 0.5
 
+def pseudo_label_pool(config: ScreenerConfig, images: Components, data: TrainingSet) -> PseudoLabels:
+    """Judge the pool by the labelled images, of which none is a near-duplicate of another.
 
-def pseudo_label_pool(config: PseudoLabelConfig, embeddings: np.ndarray, data: TrainingSet) -> PseudoLabels:
-    """Give each pool image its likely class, times its chance of being known. A novel image gets all zeros.
-
-    `embeddings` has a unit vector for each image of `data`, in which none is a near-duplicate of another.
+    They alone choose the members. Were members to choose more, one novel image could let in its whole kind.
     """
-    labels = data.labels
-    labeled, pool = np.arange(len(labels)), np.arange(len(labels), len(embeddings))
-    if not len(pool):
-        return PseudoLabels(np.zeros((0, data.num_classes), np.float32), None)
-    weights = balancing_weights(config, embeddings, labels)
-    discriminants = Discriminants(config, embeddings, weights)
-    scores = discriminants.scores(labels, labeled, pool)
+    own, labels, count = config.pseudo_labels, data.labels, len(data.labels)
+    if not len(data.pool):
+        return PseudoLabels(np.zeros((0, data.num_classes), np.float32), np.zeros(0, bool))
+    gaussians = Gaussians.of_labels(config.distance, images, labels)
+    logits = gaussians.logits(config.distance, labels)
+    likeliest = _class_chances(logits[count:], np.ones(len(data.pool), bool)).argmax(axis=1)
+    groups = find_novel_groups(config, images.coordinates, np.concatenate([labels, likeliest]), data)
 
-    # Held-out labels show how known images score. The classes grow anew in each fold, as a labelled image would
-    # otherwise draw in the pool images that resemble it.
-    folds = split_labels(labels, labeled, config.folds)
-    held_out = [discriminants.scores(labels, fold.labeled, fold.held_out[data.fair[fold.held_out]]) for fold in folds]
-    of_known, of_pool = np.concatenate([scores[:0], *held_out]).max(axis=1), scores.max(axis=1)
+    surely_known = groups.unlike_examples & (groups.chance_known > own.sure)
+    # A few labels give a poor covariance, so the classes are also compared where the pool has done the whitening.
+    embedded = replace(images, coordinates=groups.embeddings, left_out=np.zeros_like(images.left_out))
+    logits = (logits + Gaussians.of_labels(config.distance, embedded, labels).logits(config.distance, labels)) / 2
+    chances = _class_chances(groups.smoothed(logits)[count:], surely_known)
+    classes = np.concatenate([labels, chances.argmax(axis=1)])
+    members = surely_known & (chances.max(axis=1) > own.sure) & _typical(config, gaussians, classes, surely_known)
 
-    novel_share = None
-    if curves := NovelShare.of(config.novel_share, -of_known, -of_pool, weights[pool]):
-        chance_known = np.where(of_pool > config.sure_score, 1, curves.chance_known())
-        # Simulating a class with one label gives low scores, which would hide the pool's novel images.
-        novel_share = None if len(never_held_out(folds, labels)) else curves.of_pool()
-    else:
-        lowest_known = np.quantile(of_known, config.member_quantile) if len(of_known) else np.inf
-        chance_known = expit((of_pool - min(config.member_score, lowest_known)) / config.member_width)
-    if data.novel_count:
-        chance_known = chance_known * _unlike_novel_examples(config, discriminants, embeddings, data)
-    targets = softmax(scores / config.temperature, axis=1) * chance_known[:, None]
-    return PseudoLabels(targets.astype(np.float32), novel_share)
+    # With their members, the classes are told apart better.
+    gaussians = Gaussians.of(config.distance, images, classes, np.pad(members, (count, 0), constant_values=True))
+    logits = groups.smoothed(gaussians.logits(config.distance, labels))
+    chances = _class_chances(logits[count:], surely_known)
+    chances[members] = np.eye(data.num_classes)[classes[count:][members]]
+    return PseudoLabels(chances * _believed(own, groups, chances, labels)[:, None], members)
 
 
-def _unlike_novel_examples(
-    config: PseudoLabelConfig, discriminants: Discriminants, embeddings: np.ndarray, data: TrainingSet
-) -> np.ndarray:
-    """Return each pool image's chance of belonging with a class, and not with the examples of "none of these".
+def _class_chances(logits: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Return each image's chance of each class, given how common the classes turn out to be among those `counted`.
 
-    The examples may be of several kinds, so they are clustered, and each cluster competes as a class.
+    Otherwise the mistakes on a class that fills the pool would outnumber the other classes' own images. No class
+    counts as rarer than the median one, or it would lose its images to one that it resembles.
     """
-    count = len(data.labels)
-    examples = embeddings[count : count + data.novel_count]
-    kinds = clusters(examples, math.ceil(len(examples) / config.examples_per_cluster))
-    extended = np.concatenate([data.labels, data.num_classes + kinds])
-    scores = discriminants.scores(extended, np.arange(len(extended)), np.arange(count, len(embeddings)))
-    chance = softmax(scores / config.temperature, axis=1)[:, : data.num_classes].sum(axis=1)
-    chance[: data.novel_count] = 0
-    return chance
+    chances = likelihoods = softmax(logits, axis=1)
+    for _ in range(PRIOR_ROUNDS):
+        sizes = counted @ chances + 1
+        chances = likelihoods * np.maximum(sizes, np.median(sizes))
+        chances /= chances.sum(axis=1, keepdims=True)
+    return chances
+
+
+def _typical(config: ScreenerConfig, gaussians: Gaussians, classes: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """Mark the pool images that are as near to their class as most known images are.
+
+    A few novel images leave no trace among so few labels. But each would teach the covariance to overlook its kind, so
+    the strangest part of the pool stays out, whether or not anything seems novel.
+    """
+    own, num_classes, count = config.pseudo_labels, len(gaussians.means), len(classes) - len(counted)
+    relative = gaussians.relative(config.distance)[np.arange(len(classes)), classes]
+    known = gaussians.known_sample(count)
+    # Some classes are tighter than others.
+    excess = relative - relative[known].mean()
+    evidence = np.bincount(classes[known], minlength=num_classes) + own.prior_labels
+    excess -= (np.bincount(classes[known], excess[known], num_classes) / evidence)[classes]
+
+    # The fewer a class's labels, the less they can vouch for. A larger class has no more novel images beside it than
+    # another, and so loses no more of its own.
+    left_out = np.maximum(own.atypical_share, 2 / (np.bincount(classes[:count]) + 1))
+    sizes = np.bincount(classes[count:][counted], minlength=num_classes) + 1
+    left_out *= np.minimum(sizes.mean() / sizes, 1)
+    return excess[count:] <= (norm.isf(left_out) * excess[known].std())[classes[count:]]
+
+
+def _believed(config: PseudoLabelConfig, groups: NovelGroups, chances: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return each pool image's chance of being known, less any doubt that chance could account for.
+
+    n labels can miss 3 / n of the images that they stand for, and what they miss looks novel. For 50 labels that is 6%
+    of the pool, and for the ten of a class that fills 90% of it, 27%. Novel groups count from that size on, and fully
+    at twice the size.
+    """
+    sizes = groups.chance_known @ chances + 1
+    crowded = uncrowding_weights(config, sizes) < 1
+    could_be_missed = 3 * np.max(sizes / sizes.sum() / np.bincount(labels), where=crowded, initial=1 / len(labels))
+    chance_novel = 1 - groups.chance_known
+    belief = np.clip(chance_novel.mean() / could_be_missed - 1, 0, 1)
+    return ((1 - belief * chance_novel) * groups.unlike_examples).astype(np.float32)

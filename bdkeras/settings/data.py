@@ -147,10 +147,6 @@ class DataSettings(Section):
         return self
 
 
-# The fields of AugmentSettings that shape the weak view.
-WEAK_VIEW_SETTINGS = {"presets", "shift", "padding"}
-
-
 class AugmentSettings(Section):
     """How the weak and strong views of an image are made."""
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from bdkeras.settings.section import Decay, Section
 
@@ -59,8 +59,6 @@ class FrozenSettings(Section):
     """The scale of the local tokens beside the whole image's token."""
     dropout: Decay = 0.3
     """The share of channels that a strong view loses."""
-    views: NonNegativeInt = 256
-    """The number of images of which a weak view is encoded too, so that the projection ignores what it changes."""
     pool_limit: PositiveInt = 10_000
     """The most pool images to learn from. The cost of the initial pseudo-labels grows with its square."""
 
@@ -96,9 +94,9 @@ class NoveltySettings(Section):
     folds: Annotated[int, Field(ge=2)] | None = 5
     """The number of folds in the cross-validation, or null to skip it."""
     distance_guard: bool = True
-    """With a pretrained backbone, raise the novelty of images that are unlike everything known."""
+    """With a pretrained backbone, add the relative distance and the kernel score to the heads' novelty."""
 
     @property
     def guarded(self) -> bool:
-        """Whether the distance guard is used. A method's own rule is about its own score, with nothing added."""
+        """Whether the penalties are added. A method's own rule is about its own score, with nothing added."""
         return self.distance_guard and self.threshold == "calibrated"

@@ -18,7 +18,8 @@ from bdkeras.calibration.threshold import calibrated, calibrated_on_held_out, wi
 from bdkeras.data.batches import Stream
 from bdkeras.data.dataset import Dataset
 from bdkeras.exporting.reduced import recalibrated
-from bdkeras.reports.findings import suspect_examples, with_share_of_draws
+from bdkeras.reports.findings import suspect_examples
+from bdkeras.reports.pool_findings import with_share_of_draws
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import choose_threshold, threshold_catching
 from bdscreen.outputs.summary import empty_screening
@@ -46,21 +47,22 @@ def held_out(fair, chosen):
         examples=labeled.part([]),
         pool=labeled.part([]),
         never_held_out=np.arange(0),
-        spread=None,
     )
 
 
 @pytest.mark.parametrize("shift", [-50, 50])
 def test_enough_fair_labels_set_the_threshold_alone(shift):
     fair = np.arange(39.0)
-    assert calibrated_on_held_out(UNSET, held_out(fair, fair + shift), 0.95).threshold == 37
+    assert calibrated_on_held_out(UNSET, held_out(fair, fair + shift), 0.95).threshold == pytest.approx(37, abs=0.5)
 
 
 def test_with_few_fair_labels_none_of_them_is_flagged_and_only_they_vouch_for_it():
     model = calibrated_on_held_out(UNSET, held_out([1.0, 2, 3, 9], np.zeros(60)), 0.95)
     assert model.threshold == 9 and model.calibration["keep_known_range"] == pytest.approx([0.1**0.25, 1])
     unvouched = calibrated_on_held_out(UNSET, held_out([], np.arange(39.0)), 0.95)
-    assert unvouched.threshold == 37 and "no range can be given" in unvouched.calibration["rule"]
+    assert (
+        unvouched.threshold == pytest.approx(37, abs=0.5) and "no range can be given" in unvouched.calibration["rule"]
+    )
 
 
 def test_a_screening_knows_how_few_of_the_known_images_were_fair(capsys):

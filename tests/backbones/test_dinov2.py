@@ -71,7 +71,7 @@ def test_a_run_that_was_stopped_on_other_features_trains_its_heads_again(task, t
         raise KeyboardInterrupt
 
     def fit():
-        settings = {"data.image_size": SIZE, "frozen.grid": 2, "frozen.views": 0, "novelty.folds": None}
+        settings = {"data.image_size": SIZE, "frozen.grid": 2, "novelty.folds": None}
         with pytest.raises(KeyboardInterrupt):
             bdkeras.fit(out=tmp_path / "run", labeled=task / "labeled", backbone=backbone, steps=2, settings=settings)
         return " ".join(capsys.readouterr().err.split())

@@ -183,7 +183,7 @@ def test_fit_asks_for_the_normalisation_before_it_looks_at_the_images():
 
 def test_a_run_that_began_with_its_normalisation_unsaid_goes_on(task, monkeypatch, capsys):
     def fit(normalization, **more):
-        settings = {"frozen.grid": 2, "frozen.views": 0, "novelty.folds": None} | normalization
+        settings = {"frozen.grid": 2, "novelty.folds": None} | normalization
         return bdkeras.fit(out="run", labeled=task / "labeled", backbone="e.onnx", settings=settings, **more)
 
     def stop(*_):

@@ -3,9 +3,8 @@
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 
-from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.duplicates import distinct_pool
 from bdkeras.calibration.folds import make_folds, never_held_out
 from bdkeras.vectors import unit_length
@@ -56,11 +55,11 @@ def test_each_held_out_pool_image_is_in_one_fold_and_not_in_its_training():
     assert all(len(fold.pool) == 780 and not set(fold.pool) & set(fold.held_out_pool) for fold in folds)
 
 
-def test_a_class_with_many_labels_plays_the_part_of_those_with_one_and_does_not_fill_the_sample():
+def test_a_class_with_many_labels_keeps_them_beside_those_with_one_and_does_not_fill_the_sample():
     data = made_up([0] * 51 + [1, 2, 3, 4, 5], 0)
     folds = folds_of(data)
     assert never_held_out(folds, data.labels).tolist() == [1, 2, 3, 4, 5]
-    assert sorted(np.bincount(data.labels[fold.labeled])[0] for fold in folds) == [1, 1, 1, 1, 41]
+    assert sorted(np.bincount(data.labels[fold.labeled])[0] for fold in folds) == [40, 41, 41, 41, 41]
     assert 20 <= sum(fold.calibrating.sum() for fold in folds) <= 25
 
 
@@ -68,29 +67,25 @@ def model_of(novelty):
     return SimpleNamespace(predict=lambda tokens: {"scores": tokens[:, 0, :2], "novelty": novelty(tokens[:, 0, 0])})
 
 
-def test_each_answer_is_of_its_image_from_a_model_that_did_not_see_it_and_on_the_final_model_s_scale():
+def test_each_answer_is_of_its_image_from_a_model_that_did_not_see_it():
     labels, clusters = task(2, 1)
-    data, gains = training_set(tokens_of(clusters), labels, novel_count=3), iter([0.2, 0.4, 0.6, 0.8, 1])
+    data = training_set(tokens_of(clusters), labels, novel_count=3)
 
     def fit(part):
-        gain, seen = next(gains), part.tokens[: len(part.labels), 0, 0]
-        return model_of(lambda values: gain * values + 100 * np.isin(values, seen))
+        return model_of(lambda values: values + 100 * np.isin(values, part.tokens[:, 0, 0]))
 
-    held_out = cross_validate(CONFIG.folds, fit, data, folds_of(data))
-    held_out = on_scale_of(CONFIG.folds, held_out, model_of(lambda values: 2 * values), data)
+    held_out = cross_validate(fit, data, folds_of(data))
     assert sorted(held_out.labeled.images) == list(range(16)) and sorted(held_out.examples.images) == [0, 1, 2]
     for answers, tokens in ((held_out.labeled, data.tokens), (held_out.pool, data.pool)):
         np.testing.assert_array_equal(answers.scores, tokens[answers.images, 0, :2])
-        np.testing.assert_allclose(answers.novelty, 2 * tokens[answers.images, 0, 0], rtol=0.1)
+        np.testing.assert_array_equal(answers.novelty, tokens[answers.images, 0, 0])
 
 
-def test_unbounded_penalties_on_the_pool_do_not_stretch_the_labels():
-    data = made_up([0, 1] * 5, 200)
-    data.pool[::3] = 50
-    folds = folds_of(data)
-    held_out = cross_validate(CONFIG.folds, lambda _: model_of(lambda values: values), data, folds)
-    harsher = model_of(lambda values: np.where(values == 50, 500, values))
-    assert on_scale_of(CONFIG.folds, held_out, harsher, data).labeled.novelty == pytest.approx(
-        held_out.labeled.novelty, rel=0.05
-    )
-    assert cross_validate(CONFIG.folds, lambda _: model_of(lambda values: values * np.nan), data, folds) is None
+def test_a_training_that_diverges_gives_no_answers():
+    data = made_up([0, 1] * 5, 20)
+    assert cross_validate(lambda _: model_of(lambda values: values * np.nan), data, folds_of(data)) is None
+
+
+def test_a_part_keeps_count_of_its_novel_examples():
+    part = training_set(np.arange(8), [0, 1, 1], novel_count=2).part(np.array([0, 2]), np.array([1, 2, 3]))
+    assert (part.tokens.tolist(), part.novel_count) == ([0, 2, 4, 5, 6], 1)

@@ -155,7 +155,7 @@ def test_finetuning_compiles_on_two_gpus_after_frozen_heads_on_one(plug_in, jobs
         name, color = list(COLORS.items())[number % 3]
         write_image(tmp_path / ["labeled", "unlabeled", "test"][number // 16] / name / f"{number}.png", color, number)
     # Not the size that the backbone was trained at, so its positions are resampled.
-    settings = {"backbone": str(dinov2), "data.image_size": SIZE + 8, "frozen": {"grid": 2, "views": 4}, "steps": 2}
+    settings = {"backbone": str(dinov2), "data.image_size": SIZE + 8, "frozen": {"grid": 2}, "steps": 2}
     settings |= {"finetune.enabled": True, "novelty.folds": None, "augment.operations": 0}
     findings = fit_without_export(tmp_path, tmp_path / "run", **settings)
     assert [(job.devices.replicas, job.devices.xla) for job in jobs] == [(1, True), (2, True)]

@@ -20,7 +20,7 @@ from releases import RELEASES, stored, work_in_a_copy
 from surface import public_surface, resolve
 
 RUNS = stored("f52c1f0", "runs")
-REMOVED_SETTINGS = {"frozen.features"}  # As the changelog says.
+REMOVED_SETTINGS = {"frozen.features", "frozen.views"}  # As the changelog says.
 SMALL = RUNS["scratch"]["arguments"]["settings"]
 SMALL_FLAGS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]
 SPLIT = "method: supervised\ndata.split: {known: 3, labels_per_class: 2}\nbenchmark: {cases: {one: {}, two: {}}}"

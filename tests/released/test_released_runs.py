@@ -147,6 +147,7 @@ def test_a_stored_config_gives_the_settings_that_its_run_had(released, capsys):
     had = json.loads(Path(released.name, "run.json").read_text())["request"]
     assert Path(request.pop("backbone")).name == had.pop("backbone")
     had.pop("frozen.features", None)
+    had.pop("frozen.views", None)
     assert request.items() >= had.items() and not capsys.readouterr().err
 
 

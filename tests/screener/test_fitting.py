@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from bdkeras.config.resolving import resolve
 from bdkeras.devices.choosing import choose_devices
-from bdkeras.screener.components import Standardizer
+from bdkeras.screener.components import Components
+from bdkeras.screener.distances import FLOOR, Gaussians
 from bdkeras.screener.fitting import fit_screener
 from bdkeras.screener.heads import HeadTrainer
 from bdkeras.vectors import unit_length
@@ -20,16 +23,48 @@ def trainer():
     return HeadTrainer.of(settings, DATA, 10, choose_devices(settings.train))
 
 
-def test_it_classifies_and_flags_with_the_embeddings_that_were_fitted(trainer):
+def test_it_classifies_and_flags(trainer):
     screener = fit_screener(CONFIG, DATA, trainer)
     outputs = screener.predict(tokens_of(CLUSTERS, seed=2))
     assert roc_auc_score(CLUSTERS >= 2, outputs["novelty"]) > 0.99
     assert (outputs["scores"].argmax(axis=1) == CLUSTERS)[CLUSTERS < 2].all()
 
-    fitted = screener.projection
-    embeddings = unit_length(Standardizer(fitted.mean, fitted.scale)(DATA.tokens) @ fitted.matrix - fitted.offset)
-    centered_on_the_labels = (embeddings - embeddings[: len(LABELS)].mean(axis=0)) * 32**0.5
-    np.testing.assert_allclose(screener.predict(DATA.tokens)["embedding"], centered_on_the_labels, atol=1e-3)
+
+def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
+    data = DATA.part(np.arange(len(LABELS)), np.arange(0))
+    new = tokens_of(CLUSTERS, seed=2)
+    with_it, without = (
+        fit_screener(CONFIG.model_copy(update={"penalties": on}), data, trainer) for on in (True, False)
+    )
+    own = CONFIG.distance.model_copy(update={"dimensions": 16})
+    images = Components.of(own, data.tokens, LABELS, with_it.projection.layer_weights)
+    joined = ((unit_length(new) - images.mean) * images.scale).reshape(len(new), -1)
+    coordinates = joined @ images.axes
+    left_out = np.sum(joined**2, axis=1) - np.sum(coordinates**2, axis=1)
+    everything = replace(
+        images,
+        coordinates=np.concatenate([images.coordinates, coordinates]),
+        left_out=np.concatenate([images.left_out, left_out]),
+    )
+    of_labels, of_new = np.split(Gaussians.of_labels(own, everything, LABELS).relative(own).min(axis=1), [16])
+    deviations = (of_new - of_labels.mean()) / (of_labels.std(ddof=1) + FLOOR)
+    added = with_it.predict(new)["novelty"] - without.predict(new)["novelty"]
+    np.testing.assert_allclose(added, own.penalty * (deviations - 2), atol=0.05)
+
+
+@pytest.mark.parametrize("sizes", [[270, 20, 5, 5], [145, 145, 5, 5], [150, 150, 0, 0], [75, 75, 75, 75]], ids=str)
+def test_no_mix_of_the_pool_does_harm(sizes, trainer):
+    """Clusters 2 and 3 are novel, and the noise is such that the labels alone make mistakes."""
+    new = np.tile(np.arange(4), 200)
+
+    def figures(pool):
+        data = training_set(tokens_of([*LABELS, *pool], noise=3), LABELS)
+        outputs = fit_screener(CONFIG, data, trainer).predict(tokens_of(new, noise=3, seed=2))
+        aurocs = [roc_auc_score(new[part] >= 2, outputs["novelty"][part]) for part in (new >= 0, new != 1)]
+        return np.array([np.mean((outputs["scores"].argmax(axis=1) == new)[new < 2]), *aurocs])
+
+    alone, pool = figures([]), np.random.default_rng(0).permutation(np.repeat(np.arange(4), sizes))[:240]
+    assert 0.75 < alone[1] < 0.99 and (figures(pool) >= alone - 0.01).all()
 
 
 def test_a_fit_neither_changes_an_earlier_one_nor_depends_on_it(trainer):
@@ -46,7 +81,7 @@ def test_a_fit_neither_changes_an_earlier_one_nor_depends_on_it(trainer):
     [([0, 1], [], 1), ([0, 1], [0], 1), ([0, 1, 1], [0, 1, 4] * 20, 1), ([0, 0, 1, 1], [0, 1] * 20, 0)],
 )
 def test_the_smallest_and_dullest_inputs_give_finite_results(labels, pool, noise, trainer):
-    data = training_set(tokens_of(labels + pool, noise=noise), labels, noise=tokens_of([9])[:, 0])
+    data = training_set(tokens_of(labels + pool, noise=noise), labels)
     outputs = fit_screener(CONFIG, data, trainer).predict(data.tokens)
     assert np.isfinite(outputs["novelty"]).all()
     assert outputs["scores"].argmax(axis=1)[: len(labels) + 1].tolist() == (labels + pool)[: len(labels) + 1]

@@ -1,0 +1,120 @@
+"""The layers that carry what was fitted to a task's images into the exported graph. None of them is trained.
+
+Stored models name these classes, their arguments and their weights, so those names must stay.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from bdkeras.layers.base import FITTED, Layer
+from bdkeras.layers.tokens import unit_length
+from bdkeras.runtime import Tensor
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class WhitenedTokens(Layer):
+    """Takes an encoder's tokens, (N, T, e), to those that the heads read, and to the image's position.
+
+    The heads' tokens are (N, 1 + grid², e). The first is the direction of the position, padded with zeros, and the
+    others are the last block's grid. The position is (N, D + 1): D whitened coordinates, and then the length of what
+    those leave out. `screener.projection.Projection` describes the weights.
+
+    Args:
+        grid: The side of the encoder's grid.
+        dimensions: D.
+        length: The length of the heads' first token.
+        cell_length: That of each of the others.
+    """
+
+    def __init__(self, grid: int, dimensions: int, length: float, cell_length: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.grid = grid
+        self.dimensions = dimensions
+        self.length = length
+        self.cell_length = cell_length
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        _, tokens, width = input_shape
+        vectors = tokens - self.grid**2 + 1
+        self.mean = self.add_weight(name="mean", shape=(vectors, width), **FITTED)
+        self.scale = self.add_weight(name="scale", shape=(vectors, 1), **FITTED)
+        self.axes = self.add_weight(name="axes", shape=(vectors * width, self.dimensions), **FITTED)
+        self.gains = self.add_weight(name="gains", shape=(self.dimensions,), **FITTED)
+        self.center = self.add_weight(name="center", shape=(self.dimensions,), **FITTED)
+
+    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        end = 1 + self.grid**2
+        cells = tokens[:, 1:end]
+        earlier = [tokens[:, end:]] if tokens.shape[1] > end else []
+        pooled = ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1)
+        joined = ops.reshape((unit_length(pooled) - self.mean) * self.scale, (-1, self.axes.shape[0]))
+        coordinates = ops.matmul(joined, self.axes)
+        left_out = ops.sqrt(ops.relu(_squared_length(joined) - _squared_length(coordinates)))
+        whitened = coordinates * self.gains - self.center
+
+        whole = ops.pad(unit_length(whitened) * self.length, ((0, 0), (0, tokens.shape[2] - self.dimensions)))
+        cells = unit_length(unit_length(cells) - self.mean[1]) * self.cell_length
+        return ops.concatenate([whole[:, None], cells], axis=1), ops.concatenate([whitened, left_out], axis=1)
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class RelativeDistance(Layer):
+    """Adds to the novelty, (N), how far each position is from the nearest class, relative to the average class.
+
+    `screener.distances.Gaussians` describes the weights, and has the formula for images that they were fitted to.
+
+    Args:
+        num_classes: K.
+        power: The distance to the nearest class is divided by this power of the mean distance.
+        slope, zero: The novelty rises by slope × (relative distance − zero).
+    """
+
+    def __init__(self, num_classes: int, power: float, slope: float, zero: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_classes = num_classes
+        self.power = power
+        self.slope = slope
+        self.zero = zero
+
+    def build(self, positions_shape: tuple[int, ...]) -> None:
+        self.means = self.add_weight(name="means", shape=(positions_shape[-1], self.num_classes), **FITTED)
+        self.offsets = self.add_weight(name="offsets", shape=(self.num_classes,), **FITTED)
+        self.discounts = self.add_weight(name="discounts", shape=(self.num_classes,), **FITTED)
+
+    def call(self, positions: Tensor, novelty: Tensor) -> Tensor:
+        of_means = ops.sum(self.means * self.means, axis=0)
+        squared = _squared_length(positions) - 2 * ops.matmul(positions, self.means) + of_means
+        logs = ops.log((squared + self.offsets) * self.discounts)
+        relative = ops.exp(ops.min(logs, axis=1) - self.power * ops.mean(logs, axis=1))
+        return novelty + self.slope * (relative - self.zero)
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class KernelScore(Layer):
+    """Adds to the novelty, (N), a weighted sum of how alike each position is to some landmarks.
+
+    Args:
+        landmark_count: The number of training images' directions that it holds.
+        sharpness: Two directions count as exp(sharpness × (cosine − 1)) alike.
+    """
+
+    def __init__(self, landmark_count: int, sharpness: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.landmark_count = landmark_count
+        self.sharpness = sharpness
+
+    def build(self, positions_shape: tuple[int, ...]) -> None:
+        self.landmarks = self.add_weight(
+            name="landmarks", shape=(positions_shape[-1] - 1, self.landmark_count), **FITTED
+        )
+        self.coefficients = self.add_weight(name="coefficients", shape=(self.landmark_count,), **FITTED)
+
+    def call(self, positions: Tensor, novelty: Tensor) -> Tensor:
+        likeness = ops.exp(self.sharpness * (ops.matmul(unit_length(positions[:, :-1]), self.landmarks) - 1))
+        return novelty + ops.sum(likeness * self.coefficients, axis=-1)
+
+
+def _squared_length(vectors: Tensor) -> Tensor:
+    return ops.sum(vectors * vectors, axis=-1, keepdims=True)
