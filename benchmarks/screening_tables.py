@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from scipy.stats import betabinom
+from scipy.optimize import brentq
+from scipy.stats import beta, betabinom
 from screening_tasks import LAID_OUT
 
 Result = dict[str, Any]
@@ -100,7 +101,7 @@ def range_row(group: list[Result]) -> list[str]:
 def threshold_holds(result: Result) -> bool:
     """Tell whether the known test images kept are within the stated 90% range, widened for their own number."""
     calibration, tested = result["calibration"], result["bdkeras"]["known_images"]
-    count = len(calibration["known_novelty"])
-    rank = calibration["keep_known"] * (count + 1)
-    low, high = betabinom.ppf([0.05, 0.95], tested, rank, count + 1 - rank)
+    kept, lowest = calibration["keep_known"], calibration["keep_known_range"][0]
+    size = brentq(lambda size: beta.ppf(0.05, kept * size, (1 - kept) * size) - lowest, 5, 1e5)
+    low, high = betabinom.ppf([0.05, 0.95], tested, kept * size, (1 - kept) * size)
     return bool(low <= round(tested * (1 - result["bdkeras"]["false_flag_rate"])) <= high)

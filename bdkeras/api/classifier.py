@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from bdkeras.calibration.cross_validation import cross_validate
+from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
 from bdkeras.calibration.duplicates import distinct_pool, suited_to
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
@@ -96,6 +96,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
             folds = make_folds(config.folds, config.duplicates, data, self.folds)
             held_out = cross_validate(fit, data, folds)
             screener = fit(data)
+            held_out = held_out and on_scale_of(held_out, screener, data)
 
         if self.folds and not held_out:
             warnings.warn("No labelled row could be held out, so the threshold is not calibrated.", stacklevel=2)

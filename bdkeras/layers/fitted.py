@@ -69,14 +69,19 @@ class RelativeDistance(Layer):
         num_classes: K.
         power: The distance to the nearest class is divided by this power of the mean distance.
         slope, zero: The novelty rises by slope × (relative distance − zero).
+        far_slope, far: And by far_slope × (relative distance − far), where that is positive.
     """
 
-    def __init__(self, num_classes: int, power: float, slope: float, zero: float, **kwargs: Any) -> None:
+    def __init__(
+        self, num_classes: int, power: float, slope: float, zero: float, far_slope: float, far: float, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.num_classes = num_classes
         self.power = power
         self.slope = slope
         self.zero = zero
+        self.far_slope = far_slope
+        self.far = far
 
     def build(self, positions_shape: tuple[int, ...]) -> None:
         self.means = self.add_weight(name="means", shape=(positions_shape[-1], self.num_classes), **FITTED)
@@ -88,7 +93,7 @@ class RelativeDistance(Layer):
         squared = _squared_length(positions) - 2 * ops.matmul(positions, self.means) + of_means
         logs = ops.log((squared + self.offsets) * self.discounts)
         relative = ops.exp(ops.min(logs, axis=1) - self.power * ops.mean(logs, axis=1))
-        return novelty + self.slope * (relative - self.zero)
+        return novelty + self.slope * (relative - self.zero) + self.far_slope * ops.relu(relative - self.far)
 
 
 @keras.saving.register_keras_serializable("bdkeras")

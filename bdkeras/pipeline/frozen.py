@@ -8,7 +8,7 @@ from functools import partial
 import keras
 
 from bdkeras.backbones.family import Pretrained
-from bdkeras.calibration.cross_validation import cross_validate
+from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.results import classify_stored
@@ -95,6 +95,7 @@ def frozen_result(
         findings |= share_findings(None)  # The held-out answers may yet tell it, once there is a threshold.
     if held_out:
         findings["cross_validation"] = cross_validation_findings(held_out, encoded.dataset, inputs.listing, inputs.keys)
+        held_out = on_scale_of(held_out, screener, encoded.data)
     return Trained(
         mode="frozen",
         record=record,

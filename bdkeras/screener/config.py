@@ -1,4 +1,4 @@
-"""Every constant of the default estimator. A run keeps them in its run.json, under `screener`.
+"""The constants that shape the default estimator. A run keeps them in its run.json, under `screener`.
 
 They were set on the training images of the tasks in docs/research/results.md. docs/research/default.md has the method.
 """

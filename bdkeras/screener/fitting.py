@@ -39,6 +39,11 @@ class Screener:
     pseudo_labels: PseudoLabels
     projection_layer: layers.WhitenedTokens
 
+    @property
+    def learnt_novel(self) -> bool:
+        """Whether it took any of its pool for novel."""
+        return self.pseudo_labels.has_novel
+
     def predict(self, tokens: np.ndarray) -> Outputs:
         """Return the images' `scores`, (N, K), their `novelty`, (N), and the model's other outputs."""
         return run_rows(self.run, tokens)
@@ -57,7 +62,9 @@ def fit_screener(
 
     penalties = []
     if config.penalties:
-        penalties.append(distance_layer(config.distance, projection))
+        # The kernel score raises the threshold, and an image unlike any in training must still pass that.
+        far_penalty = config.kernel_score.penalty * pseudo_labels.has_novel
+        penalties.append(distance_layer(config.distance, projection, far_penalty))
         if len(data.pool):
             penalties.append(fit_kernel_score(config.kernel_score, positions, pseudo_labels.after(data.labels)))
     model = scoring_model(data.tokens.shape[1:], projection_layer, heads, penalties)

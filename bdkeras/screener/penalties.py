@@ -14,19 +14,21 @@ from bdkeras.vectors import unit_length
 JITTER = 0.01
 
 
-def distance_layer(config: DistanceConfig, projection: Projection) -> layers.RelativeDistance:
+def distance_layer(config: DistanceConfig, projection: Projection, far_penalty: float) -> layers.RelativeDistance:
     """Return the layer that penalises an image for lying far from every class.
 
-    It is on the scale of the known images, so that folds agree with each other and with the final model. For all but
-    the strangest few of those it is below 0, and so a method's own threshold still makes sense.
+    It counts in standard deviations of the known images, so that folds agree with each other and with the final model.
+    It is below 0 up to two of those, so that a method's own threshold still makes sense. Each one beyond three adds
+    `far_penalty` more.
     """
     known = projection.known
     means = np.pad(projection.class_means, ((0, 0), (0, 1)))  # As positions, with nothing left out.
-    slope = zero = 0.0
-    if len(known) > 1:
-        deviation = float(known.std(ddof=1)) + FLOOR
-        slope, zero = config.penalty / deviation, float(known.mean()) + 2 * deviation
-    layer = layers.RelativeDistance(len(means), config.power, slope, zero)
+    # With no known images to measure by, it adds nothing.
+    mean, deviation = (float(known.mean()), float(known.std(ddof=1)) + FLOOR) if len(known) > 1 else (0.0, 1.0)
+    slope, far_slope = (float(len(known) > 1) * each / deviation for each in (config.penalty, far_penalty))
+    layer = layers.RelativeDistance(
+        len(means), config.power, slope, mean + 2 * deviation, far_slope, mean + 3 * deviation
+    )
     layer.build(means.shape)
     layer.set_weights([means.T, projection.offsets, projection.discounts])
     return layer

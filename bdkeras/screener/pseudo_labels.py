@@ -27,6 +27,11 @@ class PseudoLabels:
     targets: np.ndarray
     members: np.ndarray
 
+    @property
+    def has_novel(self) -> bool:
+        """Whether any image is more likely novel than not."""
+        return bool(np.any(self.targets.sum(axis=1) < 0.5))
+
     def after(self, labels: np.ndarray) -> np.ndarray:
         """Return the targets of some labelled images, followed by the pool's."""
         return np.concatenate([np.eye(self.targets.shape[1], dtype=np.float32)[labels], self.targets])

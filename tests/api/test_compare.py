@@ -13,6 +13,7 @@ from bdkeras.data.dataset import content_keys
 from bdkeras.data.labels import Label
 from bdkeras.evaluation.comparison import Answered, compared, paired_test
 from bdkeras.evaluation.metrics import geometric_mean_range, mean_recall_range
+from bdkeras.reports.comparison_text import comparison_lines
 from bdkeras.runs.folder import Record, RunFolder
 from bdkeras.runs.labels_used import UsedLabel, write_labels_used
 from bdscreen.model.file import ModelFile
@@ -122,3 +123,13 @@ def test_evaluate_gives_ranges_every_class_and_its_threshold(models):
     assert all(low <= result[name] <= high for name, (low, high) in result["ranges"].items())
     text = " ".join(invoke("evaluate", "good.onnx", "test", "--threshold", -2).stdout.split())
     assert "Threshold used -2, from --threshold -2" in text and "25.0% (5% to 70%) pink, of 4" in text
+
+
+@pytest.mark.parametrize(("gained", "lost", "better"), [(8, 30, "a"), (18, 20, None), (0, 0, None)])
+def test_the_verdict_the_range_and_the_paired_test_agree_even_beside_a_tiny_class(gained, lost, better):
+    answers = [("many", "tiny", "many")] * gained + [("many", "many", "tiny")] * lost + [("many",) * 3] * 160
+    images = [Answered(Path("image"), *each) for each in [*answers, ("tiny",) * 3, ("tiny",) * 3]]
+    result = compared(images, ("a", "b"), (["many", "tiny"],) * 2, "test")
+    low, high = result["interval"]
+    assert result["better"] == better and (result["p_value"] < 0.05) == (not low <= 0 <= high) == bool(better)
+    assert ("cannot tell" in dict(comparison_lines(result, "one", "two"))["Verdict"]) == (not better)

@@ -178,7 +178,8 @@ def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path
     monkeypatch.setattr(frozen, "fit_screener", fitting)
     monkeypatch.setattr(Screener, "predict", predicting)
     result = bdkeras.fit(out=tmp_path, method="fixmatch", steps=2, val=images / "test", settings=SMALL, **arguments)
-    (*folds, whole), held_out = fitted, scored[:2]
+    # Each fold scores what it held out, and then its own pool.
+    (*folds, whole), held_out = fitted, scored[:4:2]
     assert len(folds) == 2 and all(len(held) > 37 / 2 for held in held_out)
     assert all(not held & fold and held | fold <= whole for held, fold in zip(held_out, folds, strict=True))
     # --val wins, less its folder that is no class.

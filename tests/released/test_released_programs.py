@@ -16,10 +16,10 @@ import bdscreen
 from bdkeras.methods import METHODS
 from helpers import invoke
 from places import RELEASE
-from releases import RELEASES, stored, work_in_a_copy
+from releases import RELEASES, stored, stored_runs, work_in_a_copy
 from surface import public_surface, resolve
 
-RUNS = stored("f52c1f0", "runs")
+RUNS = stored_runs("f52c1f0")
 REMOVED_SETTINGS = {"frozen.features", "frozen.views"}  # As the changelog says.
 SMALL = RUNS["scratch"]["arguments"]["settings"]
 SMALL_FLAGS = [word for key, value in SMALL.items() for word in ("--set", f"{key}={value}")]

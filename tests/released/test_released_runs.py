@@ -17,9 +17,9 @@ from bdkeras.runs.folder import request_of
 from bdscreen.model.file import ModelFile
 from helpers import contents, invoke
 from places import RELEASED
-from releases import RELEASES, stored, work_in_a_copy
+from releases import RELEASES, stored, stored_runs, work_in_a_copy
 
-RUNS = {f"{release}/{name}": run for release in RELEASES for name, run in stored(release, "runs").items()}
+RUNS = {f"{release}/{name}": run for release in RELEASES for name, run in stored_runs(release).items()}
 FINISHED = [key for key in RUNS if "stopped" not in key]
 STOPPED_FROM_SCRATCH = [key for key in RUNS if "stopped" in key and RUNS[key]["arguments"]["backbone"] == "tiny"]
 STOPPED_PRETRAINED = [key for key in RUNS if key not in FINISHED + STOPPED_FROM_SCRATCH]

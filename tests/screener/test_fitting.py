@@ -30,6 +30,12 @@ def test_it_classifies_and_flags(trainer):
     assert (outputs["scores"].argmax(axis=1) == CLUSTERS)[CLUSTERS < 2].all()
 
 
+def test_images_of_another_kind_pass_the_threshold_that_novel_groups_have_raised(trainer):
+    screener = fit_screener(CONFIG, DATA, trainer)
+    of_groups, foreign = (screener.predict(tokens_of(each, seed=2))["novelty"] for each in ([2, 3] * 30, range(9, 69)))
+    assert screener.learnt_novel and foreign.min() > np.median(of_groups) / 2
+
+
 def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
     data = DATA.part(np.arange(len(LABELS)), np.arange(0))
     new = tokens_of(CLUSTERS, seed=2)
