@@ -59,14 +59,16 @@ def on_scale_of(held_out: HeldOut, model: Model, data: TrainingSet) -> HeldOut:
     A model that finds more of its pool novel stretches all its novelty, that of known images too. So if any of them
     found some, each fold's is stretched about the labels' median until its pool has the spread that this model's has.
     """
-    if not (held_out.learnt_novel or model.learnt_novel) or not held_out.spreads.all():
+    if model.learnt_novel:
+        held_out = replace(held_out, learnt_novel=True)
+    if not held_out.learnt_novel or not held_out.spreads.all():
         return held_out
     stretches, middle = _spread(model, data.pool) / held_out.spreads, np.median(held_out.labeled.novelty)
     labeled, examples, pool = (
         replace(answers, novelty=middle + (answers.novelty - middle) * stretches[answers.folds])
         for answers in (held_out.labeled, held_out.examples, held_out.pool)
     )
-    return replace(held_out, labeled=labeled, examples=examples, pool=pool, learnt_novel=True)
+    return replace(held_out, labeled=labeled, examples=examples, pool=pool)
 
 
 def _answers(model: Model, data: TrainingSet, fold: Fold) -> dict[str, np.ndarray]:

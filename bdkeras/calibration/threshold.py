@@ -19,7 +19,7 @@ from bdscreen.model.thresholds import (
 )
 
 LARGEST_TABLE = 10_000
-FULLY_BLURRED, MOST_TO_SMOOTH = 16, 1000
+SMOOTHED_COUNTS = range(36, 1001)
 # Folds differ in what they take for novel. However many labels they hold out, the threshold is then only as sure as if
 # it came from this many.
 WORTH_WITH_NOVEL_GROUPS = 20
@@ -67,17 +67,18 @@ def calibrated(
 
 
 def smoothed_sample(novelty: np.ndarray) -> np.ndarray:
-    """Return as many evenly spaced quantiles of a smoothed copy of some novelty, which has the same mean and spread.
+    """Return as many evenly spaced quantiles of some novelty, once that is blurred towards a normal distribution.
 
-    A threshold from 50 values would otherwise hang on the highest two or three. The fewer there are, the more each is
-    blurred, and with 16 or fewer the copy is a normal distribution.
+    A threshold from 50 values would otherwise hang on the highest two or three. The more there are, the less they are
+    blurred. A smaller sample stays as it is, since its spread is too unsure, and so does a large one.
     """
     count, values = len(novelty), np.sort(novelty).astype(float)
-    # One stray image must not widen the whole.
-    tame = values.clip(values[1], values[-2]) if count > FULLY_BLURRED else values
-    if not 1 < count <= MOST_TO_SMOOTH or not (deviation := tame.std(ddof=1)):
+    if count not in SMOOTHED_COUNTS:
         return values
-    blur = min(1, math.sqrt(FULLY_BLURRED / count))
+    tame = values.clip(values[1], values[-2])  # One stray image must not widen the whole.
+    if not (deviation := tame.std(ddof=1)):
+        return values
+    blur = 4 / math.sqrt(count)
     centers = tame.mean() + (values - tame.mean()) * math.sqrt(1 - blur**2)
     grid = np.unique(np.add.outer(np.quantile(centers, np.linspace(0, 1, 50)), deviation * np.linspace(-4, 4, 41)))
     below = ndtr((grid[:, None] - centers) / (blur * deviation)).mean(axis=1)

@@ -202,7 +202,7 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
 def _novel_share(share: float | None, bounds: list[float] | None) -> str:
     """Describe the pool's novel share. Some stored runs have no range for it."""
     if share is None:
-        return "unknown, as too few fair, distinct labels could be held out"
+        return "unknown: it takes several held-out labels of every class, fairly drawn, and a pool of some dozens"
     if bounds is None:
         return f"about {share:.0%}, judging by the whole set; the share that is flagged may differ"
     if bounds[0] < ANY_NOVEL:

@@ -74,7 +74,12 @@ def with_pool(findings: Findings, pool: PoolFindings, calibration: Calibration) 
     likely = 1 - (1 - pool["flagged_share"]) / calibration["keep_known"]
     if least <= bounds[0]:
         return findings
-    return findings | share_findings(Estimate(least, max(share, likely), max(bounds[1], pool["flagged_share"])))
+    if pool["flagged_share"] <= bounds[1]:
+        return findings | share_findings(Estimate(least, max(share, likely), bounds[1]))
+    # The estimate was wrong altogether, and so it cannot say how many novel images pass.
+    findings.pop("novel_caught", None)
+    findings.pop("novel_caught_range", None)
+    return findings | share_findings(Estimate(least, likely, 1.0))
 
 
 def pool_findings(screening: Screening) -> PoolFindings:

@@ -50,7 +50,8 @@ class Gaussians:
         whitened, means = images.coordinates @ rotation * gains, means @ rotation * gains
         squared = np.sum(whitened**2, axis=1, keepdims=True) - 2 * whitened @ means.T + np.sum(means**2, axis=1)
 
-        # A member drew the covariance and its class's mean towards itself. The Sherman-Morrison formula undoes that.
+        # A member drew the covariance and its class's mean towards itself. The Sherman-Morrison formula undoes that:
+        # without a member of deviation r, a difference v gains (v·r)² / (ridge / stretch − r·r) in squared length.
         alone = is_member & (sizes[classes] == 1)
         rows = np.flatnonzero(is_member & ~alone)
         own, size = classes[rows], sizes[classes[rows]]

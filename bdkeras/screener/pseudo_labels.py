@@ -11,6 +11,7 @@ from bdkeras.screener.components import Components
 from bdkeras.screener.config import PseudoLabelConfig, ScreenerConfig
 from bdkeras.screener.distances import Gaussians
 from bdkeras.screener.novel_groups import NovelGroups, find_novel_groups, uncrowding_weights
+from bdkeras.vectors import TINY
 
 PRIOR_ROUNDS = 20
 
@@ -100,10 +101,10 @@ def _typical(config: ScreenerConfig, gaussians: Gaussians, classes: np.ndarray, 
 
     # The fewer a class's labels, the less they can vouch for. A larger class has no more novel images beside it than
     # another, and so loses no more of its own.
-    left_out = np.maximum(own.atypical_share, 2 / (np.bincount(classes[:count]) + 1))
+    refused = np.maximum(own.atypical_share, 2 / (np.bincount(classes[:count]) + 1))
     sizes = np.bincount(classes[count:][counted], minlength=num_classes) + 1
-    left_out *= np.minimum(sizes.mean() / sizes, 1)
-    return excess[count:] <= (norm.isf(left_out) * excess[known].std())[classes[count:]]
+    refused *= np.minimum(sizes.mean() / sizes, 1)
+    return excess[count:] <= (norm.isf(refused) * (excess[known].std() + TINY))[classes[count:]]
 
 
 def _believed(config: PseudoLabelConfig, groups: NovelGroups, chances: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ def test_the_novel_share_accounts_for_the_flags_that_known_images_cannot():
     findings = {"novel_share": 0.03, "novel_share_range": [0.0, 0.3]}
     assert with_pool(findings, screened(40), CALIBRATION).items() >= findings.items()
     many = with_pool(findings, screened(370), CALIBRATION)
-    assert 0.6 < many["novel_share_range"][0] < many["novel_share"] < many["novel_share_range"][1] == 0.74
+    assert 0.6 < many["novel_share_range"][0] < many["novel_share"] < many["novel_share_range"][1] == 1
 
 
 @pytest.mark.parametrize(

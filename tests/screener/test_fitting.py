@@ -82,6 +82,7 @@ def test_a_fit_neither_changes_an_earlier_one_nor_depends_on_it(trainer):
         np.testing.assert_array_equal(screener.predict(DATA.tokens)["novelty"], expected)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize(
     ("labels", "pool", "noise"),
     [([0, 1], [], 1), ([0, 1], [0], 1), ([0, 1, 1], [0, 1, 4] * 20, 1), ([0, 0, 1, 1], [0, 1] * 20, 0)],
