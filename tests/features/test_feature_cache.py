@@ -15,9 +15,8 @@ from bdkeras.data import store as stores
 from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import assemble, decode, identify
 from bdkeras.data.listing import Listing
-from bdkeras.data.store import ENTRY, Store
+from bdkeras.data.store import ENTRY, Store, key_of
 from bdkeras.features.cache import FeatureCache
-from bdkeras.features.noise import noise_images, noise_tokens
 from bdscreen.common.errors import Error
 from bdscreen.images.opening import SMALL_BYTES
 from bdscreen.images.reading import read_image
@@ -25,6 +24,7 @@ from bdscreen.images.rendering import Rendering
 
 SIZE = 8
 LABELED, IMAGES = 8, 64
+DECODED = np.random.default_rng(0).integers(0, 256, (32, SIZE, SIZE, 3), dtype=np.uint8)
 CHANGED = "the file changed after the run began"
 
 
@@ -175,10 +175,16 @@ def test_damaged_pixels_are_decoded_again(task):
     assert task.is_whole_in(task.decode()[0])
 
 
-def test_damaged_noise_rows_are_encoded_again(task, capsys):
-    expected = noise_tokens(task.cache(Encoder()))
+def decoded_tokens(cache):
+    images = {key_of(image.tobytes()): image for image in DECODED}
+    cache.add_images(images, images.__getitem__)
+    return cache.tokens_of(list(images))
+
+
+def test_damaged_rows_of_decoded_images_are_encoded_again(task, capsys):
+    expected = decoded_tokens(task.cache(Encoder()))
     overwrite(task.folder / "rows.bin", 6, bytes(12))
-    np.testing.assert_array_equal(noise_tokens(task.cache(encoder := Encoder())), expected)
+    np.testing.assert_array_equal(decoded_tokens(task.cache(encoder := Encoder())), expected)
     assert encoder.count == 2 and "2 damaged rows" in capsys.readouterr().err
 
 
@@ -192,8 +198,8 @@ def test_only_the_rows_that_a_run_needs_are_checked_and_once(task, monkeypatch):
     assert sorted(checked) == sorted(dataset.labeled_keys + dataset.pool_keys)
 
 
-@pytest.mark.parametrize("noise", [False, True], ids=["images", "noise"])
-def test_two_fits_on_one_empty_cache_share_the_work(noise, task):
+@pytest.mark.parametrize("decoded", [False, True], ids=["files", "decoded"])
+def test_two_fits_on_one_empty_cache_share_the_work(decoded, task):
     # Each batch starts only when the other fit has one too, so that they overlap from first to last.
     in_step = threading.Barrier(2, timeout=60)
 
@@ -203,13 +209,13 @@ def test_two_fits_on_one_empty_cache_share_the_work(noise, task):
                 in_step.wait()
 
         encoder = Encoder(wait)
-        if noise:
-            noise_tokens(task.cache(encoder))
+        if decoded:
+            decoded_tokens(task.cache(encoder))
         else:
             assert task.is_whole_in(task.encode(encoder)[0])
         return encoder.count
 
-    total = len(noise_images(SIZE)) if noise else IMAGES
+    total = len(DECODED) if decoded else IMAGES
     with ThreadPoolExecutor(2) as threads:
         counts = list(threads.map(fit, range(2)))
     assert sum(counts) <= total + Encoder.at_once

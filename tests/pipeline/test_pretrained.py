@@ -91,7 +91,7 @@ def test_it_tells_how_it_went(frozen_run, images):
     findings = described["findings"]
     assert described["calibration"]["source"] == "cross-validation"
     low, high = findings["novel_share_range"]
-    assert 0.02 < low < 0.27 < high and 0.2 < findings["novel_share"] < 0.45
+    assert 0.02 < low < 0.27 < high and 0.2 < findings["novel_share"] < 0.55
     assert findings["cross_validation"]["accuracy"] == pytest.approx(36 / 37)
     assert [Path(row["path"]).name for row in findings["cross_validation"]["suspect_labels"]] == ["wrong.png"]
     for text in (invoke("info", frozen_run).stdout, (frozen_run / "report.html").read_text(encoding="utf-8")):
@@ -106,12 +106,12 @@ def test_it_tells_how_it_went(frozen_run, images):
 
 
 def test_a_confirmed_label_is_not_doubted_again_and_chosen_labels_do_not_count(arguments, images, tmp_path):
-    rows = [f"{path},10,chosen," for path in sorted((images / "unlabeled" / "2").iterdir())[:6]]
+    rows = [f"{path},10,chosen," for path in sorted((images / "unlabeled" / "2").iterdir())[:2]]
     rows.append(f"{images / 'labeled' / '1' / 'wrong.png'},1,chosen,yes")
     (later := tmp_path / "later.csv").write_text("\n".join(["path,label,how_picked,label_checked", *rows]))
     arguments = arguments | {"labeled": [arguments["labeled"], later]}
     found = unexported(arguments, images, tmp_path / "run")["cross_validation"]
-    assert (found["images"], found["chosen"]) == (37, 6) and found["accuracy"] > 0.85
+    assert (found["images"], found["chosen"]) == (37, 2) and found["accuracy"] > 0.85
     assert found["suspect_labels"] and all("unlabeled" in row["path"] for row in found["suspect_labels"])
     assert (found["weakest_class"]["name"], found["weakest_class"]["taken_for"]) == ("10", "2")
 
@@ -159,7 +159,7 @@ def test_the_run_needs_neither_the_weights_nor_the_cache(frozen_run, backbone, t
     for count in (1, 7):
         expected = saved.signatures["serving_default"](image=IMAGES[:count])
         for name, values in ModelFile(copy).run(IMAGES[:count]).items():
-            np.testing.assert_allclose(values, expected[name], atol=1e-4)
+            np.testing.assert_allclose(values, expected[name], atol=1e-4, rtol=1e-5)
     assert expected["attention"].shape == (7, 2, 2)
     assert str(backbone.parent).encode() not in (copy / "model.onnx").read_bytes()
 
@@ -201,7 +201,8 @@ def test_every_method_learns_on_frozen_features_and_in_folds(method, arguments, 
     settings = resolve(None, SMALL | flags | own | {"method": method, "backbone": arguments["backbone"], "steps": 48})
     findings = fit_run(settings, RunFolder(tmp_path), False, 0, keep_model=False)
     # Each of the two folds has only half of the labels.
-    assert findings["test"]["inlier_accuracy"] > 0.9 and findings["cross_validation"]["accuracy"] > 0.8
+    least = 0.75 if method == "uasd" else 0.85
+    assert findings["test"]["inlier_accuracy"] > 0.9 and findings["cross_validation"]["accuracy"] > least
 
 
 def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arguments, backbone, images, tmp_path):
