@@ -69,7 +69,8 @@ def run_case(task: Task) -> dict[str, list[float]]:
     data, test = TrainingSet(np.concatenate(tokens), labels, np.full(len(labels), "given")), tokens_of(task.test)
     trainer = HeadTrainer.of(SETTINGS, data, default_steps(SETTINGS, len(names)), devices)
     figures = {}
-    for part, changes in ({WHOLE: {}} | OF_LABELS | (OF_POOL if task.pool else {})).items():
+    variants: dict[str, dict[str, Any]] = {WHOLE: {}, **OF_LABELS, **(OF_POOL if task.pool else {})}
+    for part, changes in variants.items():
         outputs = fit_screener(config_with(changes), data, trainer).predict(test)
         metrics = open_set_metrics(truth, outputs["scores"], outputs["novelty"], 0, names)
         figures[part] = [100 * (metrics[name] or 0) for name in ("inlier_accuracy", "auroc")]

@@ -36,7 +36,8 @@ class Task:
 
 
 def read_task(folder: Path) -> Task:
-    task = Task(*(list_labeled([folder / part]) for part in ("labeled", "pool-truth.csv", "test")))
+    labeled, pool, test = (list_labeled([folder / part]) for part in ("labeled", "pool-truth.csv", "test"))
+    task = Task(labeled, pool, test)
     lopsided = folder.parent.with_name("lopsided") / folder.name / "pool-truth.csv"
     return replace(task, main=mode(name for _, name in list_labeled([lopsided]))) if lopsided.exists() else task
 
@@ -74,8 +75,10 @@ def varied(task: Task, pool: str, balanced: Path) -> Task:
         return replace(task, pool=novel)
     if pool == "two classes, one label":
         parts = (task.labeled, task.pool, task.test)
-        merged = ([(path, classes[0] if name == classes[-1] else name) for path, name in part] for part in parts)
-        return Task(*merged, main=task.main)
+        labeled, unlabeled, test = (
+            [(path, classes[0] if name == classes[-1] else name) for path, name in part] for part in parts
+        )
+        return Task(labeled, unlabeled, test, task.main)
     if pool == "10% wrong labels":
         labeled = list(task.labeled)
         for index in generator.permutation(len(labeled))[: round(len(labeled) / 10)]:

@@ -55,6 +55,7 @@ def fit_screener(
     """Fit the projection and the pool's pseudo-labels, unless those are given; train the heads; add the penalties."""
     distinct = data.part(distinct_labeled(config.duplicates, data), np.arange(len(data.pool)))
     projection, pseudo_labels = _as_the_chief_has(*fit_projection(config, distinct, pseudo_labels))
+    del distinct  # It may be a copy of all the tokens.
 
     runner_of = partial(runner, devices=trainer.job.devices)
     projection_layer, features, positions = _project(config, projection, data, runner_of)

@@ -1,14 +1,17 @@
 """Fitting the two layers that add to the heads' novelty, because linear heads can be confident about anything."""
 
+from functools import partial
+
 import numpy as np
 from scipy import linalg
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils import gen_batches
 
 from bdkeras import layers
 from bdkeras.screener.config import DistanceConfig, KernelScoreConfig
 from bdkeras.screener.distances import FLOOR
 from bdkeras.screener.projection import Projection
-from bdkeras.vectors import unit_length
+from bdkeras.vectors import ROWS_AT_ONCE, unit_length
 
 # Near-duplicates would make the landmarks' kernel singular.
 JITTER = 0.01
@@ -44,9 +47,13 @@ def fit_kernel_score(config: KernelScoreConfig, positions: np.ndarray, targets: 
     count = min(max(config.landmarks, 3 * targets.shape[1]), len(directions))
     chosen = np.linspace(0, len(directions) - 1, count).astype(int)
     # For unit vectors this is the layer's kernel. scikit-learn's `Nystroem` would spend seconds on an SVD in each fold.
-    kernel = rbf_kernel(directions, directions[chosen], gamma=config.sharpness / 2)
-    normal = kernel.T @ kernel + config.ridge * (kernel[chosen] + JITTER * np.eye(count))
-    coefficients = linalg.cho_solve(linalg.cho_factor(normal), kernel.T @ (1 - targets.sum(axis=1)))
+    kernel_of = partial(rbf_kernel, Y=directions[chosen], gamma=config.sharpness / 2)
+    normal, moments = config.ridge * (kernel_of(directions[chosen]) + JITTER * np.eye(count)), np.zeros(count)
+    for rows in gen_batches(len(directions), 4 * ROWS_AT_ONCE):
+        kernel = kernel_of(directions[rows])
+        normal += kernel.T @ kernel
+        moments += kernel.T @ (1 - targets[rows].sum(axis=1))
+    coefficients = linalg.cho_solve(linalg.cho_factor(normal), moments)
 
     layer = layers.KernelScore(count, config.sharpness)
     layer.build(positions.shape)
