@@ -73,11 +73,12 @@ def on_scale_of(held_out: HeldOut, model: Model, data: TrainingSet) -> HeldOut:
 
 def _answers(model: Model, data: TrainingSet, fold: Fold) -> dict[str, np.ndarray]:
     outputs = model.predict(np.concatenate([data.tokens[fold.held_out], data.pool[fold.held_out_pool]]))
-    spread, learnt_novel = (
-        np.array(_spread(model, data.pool[fold.pool[:MOST_FOR_SPREAD]])),
-        np.array(model.learnt_novel),
-    )
-    return {"scores": outputs["scores"], "novelty": outputs["novelty"], "spread": spread, "learnt_novel": learnt_novel}
+    return {
+        "scores": outputs["scores"],
+        "novelty": outputs["novelty"],
+        "spread": np.array(_spread(model, data.pool[fold.pool[:MOST_FOR_SPREAD]])),
+        "learnt_novel": np.array(model.learnt_novel),
+    }
 
 
 def _spread(model: Model, own_pool: np.ndarray) -> float:

@@ -9,7 +9,7 @@ import keras
 from keras import ops
 
 from bdkeras.layers.base import FITTED, Layer
-from bdkeras.layers.tokens import unit_length
+from bdkeras.layers.tokens import pooled_and_cells, unit_length
 from bdkeras.runtime import Tensor
 
 
@@ -45,10 +45,7 @@ class WhitenedTokens(Layer):
         self.center = self.add_weight(name="center", shape=(self.dimensions,), **FITTED)
 
     def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        end = 1 + self.grid**2
-        cells = tokens[:, 1:end]
-        earlier = [tokens[:, end:]] if tokens.shape[1] > end else []
-        pooled = ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1)
+        pooled, cells = pooled_and_cells(tokens, self.grid)
         joined = ops.reshape((unit_length(pooled) - self.mean) * self.scale, (-1, self.axes.shape[0]))
         coordinates = ops.matmul(joined, self.axes)
         left_out = ops.sqrt(ops.relu(_squared_length(joined) - _squared_length(coordinates)))

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from bdkeras.layers.base import FITTED, Layer
-from bdkeras.layers.tokens import unit_length
+from bdkeras.layers.tokens import pooled_and_cells, unit_length
 from bdkeras.runtime import Tensor, Tensors
 
 
@@ -71,10 +71,7 @@ class AdaptedTokens(Layer):
         self.center = self.add_weight(name="center", shape=(self.dimensions,), **FITTED)
 
     def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        end = 1 + self.grid**2
-        cells = tokens[:, 1:end]
-        earlier = [tokens[:, end:]] if tokens.shape[1] > end else []
-        pooled = ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1)
+        pooled, cells = pooled_and_cells(tokens, self.grid)
         joined = ops.reshape(unit_length((pooled - self.mean) * self.scale), (-1, self.projection.shape[0]))
         embeddings = unit_length(ops.matmul(joined, self.projection) - self.offset)
         whole = ops.pad((embeddings - self.center) * self.length, ((0, 0), (0, tokens.shape[2] - self.dimensions)))
@@ -134,10 +131,9 @@ class DistanceGuard(Layer):
 
     def build(self, tokens_shape: tuple[int, ...]) -> None:
         width = tokens_shape[-1]
-        fixed = {"initializer": "zeros", "trainable": False}
-        self.mean = self.add_weight(name="mean", shape=(width,), **fixed)
-        self.whitening = self.add_weight(name="whitening", shape=(width, width), **fixed)
-        self.junk = self.add_weight(name="junk", shape=(width, self.junk_count), **fixed)
+        self.mean = self.add_weight(name="mean", shape=(width,), **FITTED)
+        self.whitening = self.add_weight(name="whitening", shape=(width, width), **FITTED)
+        self.junk = self.add_weight(name="junk", shape=(width, self.junk_count), **FITTED)
 
     def call(self, tokens: Tensor, novelty: Tensor) -> Tensor:
         whitened = ops.matmul(unit_length(tokens[:, 0]) - self.mean, self.whitening)

@@ -16,6 +16,14 @@ def unit_length(vectors: Tensor) -> Tensor:
     return vectors / ops.sqrt(ops.sum(vectors * vectors, axis=-1, keepdims=True) + 1e-12)
 
 
+def pooled_and_cells(tokens: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+    """Return an encoder's tokens with the grid's mean in place of the grid, and the grid's cells, (N, grid², e)."""
+    end = 1 + grid**2
+    cells = tokens[:, 1:end]
+    earlier = [tokens[:, end:]] if tokens.shape[1] > end else []
+    return ops.concatenate([tokens[:, :1], ops.mean(cells, axis=1, keepdims=True), *earlier], axis=1), cells
+
+
 @keras.saving.register_keras_serializable("bdkeras")
 class TokenGrid(Layer):
     """Reduces a network's output to (N, 1 + grid², e): a token for the whole image, then a small grid of local ones.

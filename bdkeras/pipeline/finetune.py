@@ -72,9 +72,8 @@ def _as_pixels(inputs: Inputs, images: Dataset, trained_on: Dataset) -> Dataset:
     wanted = {*images.labeled_keys, *images.pool_keys}
     store, _ = steps.store_pixels(inputs, {path: key for path, key in inputs.keys.items() if key in wanted})
     pool_keys = [images.pool_keys[row - len(images.labeled_keys)] for row in trained_on.unlabeled.rows]
-    return replace(images, labeled=trained_on.labeled, unlabeled=trained_on.unlabeled, pool_keys=pool_keys).read_from(
-        store
-    )
+    dataset = replace(images, labeled=trained_on.labeled, unlabeled=trained_on.unlabeled, pool_keys=pool_keys)
+    return dataset.read_from(store)
 
 
 def _finetuning_job(

@@ -36,9 +36,8 @@ class Components:
         The mean is that of all the images. Were it the labels', its error would become an axis that tells them apart.
         """
         joined, weights = unit_length(pooled), 1 / np.bincount(labels)[labels]
-        deviations = joined[: len(labels)] - np.average(joined[: len(labels)], axis=0, weights=weights).astype(
-            np.float32
-        )
+        labeled = joined[: len(labels)]
+        deviations = labeled - np.average(labeled, axis=0, weights=weights).astype(np.float32)
         variance = np.average(np.sum(deviations**2, axis=-1, keepdims=True), axis=0, weights=weights)
         scale = (unit_length(layer_weights)[:, None] / np.sqrt(variance + TINY)).astype(np.float32)
         joined -= (mean := joined.mean(axis=0))

@@ -26,12 +26,12 @@ def distance_layer(config: DistanceConfig, projection: Projection, far_penalty: 
     """
     known = projection.known
     means = np.pad(projection.class_means, ((0, 0), (0, 1)))  # As positions, with nothing left out.
-    # With no known images to measure by, it adds nothing.
-    mean, deviation = (float(known.mean()), float(known.std(ddof=1)) + FLOOR) if len(known) > 1 else (0.0, 1.0)
-    slope, far_slope = (float(len(known) > 1) * each / deviation for each in (config.penalty, far_penalty))
-    layer = layers.RelativeDistance(
-        len(means), config.power, slope, mean + 2 * deviation, far_slope, mean + 3 * deviation
-    )
+    slope = zero = far_slope = far = 0.0  # With no known images to measure by, it adds nothing.
+    if len(known) > 1:
+        mean, deviation = float(known.mean()), float(known.std(ddof=1)) + FLOOR
+        slope, zero = config.penalty / deviation, mean + 2 * deviation
+        far_slope, far = far_penalty / deviation, mean + 3 * deviation
+    layer = layers.RelativeDistance(len(means), config.power, slope, zero, far_slope, far)
     layer.build(means.shape)
     layer.set_weights([means.T, projection.offsets, projection.discounts])
     return layer
