@@ -21,7 +21,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.duplicates import distinct_pool, suited_to
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
@@ -32,8 +32,9 @@ from bdkeras.data.training_set import TrainingSet
 from bdkeras.devices.backends import backend
 from bdkeras.runtime import keras_defaults
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.fitting import fit_screener
+from bdkeras.screener.fitting import fit_fold, fit_screener
 from bdkeras.screener.heads import HeadTrainer, default_steps
+from bdkeras.screener.survey import survey_of
 from bdkeras.settings.schema import Settings
 from bdkeras.vectors import ROWS_AT_ONCE
 from bdscreen.model.thresholds import highest_supported_share, supports, threshold_keeping
@@ -92,11 +93,9 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
         config, data = _training_set(settings, _directions(embeddings), labels)
         with keras_defaults(), (devices := backend().devices_on(settings.train, gpus=[])).scope():
             trainer = HeadTrainer.of(settings, data, settings.steps or default_steps(settings, len(classes)), devices)
-            fit = partial(fit_screener, config, trainer=trainer)
-            folds = make_folds(config.folds, config.duplicates, data, self.folds)
-            held_out = cross_validate(fit, data, folds)
-            screener = fit(data)
-            held_out = held_out and on_scale_of(held_out, screener, data)
+            survey, folds = survey_of(config, data), make_folds(config.folds, config.duplicates, data, self.folds)
+            held_out = cross_validate(partial(fit_fold, config, data, trainer, survey), data, folds)
+            screener = fit_screener(config, data, trainer, survey)
 
         if self.folds and not held_out:
             warnings.warn("No labelled row could be held out, so the threshold is not calibrated.", stacklevel=2)

@@ -10,12 +10,11 @@ from bdkeras.calibration.folds import Fold
 
 @dataclass(frozen=True)
 class Answers:
-    """Some images' indices, with their `scores`, (N, K), and `novelty`, each from the model of one of the `folds`."""
+    """Some images' indices, with their `scores`, (N, K), and `novelty`, each from the model of its fold."""
 
     images: np.ndarray
     scores: np.ndarray
     novelty: np.ndarray
-    folds: np.ndarray
 
     @property
     def closest(self) -> np.ndarray:
@@ -24,7 +23,7 @@ class Answers:
 
     def part(self, kept: np.ndarray) -> "Answers":
         """Return those that a mask picks."""
-        return Answers(self.images[kept], self.scores[kept], self.novelty[kept], self.folds[kept])
+        return Answers(self.images[kept], self.scores[kept], self.novelty[kept])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +38,6 @@ class HeldOut:
         examples: The answers for examples of "none of these", with indices in the pool.
         pool: Those for other pool images.
         never_held_out: The classes that have too few distinct given labels to spare one.
-        spreads: That of each fold's novelty on its own pool, or 0 if that is too small.
-        learnt_novel: Whether any model took some of its pool for novel.
         source: Its name in the model file.
     """
 
@@ -51,8 +48,6 @@ class HeldOut:
     examples: Answers
     pool: Answers
     never_held_out: np.ndarray
-    spreads: np.ndarray
-    learnt_novel: bool
     source: str = "cross-validation"
 
     def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "HeldOut":

@@ -20,9 +20,6 @@ from bdscreen.model.thresholds import (
 
 LARGEST_TABLE = 10_000
 SMOOTHED_COUNTS = range(36, 1001)
-# Folds differ in what they take for novel. However many labels they hold out, the threshold is then only as sure as if
-# it came from this many.
-WORTH_WITH_NOVEL_GROUPS = 20
 USUAL_CATCH = 0.9
 SOURCES = {
     "cross-validation": "cross-validating the whole pipeline on {}",
@@ -33,22 +30,16 @@ SOURCES = {
 
 
 def calibrated(
-    metadata: Metadata,
-    novelty: np.ndarray,
-    keep_known: float,
-    source: str,
-    unseen_classes: int = 0,
-    worth: int = LARGEST_TABLE,
+    metadata: Metadata, novelty: np.ndarray, keep_known: float, source: str, unseen_classes: int = 0
 ) -> Metadata:
     """Return the metadata with a threshold that aims to keep the share `keep_known` of known images.
 
     `novelty` is that of known images which the model was not trained on. `source` is a key of SOURCES. If those
-    images lack some classes, `unseen_classes` counts them, and the rule states no range. The range is as for no more
-    than `worth` images.
+    images lack some classes, `unseen_classes` counts them, and the rule states no range.
     """
     table = _table(novelty)
     images = console.counted(len(table), "distinct image" if "cross" in source else "image")
-    low, high = _kept_range(keep_known, min(len(table), max(worth, keep_known / (1 - keep_known))))
+    low, high = _kept_range(keep_known, len(table))
     certainty = f"90% range: {low:.1%} to {high:.1%}"
     if unseen_classes:
         certainty = f"no range can be given, as it saw no image of {unseen_classes:,} of the classes"
@@ -94,10 +85,7 @@ def calibrated_on_held_out(metadata: Metadata, held_out: HeldOut, keep_known: fl
     novelty, fair = held_out.labeled.novelty[held_out.calibrating], held_out.fair[held_out.calibrating]
     count, source, unseen = int(fair.sum()), held_out.source, len(held_out.never_held_out)
     if fair.all() or keep_known <= highest_supported_share(count):
-        worth = WORTH_WITH_NOVEL_GROUPS if held_out.learnt_novel else count
-        return calibrated(
-            metadata, smoothed_sample(novelty[fair]), supported_share(keep_known, count), source, unseen, worth
-        )
+        return calibrated(metadata, smoothed_sample(novelty[fair]), supported_share(keep_known, count), source, unseen)
 
     keep_known = min(keep_known, highest_supported_share(len(novelty)))
     metadata = calibrated(metadata, smoothed_sample(novelty), keep_known, source, unseen)
@@ -152,7 +140,7 @@ def _table(novelty: np.ndarray) -> list[float]:
     return np.sort(sample).astype(float).round(5).tolist()
 
 
-def _kept_range(share: float, count: float) -> list[float]:
+def _kept_range(share: float, count: int) -> list[float]:
     """Return the 90% range of what a threshold really keeps, if it aims for `share` by `count` images."""
     # The share of all such images below the r-th lowest of n is Beta(r, n + 1 − r).
     rank = share * (count + 1)

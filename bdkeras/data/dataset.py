@@ -32,7 +32,8 @@ class Dataset:
 
     `inputs` is the store's array, of pixels or of features, and the streams hold row numbers of it.
     The lists of paths and keys are in the streams' order. The pool starts with `novel_count` examples of "none of
-    these". `picked` tells, by their keys, how they and the labelled images were picked.
+    these". `picked` tells, by their keys, how they and the labelled images were picked, and `checked` which
+    of them were confirmed.
     """
 
     inputs: np.ndarray
@@ -44,6 +45,7 @@ class Dataset:
     pool_keys: list[bytes] = field(default_factory=list)
     novel_count: int = 0
     picked: Mapping[bytes, Picked] = field(default_factory=dict)
+    checked: frozenset[bytes] = frozenset()
 
     @property
     def labels_picked(self) -> np.ndarray:
@@ -265,4 +267,5 @@ def assemble(listing: Listing, keys: Keys, store: Store) -> Dataset:
         pool_keys=pool_keys,
         novel_count=len(novel),
         picked=with_draws_recognized(picked, whole_pool),
+        checked=frozenset(keys[path] for path in listing.checked),
     )

@@ -1,6 +1,6 @@
 """A task as arrays: what an estimator on frozen features is fitted to, whole or in folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,12 +15,14 @@ class TrainingSet:
         labels: The class of each labelled image. Every class has one or more.
         picked: How each of those was picked: "given", "random" or "chosen". Chosen ones are no fair sample.
         novel_count: The pool starts with this many examples of "none of these".
+        confirmed: The indices of the labels that someone has checked again.
     """
 
     tokens: np.ndarray
     labels: np.ndarray
     picked: np.ndarray
     novel_count: int = 0
+    confirmed: np.ndarray = field(default_factory=lambda: np.arange(0))
 
     @property
     def num_classes(self) -> int:
@@ -46,4 +48,5 @@ class TrainingSet:
             labels=self.labels[labeled],
             picked=self.picked[labeled],
             novel_count=int(np.sum(pool < self.novel_count)),
+            confirmed=np.flatnonzero(np.isin(labeled, self.confirmed)),
         )

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
+import numpy as np
+
 from bdkeras.backbones.family import Pretrained
 from bdkeras.calibration.duplicates import distinct_pool
 from bdkeras.data.dataset import Dataset, content_keys
@@ -91,6 +93,7 @@ def training_set(cache: FeatureCache, dataset: Dataset) -> TrainingSet:
         labels=dataset.labeled.columns["label"],
         picked=dataset.labels_picked,
         novel_count=dataset.novel_count,
+        confirmed=np.flatnonzero([key in dataset.checked for key in dataset.labeled_keys]),
     )
 
 

@@ -22,6 +22,7 @@ from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.fitting import Screener, fit_screener
 from bdkeras.screener.heads import HeadTrainer, default_steps
+from bdkeras.screener.survey import survey_of
 from bdkeras.training.job import Job
 
 POOL_SHARE_OF_TIME = 0.15
@@ -38,8 +39,9 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
     frozen_steps = default_steps(settings, len(inputs.listing.class_names))
     encoded = encode_images(inputs, weights, cache, frozen_steps, allowed=_affordable_pool(inputs, cache))
     trainer = HeadTrainer.of(settings, encoded.data, frozen_steps, inputs.devices)
-    held_out = cross_validate_screener(inputs, config, encoded, trainer)
-    screener = fit_screener(config, encoded.data, trainer)
+    survey = survey_of(config, encoded.data)
+    held_out = cross_validate_screener(inputs, config, encoded, trainer, survey)
+    screener = fit_screener(config, encoded.data, trainer, survey)
 
     pixels = _as_pixels(inputs, encoded.dataset, trainer.job.dataset)
     make_job = partial(_finetuning_job, inputs, weights, screener, pixels, trainer.job)
@@ -71,9 +73,15 @@ def _as_pixels(inputs: Inputs, images: Dataset, trained_on: Dataset) -> Dataset:
     """Return the frozen stage's images as pixels, with the labels and pseudo-labels that its heads were trained on."""
     wanted = {*images.labeled_keys, *images.pool_keys}
     store, _ = steps.store_pixels(inputs, {path: key for path, key in inputs.keys.items() if key in wanted})
-    pool_keys = [images.pool_keys[row - len(images.labeled_keys)] for row in trained_on.unlabeled.rows]
-    dataset = replace(images, labeled=trained_on.labeled, unlabeled=trained_on.unlabeled, pool_keys=pool_keys)
-    return dataset.read_from(store)
+    keys = images.labeled_keys + images.pool_keys
+    return replace(
+        images,
+        labeled=trained_on.labeled,
+        unlabeled=trained_on.unlabeled,
+        labeled_paths=[images.labeled_paths[row] for row in trained_on.labeled.rows],
+        labeled_keys=[keys[row] for row in trained_on.labeled.rows],
+        pool_keys=[keys[row] for row in trained_on.unlabeled.rows],
+    ).read_from(store)
 
 
 def _finetuning_job(

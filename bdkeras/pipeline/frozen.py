@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 import keras
+import numpy as np
 
 from bdkeras.backbones.family import Pretrained
-from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.results import classify_stored
@@ -22,9 +23,10 @@ from bdkeras.reports.findings import cross_validation_findings
 from bdkeras.reports.pool_findings import share_findings
 from bdkeras.runs.folder import Record, request_of
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.fitting import Screener, fit_screener
+from bdkeras.screener.fitting import Screener, fit_fold, fit_screener
 from bdkeras.screener.heads import HeadTrainer, default_steps
 from bdkeras.screener.layer_weights import block_shares
+from bdkeras.screener.survey import Survey, survey_of
 from bdscreen.common import console
 
 
@@ -37,28 +39,29 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     encoder, cache = open_encoder(weights, settings, inputs.devices)
     encoded = encode_images(inputs, weights, cache, step_count, encoding_deadline(inputs, step_count))
     trainer = HeadTrainer.of(settings, encoded.data, step_count, inputs.devices)
-    held_out = cross_validate_screener(inputs, config, encoded, trainer)
+    survey = survey_of(config, encoded.data)
+    held_out = cross_validate_screener(inputs, config, encoded, trainer, survey)
 
     record = steps.begin_run(inputs, encoded.images, step_count)
     checkpointing = replace(trainer, take_steps=partial(train_with_checkpoints, inputs))
-    screener = fit_screener(config, encoded.data, checkpointing)
+    screener = fit_screener(config, encoded.data, checkpointing, survey)
     return frozen_result(inputs, record, encoder, encoded, trainer, screener, held_out)
 
 
 def cross_validate_screener(
-    inputs: Inputs, config: ScreenerConfig, encoded: Encoded, trainer: HeadTrainer
+    inputs: Inputs, config: ScreenerConfig, encoded: Encoded, trainer: HeadTrainer, survey: Survey
 ) -> HeldOut | None:
     """Fit a screener to each fold, and return the held-out answers. Warn of what they cannot support."""
     settings, data, dataset = inputs.settings, encoded.data, encoded.dataset
     # A stopped run keeps its finished folds, as long as nothing that decides them has changed.
     task = [request_of(settings), config.model_dump(), encoded.backbone_digest, trainer.job.steps, data.novel_count]
-    text = json.dumps([*task, data.labels.tolist(), data.picked.tolist()])
+    text = json.dumps([*task, data.labels.tolist(), data.picked.tolist(), data.confirmed.tolist()])
     digest = hashlib.sha256(b"".join([text.encode(), *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
     memory = inputs.run.scratch / f"folds-{digest[:16]}"
 
     held_out = None
     if folds := make_folds(config.folds, config.duplicates, data, settings.novelty.folds):
-        fit = partial(fit_screener, config, trainer=trainer)
+        fit = partial(fit_fold, config, data, trainer, survey)
         with console.progress("Cross-validating", len(folds)) as advance:
             held_out = cross_validate(fit, data, folds, memory, advance)
 
@@ -90,12 +93,16 @@ def frozen_result(
     """Return the encoder and the screener as one classifier, with what was found on the way."""
     images, run = encoded.images, screener.run
     findings = encoded.findings.copy()
-    findings["block_shares"] = block_shares(screener.projection.layer_weights).tolist()
+    findings["block_shares"] = block_shares(screener.survey.projection.layer_weights).tolist()
     if encoded.dataset.pool_size:
         findings |= share_findings(None)  # The held-out answers may yet tell it, once there is a threshold.
+    left_out = np.flatnonzero(~screener.survey.trusted)
+    if len(left_out):
+        findings["labels_left_out"] = [str(encoded.dataset.labeled_paths[index].absolute()) for index in left_out]
     if held_out:
-        findings["cross_validation"] = cross_validation_findings(held_out, encoded.dataset, inputs.listing, inputs.keys)
-        held_out = on_scale_of(held_out, screener, encoded.data)
+        findings["cross_validation"] = cross_validation_findings(
+            held_out, encoded.dataset, inputs.listing, inputs.keys, left_out
+        )
     return Trained(
         mode="frozen",
         record=record,

@@ -20,6 +20,7 @@ from bdkeras.pipeline.steps import Inputs, Trained, store_pixels
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.fitting import Screener, fit_screener
 from bdkeras.screener.heads import HeadTrainer
+from bdkeras.screener.survey import projected_anew
 from bdscreen.common import console
 from bdscreen.model.file import Outputs
 
@@ -38,10 +39,11 @@ def tuned_or_frozen(
     """
     cache, unreadable = _encode_again(inputs, encoded, encoder)
     data = training_set(cache, encoded.dataset)
-    tuned = fit_screener(ScreenerConfig.of(inputs.settings), data, trainer, screener.pseudo_labels)
+    config, pseudo_labels = ScreenerConfig.of(inputs.settings), screener.survey.pseudo_labels
+    tuned = fit_screener(config, data, trainer, projected_anew(config, data, screener.survey))
 
     before, after = screener.predict(encoded.data.tokens), tuned.predict(data.tokens)
-    targets = screener.pseudo_labels.after(data.labels)
+    targets = pseudo_labels.after(data.labels)
     if not _agreement(after, targets) >= _agreement(before, targets) - TOLERANCE:
         console.warn("fine-tuning did harm, so the frozen model is kept. A lower finetune.learning_rate may do better.")
         return replace(frozen, findings=frozen.findings | {"kept_frozen": True})

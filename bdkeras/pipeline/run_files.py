@@ -85,11 +85,10 @@ def _labels_used(inputs: Inputs, trained: Trained) -> list[UsedLabel]:
         for image_keys, own in ((dataset.labeled_keys, held_out.labeled), (dataset.pool_keys, held_out.examples)):
             for index, closest, novelty in zip(own.images, own.closest, own.novelty, strict=True):
                 answers[image_keys[index]] = dataset.class_names[closest], float(novelty)
-    checked = {keys[path] for path in listing.checked}
     used = {}
     for path, name in [*listing.answered, *((path, NONE_OF_THESE) for path in inputs.held_back)]:
         if (key := keys[path]) not in used and path not in trained.images.unreadable:
-            label = Label(path, name, dataset.picked.get(key, "given"), key in checked)
+            label = Label(path, name, dataset.picked.get(key, "given"), key in dataset.checked)
             used[key] = UsedLabel(label, key, *answers.get(key, ("", math.nan)))
     return list(used.values())
 

@@ -25,22 +25,24 @@ MOST_CLASSES_TO_REGRESS = 100
 
 
 def cross_validation_findings(
-    held_out: HeldOut, dataset: Dataset, listing: Listing, keys: Keys
+    held_out: HeldOut, dataset: Dataset, listing: Listing, keys: Keys, left_out: np.ndarray
 ) -> CrossValidationFindings:
-    """Return the accuracy on the held-out images, a linear probe's beside it, and the labels that look wrong."""
+    """Return the accuracy on the held-out images, a linear probe's beside it, and the labels that look wrong.
+
+    Those include the labels that were `left_out` of training, which are given by their indices.
+    """
     labels, picked, names = dataset.labeled.columns["label"], dataset.labels_picked, dataset.class_names
     folds, images, scores, fair = held_out.folds, held_out.labeled.images, held_out.labeled.scores, held_out.fair
     truth, closest, top_score = labels[images], held_out.labeled.closest, scores.max(axis=1)
     vectors = unit_length(dataset.inputs[dataset.labeled.rows, 0].astype(np.float32))
     probe = _probe_answers(folds, vectors, labels)
-    doubted = _doubted(truth, scores, probe)
-    checked = {keys[path] for path in listing.checked}
+    doubted = _doubted(truth, scores, probe) | (np.isin(images, left_out) & (closest != truth))
     suspects = [
         _suspect(dataset.labeled_paths[images[index]], names[truth[index]], scores[index], names)
         for index in np.argsort(-top_score, kind="stable")
-        if doubted[index] and dataset.labeled_keys[images[index]] not in checked
+        if doubted[index] and dataset.labeled_keys[images[index]] not in dataset.checked
     ]
-    unchecked_examples = {keys[path]: path for path in listing.novel if keys[path] not in checked}
+    unchecked_examples = {keys[path]: path for path in listing.novel if keys[path] not in dataset.checked}
     examples = [unchecked_examples.get(dataset.pool_keys[index]) for index in held_out.examples.images]
 
     count = int(fair.sum())

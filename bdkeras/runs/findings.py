@@ -132,6 +132,7 @@ class Findings(TypedDict, total=False):
 
     pool_left_out: int
     pool_duplicates: int
+    labels_left_out: list[str]
     block_shares: list[float]
     light: LightFindings
     novel_share: float | None

@@ -86,6 +86,8 @@ class ScreenerConfig(Section):
     """`frozen.grid_weight`."""
     penalties: bool
     """Whether the relative distance and the kernel score add to the novelty."""
+    wrong_label_share: float = 0.05
+    """Before any evidence, each label is this likely to be wrong."""
     starting_span: float = 8.0
     """A head starts with a logit of half this at its class's mean, and of minus half this amid the classes."""
     distance: DistanceConfig = DistanceConfig()

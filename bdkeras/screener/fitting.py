@@ -9,16 +9,16 @@ import numpy as np
 
 from bdkeras import layers
 from bdkeras.backbones.encoder import HEADS
-from bdkeras.calibration.duplicates import distinct_labeled
+from bdkeras.calibration.folds import Fold
 from bdkeras.data.training_set import TrainingSet
-from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.tokens import grid_side
 from bdkeras.networks.inference import Runner, run_rows, runner
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.heads import HeadTrainer
 from bdkeras.screener.penalties import distance_layer, fit_kernel_score
-from bdkeras.screener.projection import Projection, fit_projection
-from bdkeras.screener.pseudo_labels import PseudoLabels
+from bdkeras.screener.projection import Projection
+from bdkeras.screener.pseudo_labels import pseudo_label_pool
+from bdkeras.screener.survey import Survey, survey_of
 from bdscreen.model.file import Outputs
 
 
@@ -29,20 +29,14 @@ class Screener:
     Attributes:
         run: The `scoring_model` as a function. `run.model` is what is saved and exported.
         threshold: The method's own, for when there is no calibration.
-        projection, pseudo_labels: What the heads were trained on.
+        survey: What the heads were trained on.
         projection_layer: The model's first layer.
     """
 
     run: Runner
     threshold: float
-    projection: Projection
-    pseudo_labels: PseudoLabels
+    survey: Survey
     projection_layer: layers.WhitenedTokens
-
-    @property
-    def learnt_novel(self) -> bool:
-        """Whether it took any of its pool for novel."""
-        return self.pseudo_labels.has_novel
 
     def predict(self, tokens: np.ndarray) -> Outputs:
         """Return the images' `scores`, (N, K), their `novelty`, (N), and the model's other outputs."""
@@ -50,16 +44,14 @@ class Screener:
 
 
 def fit_screener(
-    config: ScreenerConfig, data: TrainingSet, trainer: HeadTrainer, pseudo_labels: PseudoLabels | None = None
+    config: ScreenerConfig, data: TrainingSet, trainer: HeadTrainer, survey: Survey | None = None
 ) -> Screener:
-    """Fit the projection and the pool's pseudo-labels, unless those are given; train the heads; add the penalties."""
-    distinct = data.part(distinct_labeled(config.duplicates, data), np.arange(len(data.pool)))
-    projection, pseudo_labels = _as_the_chief_has(*fit_projection(config, distinct, pseudo_labels))
-    del distinct  # It may be a copy of all the tokens.
-
+    """Survey the images, unless that has been done; train the heads; add the penalties."""
+    survey = survey or survey_of(config, data)
+    projection, pseudo_labels = survey.projection, survey.pseudo_labels
     runner_of = partial(runner, devices=trainer.job.devices)
     projection_layer, features, positions = _project(config, projection, data, runner_of)
-    heads = trainer.train(config, features, data, pseudo_labels)
+    heads = trainer.train(config, features, data, survey)
 
     penalties = []
     if config.penalties:
@@ -69,7 +61,14 @@ def fit_screener(
         if len(data.pool):
             penalties.append(fit_kernel_score(config.kernel_score, positions, pseudo_labels.after(data.labels)))
     model = scoring_model(data.tokens.shape[1:], projection_layer, heads, penalties)
-    return Screener(runner_of(model), trainer.job.threshold(), projection, pseudo_labels, projection_layer)
+    return Screener(runner_of(model), trainer.job.threshold(), survey, projection_layer)
+
+
+def fit_fold(config: ScreenerConfig, data: TrainingSet, trainer: HeadTrainer, whole: Survey, fold: Fold) -> Screener:
+    """Fit a screener to a fold's part of `data`. Of the survey of the `whole`, it uses only how much is novel."""
+    part = data.part(fold.labeled, fold.pool)
+    judge_pool = partial(pseudo_label_pool, of_whole=whole.pseudo_labels.chance_known[fold.pool])
+    return fit_screener(config, part, trainer, survey_of(config, part, judge_pool))
 
 
 def scoring_model(
@@ -102,9 +101,3 @@ def _project(
     run = runner_of(keras.Model(tokens, (keras.ops.cast(for_heads, "float16"), positioned)))
     features, positions = run_rows(run, data.tokens)
     return layer, features, positions
-
-
-def _as_the_chief_has(projection: Projection, pseudo_labels: PseudoLabels) -> tuple[Projection, PseudoLabels]:
-    """Return the chief's of these. Another machine's rounding could turn the axes, and the workers share the heads."""
-    from_chief = current_cluster().arrays_from_chief
-    return Projection(**from_chief(vars(projection))), PseudoLabels(**from_chief(vars(pseudo_labels)))

@@ -17,7 +17,7 @@ from bdkeras.methods import METHODS
 from bdkeras.methods.stages import Arrays
 from bdkeras.networks.trunks import frozen_trunk
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.pseudo_labels import PseudoLabels
+from bdkeras.screener.survey import Survey
 from bdkeras.settings.schema import Settings
 from bdkeras.training.job import Job
 
@@ -53,22 +53,22 @@ class HeadTrainer:
         job = Job(settings, frozen_trunk(settings, shape), sized_like, steps, devices.fewest())
         return cls(job, job.trainer.snapshot())
 
-    def train(
-        self, config: ScreenerConfig, features: np.ndarray, data: TrainingSet, pseudo_labels: PseudoLabels
-    ) -> keras.Model:
+    def train(self, config: ScreenerConfig, features: np.ndarray, data: TrainingSet, survey: Survey) -> keras.Model:
         """Return trained heads: a model from `features` to `scores`, `novelty` and `embedding`.
 
         A method that has no use for the pseudo-labels starts from the labels alone.
         """
         job, settings = self.job, self.job.settings
         job.trainer.restore(self.untrained)
-        targets, starting = pseudo_labels.after(data.labels), np.arange(len(data.labels))
+        targets, count = survey.pseudo_labels.after(data.labels), len(data.labels)
+        starting = np.flatnonzero(survey.trusted)
         if METHODS[settings.method].wants_seeds(settings.section(settings.method)):
             dataset = _dataset(features, data, targets)
-            job.use(replace(dataset, unlabeled=dataset.unlabeled.part(_evenly(targets)[len(data.labels) :])))
-            starting = np.flatnonzero(pseudo_labels.members_after(data.labels))
+            dataset = replace(dataset, unlabeled=dataset.unlabeled.part(_evenly(targets)[count:]))
+            starting = np.concatenate([starting, count + np.flatnonzero(survey.pseudo_labels.members)])
         else:
-            job.use(_dataset(features, data))
+            dataset = _dataset(features, data)
+        job.use(replace(dataset, labeled=dataset.labeled.part(survey.trusted)))
         job.start_heads(*_starting_heads(features[starting, 0], targets[starting], config.starting_span))
         self.take_steps(job)
         return job.new_classifier()

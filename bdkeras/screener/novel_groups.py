@@ -27,15 +27,31 @@ class NovelGroups:
 
     Attributes:
         chance_known: Low where the pool has more images than the labels account for.
+        scores: Its discriminant score for the class that fits best, from which that chance follows; NaN if unjudged.
+        crowded: Marks those of a crowded class, which are judged apart.
         unlike_examples: Marks those that belong with a class, and not with the examples of "none of these".
         smoothed: Smooths over the graph of all the images, on which that was judged.
         embeddings: The unit vectors of all the images, whitened within the groups that were found.
     """
 
     chance_known: np.ndarray
+    scores: np.ndarray
+    crowded: np.ndarray
     unlike_examples: np.ndarray
     smoothed: Smoother
     embeddings: np.ndarray
+
+    def dealt_anew(self, chance_known: np.ndarray) -> np.ndarray:
+        """Return another judge's chances for the same images, with the lowest given to those that score lowest here.
+
+        A fold has fewer labels, and by itself may find half of the pool novel or none of it. It stands in for the final
+        model only if it finds as much as that does.
+        """
+        dealt = chance_known.copy()
+        for side in (self.crowded, ~self.crowded):
+            rows = np.flatnonzero(side & np.isfinite(self.scores))
+            dealt[rows[np.argsort(self.scores[rows], kind="stable")]] = np.sort(chance_known[rows])
+        return dealt
 
 
 def find_novel_groups(
@@ -54,7 +70,7 @@ def find_novel_groups(
     # First whiten among neighbours, for want of classes.
     embeddings = whitened_among_neighbors(vectors, own.smoothing.neighbors)
     discriminants = Discriminants(own, embeddings, weights, bound)
-    groups, chance_known = _judge(config, discriminants, classes, crowded, data)
+    groups, _, chance_known = _judge(config, discriminants, classes, crowded, data)
 
     # Then whiten within the classes and the clusters of novel images, and judge again. The labelled images are grouped
     # as any others, or the second round would favour them.
@@ -64,9 +80,11 @@ def find_novel_groups(
     deviations = vectors - (sums_by(groups, vectors) / sizes[:, None].astype(np.float32))[groups]
     embeddings = unit_length(vectors @ whitening(deviations.T @ deviations))
     discriminants = Discriminants(own, embeddings, weights, bound)
-    _, chance_known = _judge(config, discriminants, classes, crowded, data)
+    _, scores, chance_known = _judge(config, discriminants, classes, crowded, data)
     unlike_examples = _unlike_examples(own, discriminants, embeddings, crowded, data)
-    return NovelGroups(chance_known[count:], unlike_examples, discriminants.smoother, embeddings)
+    return NovelGroups(
+        chance_known[count:], scores[count:], crowded[count:], unlike_examples, discriminants.smoother, embeddings
+    )
 
 
 def uncrowding_weights(config: PseudoLabelConfig, sizes: np.ndarray) -> np.ndarray:
@@ -76,8 +94,8 @@ def uncrowding_weights(config: PseudoLabelConfig, sizes: np.ndarray) -> np.ndarr
 
 def _judge(
     config: ScreenerConfig, discriminants: Discriminants, classes: np.ndarray, crowded: np.ndarray, data: TrainingSet
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each image's class by the discriminants, and its chance of being known. Labelled ones are held out."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each image's best class, its score for that, and its chance of being known. Labelled ones are held out."""
     labels, labeled = data.labels, np.arange(len(data.labels))
     scores = discriminants.scores(labels, labeled)
     # The classes grow anew in each fold, as a labelled image would otherwise draw in the pool images that resemble it.
@@ -98,7 +116,7 @@ def _judge(
         if curves := NovelShare.of(prior, -best[side & judges], -best[side & in_pool], weights):
             judged = side & (held_out | in_pool) & (best < config.pseudo_labels.sure_score)
             chance_known[judged] = curves.chance_known(-best[judged])
-    return scores.argmax(axis=1), chance_known
+    return scores.argmax(axis=1), np.where(in_pool, best, np.nan), chance_known
 
 
 def _unlike_examples(

@@ -1,5 +1,6 @@
 """Fitting the projection: weigh the backbone's blocks, keep the principal components, and whiten within classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.distances import Gaussians
 from bdkeras.screener.layer_weights import choose_layer_weights
 from bdkeras.screener.pseudo_labels import PseudoLabels, pseudo_label_pool
+
+Judge = Callable[[ScreenerConfig, Components, TrainingSet], PseudoLabels]
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,16 @@ class Projection:
 
 
 def fit_projection(
-    config: ScreenerConfig, data: TrainingSet, pseudo_labels: PseudoLabels | None = None
+    config: ScreenerConfig, data: TrainingSet, judge_pool: Judge = pseudo_label_pool
 ) -> tuple[Projection, PseudoLabels]:
-    """Return the projection for some distinct images, and their pool's pseudo-labels, unless those are given."""
+    """Return the projection for some distinct images, and the pseudo-labels that `judge_pool` gives their pool."""
     own, labels = config.distance, data.labels
     pooled = pooled_features(data.tokens, config.grid)
     weights = choose_layer_weights(own, pooled[: len(labels)], labels)
     images = Components.of(own, pooled, labels, weights)
     del pooled
 
-    pseudo_labels = pseudo_labels or pseudo_label_pool(config, images, data)
+    pseudo_labels = judge_pool(config, images, data)
     classes = np.concatenate([labels, pseudo_labels.targets.argmax(axis=1)])
     gaussians = Gaussians.of(own, images, classes, pseudo_labels.members_after(labels))
     center = gaussians.means.mean(axis=0)

@@ -23,10 +23,12 @@ class PseudoLabels:
     Attributes:
         targets: (N, K) in [0, 1]. A row sums to the chance that the image is of a known class.
         members: Marks those that are so typical of their class that its Gaussian is fitted to them too.
+        chance_known: That chance as it would be with no examples of "none of these".
     """
 
     targets: np.ndarray
     members: np.ndarray
+    chance_known: np.ndarray
 
     @property
     def has_novel(self) -> bool:
@@ -42,14 +44,17 @@ class PseudoLabels:
         return np.concatenate([np.ones(len(labels), bool), self.members])
 
 
-def pseudo_label_pool(config: ScreenerConfig, images: Components, data: TrainingSet) -> PseudoLabels:
+def pseudo_label_pool(
+    config: ScreenerConfig, images: Components, data: TrainingSet, of_whole: np.ndarray | None = None
+) -> PseudoLabels:
     """Judge the pool by the labelled images, of which none is a near-duplicate of another.
 
     They alone choose the members. Were members to choose more, one novel image could let in its whole kind.
+    A fold is given the final model's `chance_known` as `of_whole`. It learns how many are novel, but not which.
     """
     own, labels, count = config.pseudo_labels, data.labels, len(data.labels)
     if not len(data.pool):
-        return PseudoLabels(np.zeros((0, data.num_classes), np.float32), np.zeros(0, bool))
+        return PseudoLabels(np.zeros((0, data.num_classes), np.float32), np.zeros(0, bool), np.zeros(0, np.float32))
     gaussians = Gaussians.of_labels(config.distance, images, labels)
     logits = gaussians.logits(config.distance, labels)
     likeliest = _class_chances(logits[count:], np.ones(len(data.pool), bool)).argmax(axis=1)
@@ -68,7 +73,8 @@ def pseudo_label_pool(config: ScreenerConfig, images: Components, data: Training
     logits = groups.smoothed(gaussians.logits(config.distance, labels))
     chances = _class_chances(logits[count:], surely_known)
     chances[members] = np.eye(data.num_classes)[classes[count:][members]]
-    return PseudoLabels(chances * _believed(own, groups, chances, labels)[:, None], members)
+    known = _believed(own, groups, chances, labels) if of_whole is None else groups.dealt_anew(of_whole)
+    return PseudoLabels(chances * (known * groups.unlike_examples)[:, None], members, known)
 
 
 def _class_chances(logits: np.ndarray, counted: np.ndarray) -> np.ndarray:
@@ -119,4 +125,4 @@ def _believed(config: PseudoLabelConfig, groups: NovelGroups, chances: np.ndarra
     could_be_missed = 3 * np.max(sizes / sizes.sum() / np.bincount(labels), where=crowded, initial=1 / len(labels))
     chance_novel = 1 - groups.chance_known
     belief = np.clip(chance_novel.mean() / could_be_missed - 1, 0, 1)
-    return ((1 - belief * chance_novel) * groups.unlike_examples).astype(np.float32)
+    return (1 - belief * chance_novel).astype(np.float32)

@@ -38,7 +38,7 @@ KINDS = {"red": (230, 0, 0), "green": (0, 230, 0), "dim green": (0, 180, 0), "da
 
 def held_out(fair, chosen):
     novelty = np.concatenate([fair, chosen])
-    labeled = Answers(np.arange(len(novelty)), np.zeros((len(novelty), 2)), novelty, np.zeros(len(novelty), int))
+    labeled = Answers(np.arange(len(novelty)), np.zeros((len(novelty), 2)), novelty)
     return HeldOut(
         folds=[],
         labeled=labeled,
@@ -47,8 +47,6 @@ def held_out(fair, chosen):
         examples=labeled.part([]),
         pool=labeled.part([]),
         never_held_out=np.arange(0),
-        spreads=np.zeros(1),
-        learnt_novel=False,
     )
 
 
@@ -80,9 +78,7 @@ def test_a_screening_knows_how_few_of_the_known_images_were_fair(capsys):
 
 def test_an_example_that_fits_a_class_better_than_most_labels_is_questioned():
     scores = np.array([[0.1, 0.9], [0.1, 0.9], [0.1, 0.6], [0.1, 0.9]])
-    held = replace(
-        held_out(np.arange(9.0), []), examples=Answers(np.arange(4), scores, np.array([3.0, 5, 3, 3]), np.zeros(4, int))
-    )
+    held = replace(held_out(np.arange(9.0), []), examples=Answers(np.arange(4), scores, np.array([3.0, 5, 3, 3])))
     [suspect] = suspect_examples(held, [Path("slip"), Path("strange"), Path("unsure"), None], ["a", "b"])
     assert (Path(suspect["path"]).name, suspect["label"], suspect["closest_class"]) == ("slip", "(none of these)", "b")
 
@@ -179,7 +175,7 @@ def test_from_scratch_half_the_examples_are_negatives_and_half_set_the_threshold
     for seed in range(8):
         write_image(tmp_path / "novel" / f"{seed}.png", (220, 40, 150), seed)
     arguments = {"labeled": task / "labeled", "novel": tmp_path / "novel", "out": tmp_path / "run", "steps": 80}
-    arguments["settings"] = TINY | {"backbone": "tiny", "augment.operations": 0, "train.learning_rate": 0.3}
+    arguments["settings"] = TINY | {"backbone": "tiny", "augment.operations": 0, "train.learning_rate": 0.1}
     arguments["test"] = task / "labeled"
     with pytest.raises(bdkeras.UsageError, match="needs 9 held-out examples of novel images, and there are 4"):
         bdkeras.fit(catch_novel=0.9, **arguments)

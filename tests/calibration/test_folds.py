@@ -1,16 +1,13 @@
 """Near-duplicates, folds, and cross-validation of a made-up estimator."""
 
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
-from bdkeras.calibration.cross_validation import cross_validate, on_scale_of
+from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.duplicates import distinct_pool
 from bdkeras.calibration.folds import make_folds, never_held_out
-from bdkeras.calibration.threshold import calibrated_on_held_out
 from bdkeras.vectors import unit_length
-from bdscreen.model.metadata import Metadata
 from made_up_features import CONFIG, WIDTH, task, tokens_of, training_set
 
 
@@ -66,34 +63,19 @@ def test_a_class_with_many_labels_keeps_them_beside_those_with_one_and_does_not_
     assert 20 <= sum(fold.calibrating.sum() for fold in folds) <= 25
 
 
-def model_of(novelty, learnt_novel=False):
+def model_of(novelty):
     def predict(tokens):
         return {"scores": tokens[:, 0, :2], "novelty": novelty(tokens[:, 0, 0])}
 
-    return SimpleNamespace(predict=predict, learnt_novel=learnt_novel)
-
-
-def test_the_folds_take_the_final_model_s_scale_and_a_wider_range_only_if_novel_images_were_learnt():
-    data, gains = made_up([0, 1] * 50, 300), iter([0.2, 0.4, 0.6, 0.8, 1])
-    data.tokens[:, 0, 0] -= np.median(data.tokens[:100, 0, 0])
-    held_out = cross_validate(lambda _: model_of(partial(np.multiply, next(gains))), data, folds_of(data))
-    assert on_scale_of(held_out, model_of(lambda values: 2 * values), data) is held_out
-    stretched = on_scale_of(held_out, model_of(lambda values: 2 * values, learnt_novel=True), data)
-    for answers, tokens in ((stretched.labeled, data.tokens), (stretched.pool, data.pool)):
-        np.testing.assert_allclose(answers.novelty, 2 * tokens[answers.images, 0, 0], rtol=0.1, atol=0.2)
-
-    unset = Metadata(
-        model_id="m", class_names=["a", "b"], image_size=8, resize="stretch", threshold=0, calibration={}, provenance={}
-    )
-    usual, wider = (calibrated_on_held_out(unset, each, 0.95).calibration for each in (held_out, stretched))
-    assert wider["keep_known_range"][0] < 0.87 < 0.9 < usual["keep_known_range"][0]
+    return SimpleNamespace(predict=predict)
 
 
 def test_each_answer_is_of_its_image_from_a_model_that_did_not_see_it():
     labels, clusters = task(2, 1)
     data = training_set(tokens_of(clusters), labels, novel_count=3)
 
-    def fit(part):
+    def fit(fold):
+        part = data.part(fold.labeled, fold.pool)
         return model_of(lambda values: values + 100 * np.isin(values, part.tokens[:, 0, 0]))
 
     held_out = cross_validate(fit, data, folds_of(data))

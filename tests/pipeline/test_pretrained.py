@@ -91,11 +91,13 @@ def test_it_tells_how_it_went(frozen_run, images):
     findings = described["findings"]
     assert described["calibration"]["source"] == "cross-validation"
     low, high = findings["novel_share_range"]
-    assert 0.02 < low < 0.27 < high and 0.2 < findings["novel_share"] < 0.55
+    assert 0.1 < low < 0.27 < high and 0.2 < findings["novel_share"] < 0.45 and findings["novel_caught"] > 0.7
     assert findings["cross_validation"]["accuracy"] == pytest.approx(36 / 37)
     assert [Path(row["path"]).name for row in findings["cross_validation"]["suspect_labels"]] == ["wrong.png"]
+    assert findings["labels_left_out"] == [str(images / "labeled" / "1" / "wrong.png")]
     for text in (invoke("info", frozen_run).stdout, (frozen_run / "report.html").read_text(encoding="utf-8")):
         assert "90% range" in text and "wrong.png" in text and "simple classifier" in text and "Layers chosen" in text
+        assert "Not trained on" in text
 
     with (frozen_run / "pool_predictions.csv").open() as file:
         stored = list(csv.DictReader(file))
@@ -106,14 +108,16 @@ def test_it_tells_how_it_went(frozen_run, images):
 
 
 def test_a_confirmed_label_is_not_doubted_again_and_chosen_labels_do_not_count(arguments, images, tmp_path):
-    rows = [f"{path},10,chosen," for path in sorted((images / "unlabeled" / "2").iterdir())[:2]]
+    rows = [f"{path},10,chosen," for path in sorted((images / "unlabeled" / "2").iterdir())[:6]]
     rows.append(f"{images / 'labeled' / '1' / 'wrong.png'},1,chosen,yes")
     (later := tmp_path / "later.csv").write_text("\n".join(["path,label,how_picked,label_checked", *rows]))
     arguments = arguments | {"labeled": [arguments["labeled"], later]}
-    found = unexported(arguments, images, tmp_path / "run")["cross_validation"]
-    assert (found["images"], found["chosen"]) == (37, 2) and found["accuracy"] > 0.85
+    findings = unexported(arguments, images, tmp_path / "run")
+    found = findings["cross_validation"]
+    assert all("unlabeled" in path for path in findings.get("labels_left_out", []))
+    assert (found["images"], found["chosen"]) == (37, 6) and found["accuracy"] > 0.9
     assert found["suspect_labels"] and all("unlabeled" in row["path"] for row in found["suspect_labels"])
-    assert {found["weakest_class"]["name"], found["weakest_class"]["taken_for"]} == {"10", "2"}
+    assert (found["weakest_class"]["name"], found["weakest_class"]["taken_for"]) == ("10", "2")
 
 
 def test_the_pool_s_groups_are_on_the_page_and_in_a_label_file(frozen_run):
@@ -167,19 +171,19 @@ def test_the_run_needs_neither_the_weights_nor_the_cache(frozen_run, backbone, t
 def test_held_out_images_reach_no_part_of_their_fold(arguments, images, tmp_path, monkeypatch):
     fitted, scored, predict = [], [], Screener.predict
 
-    def fitting(config, data, trainer):
+    def fitting(config, data, *others):
         fitted.append({image.tobytes() for image in data.tokens})
-        return fit_screener(config, data, trainer)
+        return fit_screener(config, data, *others)
 
     def predicting(screener, tokens):
         scored.append({image.tobytes() for image in tokens})
         return predict(screener, tokens)
 
-    monkeypatch.setattr(frozen, "fit_screener", fitting)
+    for module in ("bdkeras.pipeline.frozen", "bdkeras.screener.fitting"):
+        monkeypatch.setattr(f"{module}.fit_screener", fitting)
     monkeypatch.setattr(Screener, "predict", predicting)
     result = bdkeras.fit(out=tmp_path, method="fixmatch", steps=2, val=images / "test", settings=SMALL, **arguments)
-    # Each fold scores what it held out, and then its own pool.
-    (*folds, whole), held_out = fitted, scored[:4:2]
+    (*folds, whole), held_out = fitted, scored[:2]
     assert len(folds) == 2 and all(len(held) > 37 / 2 for held in held_out)
     assert all(not held & fold and held | fold <= whole for held, fold in zip(held_out, folds, strict=True))
     # --val wins, less its folder that is no class.
@@ -201,8 +205,7 @@ def test_every_method_learns_on_frozen_features_and_in_folds(method, arguments, 
     settings = resolve(None, SMALL | flags | own | {"method": method, "backbone": arguments["backbone"], "steps": 48})
     findings = fit_run(settings, RunFolder(tmp_path), False, 0, keep_model=False)
     # Each of the two folds has only half of the labels.
-    least = 0.75 if method == "uasd" else 0.85
-    assert findings["test"]["inlier_accuracy"] > 0.9 and findings["cross_validation"]["accuracy"] > least
+    assert findings["test"]["inlier_accuracy"] > 0.9 and findings["cross_validation"]["accuracy"] > 0.85
 
 
 def test_finetuning_starts_from_the_frozen_solution_and_moves_the_last_block(arguments, backbone, images, tmp_path):
@@ -274,7 +277,8 @@ def test_a_stopped_run_keeps_its_folds_and_its_checkpoint(arguments, images, tmp
             raise KeyboardInterrupt
         return fit_screener(*given, **named)
 
-    monkeypatch.setattr(frozen, "fit_screener", fitting)
+    for module in ("bdkeras.pipeline.frozen", "bdkeras.screener.fitting"):
+        monkeypatch.setattr(f"{module}.fit_screener", fitting)
     with pytest.raises(KeyboardInterrupt):
         unexported(arguments, images, tmp_path, steps=4)
     first = unexported(arguments, images, tmp_path, steps=4)

@@ -15,7 +15,7 @@ CALIBRATION = {"source": "cross-validation", "keep_known": 0.95, "keep_known_ran
 
 def share_of(labels, of_labels, classes, of_pool, threshold=2):
     def answers(closest, novelty):
-        return Answers(np.arange(len(novelty)), np.eye(labels.max() + 1)[closest], novelty, 0 * closest)
+        return Answers(np.arange(len(novelty)), np.eye(labels.max() + 1)[closest], novelty)
 
     everyone, pool = np.ones(len(labels), bool), answers(classes, of_pool)
     held_out = HeldOut(
@@ -26,8 +26,6 @@ def share_of(labels, of_labels, classes, of_pool, threshold=2):
         examples=pool.part(of_pool < -np.inf),
         pool=pool,
         never_held_out=np.arange(0),
-        spreads=np.zeros(1),
-        learnt_novel=False,
     )
     return novel_image_findings(NovelShareConfig(), held_out, labels, threshold)
 

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from bdkeras.calibration.folds import make_folds
 from bdkeras.config.resolving import resolve
 from bdkeras.devices.choosing import choose_devices
 from bdkeras.screener.components import Components
 from bdkeras.screener.distances import FLOOR, Gaussians
-from bdkeras.screener.fitting import fit_screener
+from bdkeras.screener.fitting import fit_fold, fit_screener
 from bdkeras.screener.heads import HeadTrainer
+from bdkeras.screener.survey import survey_of
 from bdkeras.vectors import unit_length
 from made_up_features import CONFIG, task, tokens_of, training_set
 
@@ -33,7 +35,7 @@ def test_it_classifies_and_flags(trainer):
 def test_images_of_another_kind_pass_the_threshold_that_novel_groups_have_raised(trainer):
     screener = fit_screener(CONFIG, DATA, trainer)
     of_groups, foreign = (screener.predict(tokens_of(each, seed=2))["novelty"] for each in ([2, 3] * 30, range(9, 69)))
-    assert screener.learnt_novel and foreign.min() > np.median(of_groups) / 2
+    assert screener.survey.pseudo_labels.has_novel and foreign.min() > np.median(of_groups) / 2
 
 
 def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
@@ -43,7 +45,7 @@ def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
         fit_screener(CONFIG.model_copy(update={"penalties": on}), data, trainer) for on in (True, False)
     )
     own = CONFIG.distance.model_copy(update={"dimensions": 16})
-    images = Components.of(own, data.tokens, LABELS, with_it.projection.layer_weights)
+    images = Components.of(own, data.tokens, LABELS, with_it.survey.projection.layer_weights)
     joined = ((unit_length(new) - images.mean) * images.scale).reshape(len(new), -1)
     coordinates = joined @ images.axes
     left_out = np.sum(joined**2, axis=1) - np.sum(coordinates**2, axis=1)
@@ -71,6 +73,26 @@ def test_no_mix_of_the_pool_does_harm(sizes, trainer):
 
     alone, pool = figures([]), np.random.default_rng(0).permutation(np.repeat(np.arange(4), sizes))[:240]
     assert 0.75 < alone[1] < 0.99 and (figures(pool) >= alone - 0.01).all()
+
+
+def test_a_fold_finds_as_much_novel_as_the_final_model_and_judges_for_itself_which(trainer):
+    survey, fold = survey_of(CONFIG, DATA), make_folds(CONFIG.folds, CONFIG.duplicates, DATA, 2)[0]
+    shuffled = np.random.default_rng(0).permutation(survey.pseudo_labels.chance_known)
+    for chances in (shuffled, np.ones_like(shuffled)):
+        whole = replace(survey, pseudo_labels=replace(survey.pseudo_labels, chance_known=chances))
+        known = fit_fold(CONFIG, DATA, trainer, whole, fold).survey.pseudo_labels.targets.sum(axis=1)
+        np.testing.assert_allclose(np.sort(known), np.sort(chances[fold.pool]), atol=1e-5)
+        assert chances is not shuffled or roc_auc_score(CLUSTERS[len(LABELS) :][fold.pool] < 2, known) > 0.95
+
+
+def test_a_wrong_label_changes_nothing(trainer):
+    right, wrong = (
+        training_set(tokens_of([*LABELS, 0], noise=2)[: len(labels)], labels) for labels in (LABELS, [*LABELS, 1])
+    )
+    new = tokens_of(CLUSTERS, noise=2, seed=2)
+    expected, outputs = (fit_screener(CONFIG, data, trainer).predict(new) for data in (right, wrong))
+    np.testing.assert_allclose(outputs["novelty"], expected["novelty"], atol=0.05)
+    np.testing.assert_allclose(outputs["scores"], expected["scores"], atol=0.02)
 
 
 def test_a_fit_neither_changes_an_earlier_one_nor_depends_on_it(trainer):
