@@ -139,7 +139,9 @@ def _finding_lines(findings: Findings, calibration: Calibration) -> Lines:
     lines += _feature_lines(findings)
     if validation := findings.get("cross_validation"):
         lines += _cross_validation_lines(validation)
-    lines += _left_out_label_lines(findings.get("labels_left_out", []))
+    if left_out := findings.get("labels_left_out"):
+        wrong = f"{counted(len(left_out), 'label')} that may be wrong, until corrected or confirmed"
+        lines.append(("Not trained on", f"{wrong} (`labels_left_out` in `bdkeras info --json`)"))
     lines += _count_lines("Left out", findings.get("pool_left_out") or None, " unlabelled images, by the time limit")
     lines += _count_lines("Near-duplicates", findings.get("pool_duplicates"), " unlabelled images, which count once")
     share, bounds = findings.get("novel_share"), findings.get("novel_share_range")
@@ -198,15 +200,6 @@ def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
     if doubts:
         doubts.append("correct or confirm each in the run's report.html")
     return lines + under("Check this label", doubts)
-
-
-def _left_out_label_lines(paths: list[str]) -> Lines:
-    if not paths:
-        return []
-    lines = [str(shortened(Path(path))) for path in paths[:SUSPECTS_SHOWN]]
-    if len(paths) > SUSPECTS_SHOWN:
-        lines.append(f"and {len(paths) - SUSPECTS_SHOWN:,} more, in `bdkeras info --json`")
-    return under("Not trained on", [*lines, "a label that looks wrong is left out until it is corrected or confirmed"])
 
 
 def _novel_share(share: float | None, bounds: list[float] | None) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bdkeras.calibration.config import NovelShareConfig
-from bdkeras.calibration.held_out import HeldOut
+from bdkeras.calibration.held_out import Answers, HeldOut
 from bdkeras.calibration.novel_share import Estimate, NovelShare
 from bdkeras.data.dataset import Dataset
 from bdkeras.runs.findings import Findings, PoolFindings
@@ -13,6 +13,7 @@ from bdscreen.outputs.summary import Screening
 
 FEWEST_DRAWS = 5
 NEARLY_ALL = 0.9
+USUAL_KNOWN = 0.95
 SMALLEST_POOL_TO_JUDGE = 20
 # Below this share, the novel images in the pool are too few, or too doubtful, to say how many of them are flagged.
 SMALLEST_NOVEL_SHARE = 0.02
@@ -28,17 +29,27 @@ def share_findings(share: Estimate | None) -> Findings:
 def novel_image_findings(config: NovelShareConfig, held_out: HeldOut, labels: np.ndarray, threshold: float) -> Findings:
     """Return the pool's novel share, and how much of it the threshold catches, as far as either can be told."""
     known, pool = held_out.labeled.part(held_out.calibrating & held_out.fair), held_out.pool
-    # The classes score differently, so the labels are weighed to the mix of the pool's images that pass.
-    classes = labels[known.images]
-    mix = np.bincount(pool.closest[pool.novelty <= threshold], minlength=labels.max() + 1) + 1
-    weights = mix[classes] / np.bincount(classes)[classes]
-    if len(held_out.never_held_out) or not (curves := NovelShare.of(config, known.novelty, pool.novelty, weights)):
+    if len(held_out.never_held_out) or not len(known.novelty):
+        return Findings()
+    weights = _weights_for_mix(known.novelty, labels[known.images], pool)
+    if not (curves := NovelShare.of(config, known.novelty, pool.novelty, weights)):
         return Findings()
     findings = share_findings(share := curves.of_pool())
     if share.low >= SMALLEST_NOVEL_SHARE:
         caught = curves.caught_by(threshold)
         findings |= {"novel_caught": caught.median, "novel_caught_range": [caught.low, caught.high]}
     return findings
+
+
+def _weights_for_mix(novelty: np.ndarray, classes: np.ndarray, pool: Answers) -> np.ndarray:
+    """Return the weights that give some held-out labels the pool's mix of known classes, which score differently.
+
+    A class's size shows in its pool images that are no stranger than most labels, and in how many of its labels are.
+    """
+    usual, num_classes = np.quantile(novelty, USUAL_KNOWN), pool.scores.shape[1]
+    in_pool = np.bincount(pool.closest[pool.novelty <= usual], minlength=num_classes)
+    labeled = np.bincount(classes[novelty <= usual], minlength=num_classes)
+    return ((in_pool + 1) / (labeled + 1))[classes]
 
 
 def with_share_of_draws(findings: Findings, dataset: Dataset) -> Findings:

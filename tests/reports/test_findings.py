@@ -61,6 +61,13 @@ def test_a_pool_that_is_mostly_the_least_typical_class_does_not_seem_novel():
     assert NovelShare.of(NovelShareConfig(), of_labels, of_pool).of_pool().low > 0.3  # Were the mix passed over.
 
 
+def test_the_novel_share_does_not_depend_on_the_threshold():
+    generator, labels, classes = np.random.default_rng(0), np.arange(60) % 3, np.arange(300) % 3
+    of_labels, of_pool = (generator.normal(size=len(each)) + 3 * (each == 0) for each in (labels, classes))
+    low, high = (share_of(labels, of_labels, classes, of_pool, threshold)["novel_share"] for threshold in (2, 5))
+    assert low == high < 0.1
+
+
 def test_the_novel_share_accounts_for_the_flags_that_known_images_cannot():
     findings = {"novel_share": 0.03, "novel_share_range": [0.0, 0.3]}
     assert with_pool(findings, screened(40), CALIBRATION).items() >= findings.items()
