@@ -104,7 +104,8 @@ def test_it_tells_how_it_went(frozen_run, images):
     rows = bdkeras.predict(frozen_run, images / "unlabeled").rows
     assert [(row["path"], row["status"]) for row in stored] == [(row.path, row.status) for row in rows]
     novelty = [float(row["novelty"]) for row in stored if row["novelty"]]
-    assert novelty == pytest.approx([row.novelty for row in rows if row.status == "ok"], abs=0.05)
+    # The stored rows come from the cache's 16-bit floats, which have three digits.
+    assert novelty == pytest.approx([row.novelty for row in rows if row.status == "ok"], abs=0.05, rel=1e-3)
 
 
 def test_a_confirmed_label_is_not_doubted_again_and_chosen_labels_do_not_count(arguments, images, tmp_path):
