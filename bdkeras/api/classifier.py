@@ -60,6 +60,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
         classes_: The known classes, in order.
         threshold_: The novelty above which a row is novel.
         novel_label_: The `novel_label` in use.
+        labels_left_out_: The indices of the rows whose labels look wrong, and were not learnt.
     """
 
     def __init__(
@@ -90,7 +91,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
         if (width := embeddings.shape[1]) < FEWEST_DIMENSIONS:
             warnings.warn(f"Rows are compared by direction, and {width} dimensions are too few for that.", stacklevel=2)
 
-        config, data = _training_set(settings, _directions(embeddings), labels)
+        config, data, labeled_rows = _training_set(settings, _directions(embeddings), labels)
         with keras_defaults(), (devices := backend().devices_on(settings.train, gpus=[])).scope():
             trainer = HeadTrainer.of(settings, data, settings.steps or default_steps(settings, len(classes)), devices)
             survey, folds = survey_of(config, data), make_folds(config.folds, config.duplicates, data, self.folds)
@@ -101,6 +102,7 @@ class OpenSetClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn("No labelled row could be held out, so the threshold is not calibrated.", stacklevel=2)
         self.threshold_ = self._threshold(held_out, classes) if held_out else screener.threshold
         self.classes_, self.novel_label_, self._model = classes, novel_label, screener.run.model
+        self.labels_left_out_ = np.sort(labeled_rows[~survey.trusted])
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -189,15 +191,20 @@ def _classes_and_labels(embeddings: np.ndarray, y: ArrayLike) -> tuple[np.ndarra
     return classes, labels
 
 
-def _training_set(settings: Settings, embeddings: np.ndarray, labels: np.ndarray) -> tuple[ScreenerConfig, TrainingSet]:
-    """Return the config for some rows, and those to train on. They go by their hashes, so their order has no effect."""
+def _training_set(
+    settings: Settings, embeddings: np.ndarray, labels: np.ndarray
+) -> tuple[ScreenerConfig, TrainingSet, np.ndarray]:
+    """Return the config for some rows, those to train on, and the labelled ones' indices.
+
+    They go by their hashes, so their order has no effect.
+    """
     order = np.argsort([key_of(row.tobytes()) for row in embeddings], kind="stable")
     labeled, pool = order[labels[order] >= 0], order[labels[order] < 0][: settings.frozen.pool_limit]
     sample = TrainingSet(_as_tokens(embeddings[[*labeled, *pool]]), labels[labeled], np.full(len(labeled), "given"))
     config = ScreenerConfig.of(settings)
     config = config.model_copy(update={"duplicates": suited_to(config.duplicates, sample)})
     distinct = distinct_pool(config.duplicates, sample.tokens[:, 0], sample.labels)
-    return config, sample.part(np.arange(len(labeled)), distinct)
+    return config, sample.part(np.arange(len(labeled)), distinct), labeled
 
 
 def _directions(embeddings: np.ndarray) -> np.ndarray:

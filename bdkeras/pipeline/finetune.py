@@ -44,7 +44,7 @@ def train_finetuned(inputs: Inputs, weights: Pretrained) -> Trained:
     screener = fit_screener(config, encoded.data, trainer, survey)
 
     pixels = _as_pixels(inputs, encoded.dataset, trainer.job.dataset)
-    make_job = partial(_finetuning_job, inputs, weights, screener, pixels, trainer.job)
+    make_job = partial(_finetuning_job, inputs, weights, screener, encoded.dataset, pixels, trainer.job)
     not_trained_on = len(encoded.images.dataset.pool_keys) - len(pixels.pool_keys)
     timed = replace(inputs, began=monotonic()) if settings.finetune.whole_pool else inputs
     record = steps.begin_run(inputs, encoded.images, steps.choose_steps(timed, make_job, not_trained_on))
@@ -85,7 +85,13 @@ def _as_pixels(inputs: Inputs, images: Dataset, trained_on: Dataset) -> Dataset:
 
 
 def _finetuning_job(
-    inputs: Inputs, weights: Pretrained, screener: Screener, pixels: Dataset, frozen_job: Job, count: int
+    inputs: Inputs,
+    weights: Pretrained,
+    screener: Screener,
+    images: Dataset,
+    pixels: Dataset,
+    frozen_job: Job,
+    count: int,
 ) -> Job:
     """Make a job that starts from the frozen stage's heads, with the rate and the batch sizes of `finetune`."""
     settings = inputs.settings
@@ -99,6 +105,8 @@ def _finetuning_job(
     own["optimizer"] = "sgd"  # Adam would undo `backbone_rate`, which scales the gradients.
     stage_settings = settings.model_copy(update={"train": settings.train.model_copy(update=own)})
     trunk = finetuning_trunk(settings, make_encoder, screener.projection_layer)
-    job = Job(stage_settings, trunk, pixels, count, inputs.devices)
+    # Its per-image state must have the frozen job's size, which counts the images that were left out too.
+    job = Job(stage_settings, trunk, replace(images, inputs=pixels.inputs), count, inputs.devices)
+    job.use(pixels)
     job.trainer.continue_from(frozen_job.trainer)
     return job

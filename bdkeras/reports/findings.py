@@ -29,18 +29,19 @@ def cross_validation_findings(
 ) -> CrossValidationFindings:
     """Return the accuracy on the held-out images, a linear probe's beside it, and the labels that look wrong.
 
-    Those include the labels that were `left_out` of training, which are given by their indices.
+    Those begin with the labels that were `left_out` of training, which are given by their indices.
     """
     labels, picked, names = dataset.labeled.columns["label"], dataset.labels_picked, dataset.class_names
     folds, images, scores, fair = held_out.folds, held_out.labeled.images, held_out.labeled.scores, held_out.fair
     truth, closest = labels[images], held_out.labeled.closest
     vectors = unit_length(dataset.inputs[dataset.labeled.rows, 0].astype(np.float32))
     probe = _probe_answers(folds, vectors, labels)
-    doubted = _doubted(truth, scores, probe) | np.isin(images, left_out)
+    untrained = np.isin(images, left_out)
+    doubted = untrained | _doubted(truth, scores, probe)
     of_rivals = np.where(np.arange(len(names)) == truth[:, None], -1, scores)
     suspects = [
         _suspect(dataset.labeled_paths[images[index]], names[truth[index]], of_rivals[index], names)
-        for index in np.argsort(-of_rivals.max(axis=1), kind="stable")
+        for index in np.lexsort([-of_rivals.max(axis=1), ~untrained])
         if doubted[index] and dataset.labeled_keys[images[index]] not in dataset.checked
     ]
     unchecked_examples = {keys[path]: path for path in listing.novel if keys[path] not in dataset.checked}

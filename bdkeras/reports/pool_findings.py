@@ -44,7 +44,7 @@ def novel_image_findings(config: NovelShareConfig, held_out: HeldOut, labels: np
 def _weights_for_mix(novelty: np.ndarray, classes: np.ndarray, pool: Answers) -> np.ndarray:
     """Return the weights that give some held-out labels the pool's mix of known classes, which score differently.
 
-    A class's size shows in its pool images that are no stranger than most labels, and in how many of its labels are.
+    Only images that are no stranger than most labels are counted, in the pool and among the labels alike.
     """
     usual, num_classes = np.quantile(novelty, USUAL_KNOWN), pool.scores.shape[1]
     in_pool = np.bincount(pool.closest[pool.novelty <= usual], minlength=num_classes)

@@ -58,7 +58,7 @@ def fit_screener(
         # The kernel score raises the threshold, and an image unlike any in training must still pass that.
         far_penalty = config.kernel_score.penalty * pseudo_labels.has_novel
         penalties.append(distance_layer(config.distance, projection, far_penalty))
-        if len(data.pool):
+        if pseudo_labels.doubts_any:
             penalties.append(fit_kernel_score(config.kernel_score, positions, pseudo_labels.after(data.labels)))
     model = scoring_model(data.tokens.shape[1:], projection_layer, heads, penalties)
     return Screener(runner_of(model), trainer.job.threshold(), survey, projection_layer)

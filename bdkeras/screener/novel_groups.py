@@ -27,8 +27,9 @@ class NovelGroups:
 
     Attributes:
         chance_known: Low where the pool has more images than the labels account for.
-        scores: Its discriminant score for the class that fits best, from which that chance follows; NaN if unjudged.
-        crowded: Marks those of a crowded class, which are judged apart.
+        scores: Each image's discriminant score for the class that fits best, from which that chance follows.
+        sides: Images are compared only with others of the same number: those of crowded classes, those of the other
+            classes, and those of classes with one label, which cannot be judged.
         unlike_examples: Marks those that belong with a class, and not with the examples of "none of these".
         smoothed: Smooths over the graph of all the images, on which that was judged.
         embeddings: The unit vectors of all the images, whitened within the groups that were found.
@@ -36,7 +37,7 @@ class NovelGroups:
 
     chance_known: np.ndarray
     scores: np.ndarray
-    crowded: np.ndarray
+    sides: np.ndarray
     unlike_examples: np.ndarray
     smoothed: Smoother
     embeddings: np.ndarray
@@ -48,8 +49,8 @@ class NovelGroups:
         model only if it finds as much as that does.
         """
         dealt = chance_known.copy()
-        for side in (self.crowded, ~self.crowded):
-            rows = np.flatnonzero(side & np.isfinite(self.scores))
+        for side in np.unique(self.sides):
+            rows = np.flatnonzero(self.sides == side)
             dealt[rows[np.argsort(self.scores[rows], kind="stable")]] = np.sort(chance_known[rows])
         return dealt
 
@@ -82,8 +83,9 @@ def find_novel_groups(
     discriminants = Discriminants(own, embeddings, weights, bound)
     _, scores, chance_known = _judge(config, discriminants, classes, crowded, data)
     unlike_examples = _unlike_examples(own, discriminants, embeddings, crowded, data)
+    sides = np.where(np.bincount(data.labels)[classes] > 1, crowded, -1)
     return NovelGroups(
-        chance_known[count:], scores[count:], crowded[count:], unlike_examples, discriminants.smoother, embeddings
+        chance_known[count:], scores[count:], sides[count:], unlike_examples, discriminants.smoother, embeddings
     )
 
 
@@ -116,7 +118,7 @@ def _judge(
         if curves := NovelShare.of(prior, -best[side & judges], -best[side & in_pool], weights):
             judged = side & (held_out | in_pool) & (best < config.pseudo_labels.sure_score)
             chance_known[judged] = curves.chance_known(-best[judged])
-    return scores.argmax(axis=1), np.where(in_pool, best, np.nan), chance_known
+    return scores.argmax(axis=1), best, chance_known
 
 
 def _unlike_examples(

@@ -41,7 +41,7 @@ def fit_kernel_score(config: KernelScoreConfig, positions: np.ndarray, targets: 
     """Return the layer that penalises an image for lying among pool images that seem novel.
 
     A novel image can lie as near to a class as its members do. This kernel ridge regression of each image's chance of
-    being novel asks only what its neighbours are. With nothing novel in the pool, it adds nothing.
+    being novel asks only what its neighbours are.
     """
     directions = unit_length(positions[:, :-1]).astype(float)
     count = min(max(config.landmarks, 3 * targets.shape[1]), len(directions))

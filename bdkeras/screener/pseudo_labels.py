@@ -35,6 +35,11 @@ class PseudoLabels:
         """Whether any image is more likely novel than not."""
         return bool(np.any(self.targets.sum(axis=1) < 0.5))
 
+    @property
+    def doubts_any(self) -> bool:
+        """Whether any image may be novel at all."""
+        return not np.allclose(self.targets.sum(axis=1), 1, atol=1e-4)
+
     def after(self, labels: np.ndarray) -> np.ndarray:
         """Return the targets of some labelled images, followed by the pool's."""
         return np.concatenate([np.eye(self.targets.shape[1], dtype=np.float32)[labels], self.targets])

@@ -108,6 +108,12 @@ def test_the_score_leaves_out_the_pool_and_takes_any_other_label_for_novel(pipel
     assert pipeline.score([known, known, novel, novel], ["kind 0", "kind 5", "kind 1", "novel"]) == 0.5
 
 
+def test_a_wrong_label_is_named_by_its_row(quick):
+    labels, row = labels_for(KINDS[:200], 3), np.flatnonzero(KINDS[:200] == 0)[-1]
+    labels[row] = 1
+    assert quick.fit(BLOBS[:200], labels).labels_left_out_.tolist() == [row]
+
+
 def test_too_few_dimensions_are_named(quick):
     with pytest.warns(UserWarning, match="2 dimensions are too few"):
         quick.fit(BLOBS[:30, :2], labels_for(KINDS[:30], 2))

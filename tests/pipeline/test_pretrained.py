@@ -233,6 +233,12 @@ def unexported(arguments, images, out, **settings):
     return fit_run(resolved, RunFolder(out), False, 0, keep_model=False)
 
 
+def test_a_method_with_a_state_for_each_image_is_finetuned_without_a_wrong_label(arguments, images, tmp_path):
+    settings = {"method": "flexmatch", "finetune.enabled": True, "steps": 1, "augment.operations": 0}
+    findings = unexported(arguments, images, tmp_path, **settings | {"novelty.folds": None})
+    assert len(findings["labels_left_out"]) == 1 and findings["test"]["inlier_accuracy"] > 0.9
+
+
 def test_finetuning_that_does_harm_gives_the_frozen_model(arguments, images, tmp_path, monkeypatch, capsys):
     def ruined(inputs, model, *others):
         expected.append(dict(model.classify(list((images / "test").rglob("*.png")))))

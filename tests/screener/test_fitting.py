@@ -85,6 +85,15 @@ def test_a_fold_finds_as_much_novel_as_the_final_model_and_judges_for_itself_whi
         assert chances is not shuffled or roc_auc_score(CLUSTERS[len(LABELS) :][fold.pool] < 2, known) > 0.95
 
 
+def test_a_fold_copies_no_verdict_on_a_class_that_it_cannot_judge(trainer):
+    data = DATA.part(np.arange(10), np.arange(len(DATA.pool)))
+    survey, folds = survey_of(CONFIG, data), make_folds(CONFIG.folds, CONFIG.duplicates, data, 2)
+    chances = np.random.default_rng(0).random(len(data.pool), np.float32)
+    whole = replace(survey, pseudo_labels=replace(survey.pseudo_labels, chance_known=chances))
+    known = fit_fold(CONFIG, data, trainer, whole, folds[0]).survey.pseudo_labels.chance_known
+    assert np.bincount(data.labels[folds[0].labeled])[1] == 1 and np.mean(known == chances[folds[0].pool]) < 0.05
+
+
 def test_a_wrong_label_changes_nothing(trainer):
     right, wrong = (
         training_set(tokens_of([*LABELS, 0], noise=2)[: len(labels)], labels) for labels in (LABELS, [*LABELS, 1])
