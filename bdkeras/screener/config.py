@@ -50,6 +50,8 @@ class PseudoLabelConfig(Section):
     """A class is crowded if it has over this many times the median class's images."""
     chance_of_few_if_crowded: float = 0.99
     """`novel_share.chance_of_few` for such a class. To take a part of it for novel does far more harm."""
+    most_labels_if_crowded: int = 20
+    """More labels of such a class rule out no more of what it may look like, as they often share a slide or a day."""
     atypical_share: float = 0.25
     """A pool image joins its class if it fits better than this share of the labelled images do..."""
     sure: float = 0.8

@@ -127,7 +127,8 @@ def _believed(config: PseudoLabelConfig, groups: NovelGroups, chances: np.ndarra
     """
     sizes = groups.chance_known @ chances + 1
     crowded = uncrowding_weights(config, sizes) < 1
-    could_be_missed = 3 * np.max(sizes / sizes.sum() / np.bincount(labels), where=crowded, initial=1 / len(labels))
+    worth = np.minimum(np.bincount(labels), config.most_labels_if_crowded)
+    could_be_missed = 3 * np.max(sizes / sizes.sum() / worth, where=crowded, initial=1 / len(labels))
     chance_novel = 1 - groups.chance_known
     belief = np.clip(chance_novel.mean() / could_be_missed - 1, 0, 1)
     return (1 - belief * chance_novel).astype(np.float32)

@@ -39,6 +39,13 @@ def test_a_class_that_fills_the_pool_is_known_and_the_few_novel_images_join_no_c
         assert judged.members[pool == 0].mean() > 0.65 and judged.members[pool >= known].sum() <= 2
 
 
+def test_many_labels_that_miss_an_eighth_of_a_crowded_class_do_not_make_it_novel():
+    labels, pool = np.repeat([0, 1, 2], [60, 10, 10]), np.repeat([0, 0, 1, 2], [60, 400, 20, 20])
+    images = tokens_of([*labels, *pool])
+    images[80:140] += 0.7 * tokens_of(np.full(60, 9), noise=0)
+    assert chance_known(images, labels).min() > 0.9
+
+
 def test_classes_with_one_label_are_not_taken_for_novel_beside_one_with_many():
     labels = np.array([0] * 50 + [1, 2, 3, 4])
     clusters = np.concatenate([labels, np.tile(np.arange(5), 60)])
