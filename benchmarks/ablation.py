@@ -33,6 +33,7 @@ OF_LABELS: dict[str, dict[str, Any]] = {
     "Its division by the mean distance": {"distance.power": 0},
     "Whitening": {"distance.shrinkage": 1e6},
     "Layer weights": {"distance.layer_ratios": (0.63,)},
+    "Leaving out wrong labels": {"wrong_label_share": 0},
 }
 OF_POOL: dict[str, dict[str, Any]] = {
     "Members": {"pseudo_labels.sure": 1},

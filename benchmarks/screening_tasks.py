@@ -55,7 +55,8 @@ def varied(task: Task, pool: str, balanced: Path) -> Task:
     if pool == "none":
         return replace(task, pool=[])
     if pool in ("lopsided, 30 more labels", "lopsided labels"):
-        more = [pair for pair in known if pair[1] == task.main][: 40 if pool == "lopsided labels" else 30]
+        of_main = [pair for pair in known if pair[1] == task.main]
+        more = [of_main[i] for i in generator.permutation(len(of_main))[: 40 if pool == "lopsided labels" else 30]]
         labeled = task.labeled
         if pool == "lopsided labels":
             by_class = ([pair for pair in labeled if pair[1] == name] for name in classes)

@@ -71,7 +71,8 @@ def pseudo_label_pool(
     logits = (logits + Gaussians.of_labels(config.distance, embedded, labels).logits(config.distance, labels)) / 2
     chances = _class_chances(groups.smoothed(logits)[count:], surely_known)
     classes = np.concatenate([labels, chances.argmax(axis=1)])
-    members = surely_known & (chances.max(axis=1) > own.sure) & _typical(config, gaussians, classes, surely_known)
+    typical = _typical(config, gaussians, classes, surely_known, groups.chance_known)
+    members = surely_known & (chances.max(axis=1) > own.sure) & typical
 
     # With their members, the classes are told apart better.
     gaussians = Gaussians.of(config.distance, images, classes, np.pad(members, (count, 0), constant_values=True))
@@ -96,7 +97,9 @@ def _class_chances(logits: np.ndarray, counted: np.ndarray) -> np.ndarray:
     return chances
 
 
-def _typical(config: ScreenerConfig, gaussians: Gaussians, classes: np.ndarray, counted: np.ndarray) -> np.ndarray:
+def _typical(
+    config: ScreenerConfig, gaussians: Gaussians, classes: np.ndarray, counted: np.ndarray, chance_known: np.ndarray
+) -> np.ndarray:
     """Mark the pool images that are as near to their class as most known images are.
 
     A few novel images leave no trace among so few labels. But each would teach the covariance to overlook its kind, so
@@ -115,6 +118,10 @@ def _typical(config: ScreenerConfig, gaussians: Gaussians, classes: np.ndarray, 
     refused = np.maximum(own.atypical_share, 2 / (np.bincount(classes[:count]) + 1))
     sizes = np.bincount(classes[count:][counted], minlength=num_classes) + 1
     refused *= np.minimum(sizes.mean() / sizes, 1)
+    # Where some images do seem novel, about as many again have left no trace.
+    in_pool = np.bincount(classes[count:], minlength=num_classes) + 1
+    seem_novel = np.bincount(classes[count:], 1 - chance_known, num_classes) / in_pool
+    refused = np.maximum(refused, np.minimum(2 * seem_novel, 0.5))
     return excess[count:] <= (norm.isf(refused) * (excess[known].std() + TINY))[classes[count:]]
 
 
