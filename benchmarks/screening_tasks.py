@@ -79,7 +79,7 @@ def varied(task: Task, pool: str, balanced: Path) -> Task:
         labeled, unlabeled, test = (
             [(path, classes[0] if name == classes[-1] else name) for path, name in part] for part in parts
         )
-        return Task(labeled, unlabeled, test, task.main)
+        return Task(labeled, unlabeled, test, classes[0] if task.main == classes[-1] else task.main)
     if pool == "10% wrong labels":
         labeled = list(task.labeled)
         for index in generator.permutation(len(labeled))[: round(len(labeled) / 10)]:

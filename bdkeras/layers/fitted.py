@@ -84,11 +84,13 @@ class RelativeDistance(Layer):
         self.means = self.add_weight(name="means", shape=(positions_shape[-1], self.num_classes), **FITTED)
         self.offsets = self.add_weight(name="offsets", shape=(self.num_classes,), **FITTED)
         self.discounts = self.add_weight(name="discounts", shape=(self.num_classes,), **FITTED)
+        self.reach = self.add_weight(name="reach", shape=(), **FITTED)
 
     def call(self, positions: Tensor, novelty: Tensor) -> Tensor:
         of_means = ops.sum(self.means * self.means, axis=0)
         squared = _squared_length(positions) - 2 * ops.matmul(positions, self.means) + of_means
-        logs = ops.log((squared + self.offsets) * self.discounts)
+        distances = (squared + self.offsets) * self.discounts
+        logs = ops.log(distances + ops.relu(distances - self.reach) * (1 / self.discounts - 1))
         relative = ops.exp(ops.min(logs, axis=1) - self.power * ops.mean(logs, axis=1))
         return novelty + self.slope * (relative - self.zero) + self.far_slope * ops.relu(relative - self.far)
 

@@ -25,6 +25,8 @@ class Gaussians:
         means: (K, D), after that.
         offsets: (K), added to the squared distance to each mean, for the part of it that the components leave out.
         discounts: (K), multiplies that sum. The mean of a few members is itself off the mark.
+        reach: A scalar. The part of a distance beyond this gets no discount when it is made relative, or an image that
+            is far from everything would seem near to the class with the fewest members.
         distances: (N, K), each image's, as if it had been no member.
         alone: Marks the images that are their class's only member, and so cannot be left out.
     """
@@ -34,6 +36,7 @@ class Gaussians:
     means: np.ndarray
     offsets: np.ndarray
     discounts: np.ndarray
+    reach: np.ndarray
     distances: np.ndarray
     alone: np.ndarray
 
@@ -65,7 +68,8 @@ class Gaussians:
         distances = (squared + images.left_out[:, None] + offsets) * discounts
         of_others = FLOOR + (left_out[own] - images.left_out[rows]) / (size - 1) ** 2
         distances[rows, own] = (squared[rows, own] + images.left_out[rows] + of_others) * _discount(size - 1)
-        return cls(rotation, gains, means, offsets, discounts, distances, alone)
+        reach = np.asarray(config.reach * distances[rows, own].sum() / max(len(rows), 1))
+        return cls(rotation, gains, means, offsets, discounts, reach, distances, alone)
 
     @classmethod
     def of_labels(cls, config: DistanceConfig, images: Components, labels: np.ndarray) -> Self:
@@ -79,7 +83,8 @@ class Gaussians:
         A busy image is far from every class, and a plain one near to all. Dividing by the mean distance takes most of
         that out, and the rest keeps an image from another domain far away.
         """
-        return self.distances / gmean(self.distances, axis=1, keepdims=True) ** config.power
+        distances = self.distances + np.maximum(self.distances - self.reach, 0) * (1 / self.discounts - 1)
+        return distances / gmean(distances, axis=1, keepdims=True) ** config.power
 
     def known_sample(self, labeled_count: int) -> np.ndarray:
         """Return the indices of the images that show how known ones lie: the labelled ones that could be left out.

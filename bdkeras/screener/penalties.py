@@ -33,7 +33,7 @@ def distance_layer(config: DistanceConfig, projection: Projection, far_penalty: 
         far_slope, far = far_penalty / deviation, mean + 3 * deviation
     layer = layers.RelativeDistance(len(means), config.power, slope, zero, far_slope, far)
     layer.build(means.shape)
-    layer.set_weights([means.T, projection.offsets, projection.discounts])
+    layer.set_weights([means.T, projection.offsets, projection.discounts, projection.reach])
     return layer
 
 

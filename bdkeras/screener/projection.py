@@ -24,7 +24,7 @@ class Projection:
         mean, scale: As in `Components`.
         axes: (vectors × e, D), orthonormal. The coordinates along them are multiplied by the `gains`, which whiten.
         center: (D,), the mean of the classes after that, which is subtracted.
-        class_means, offsets, discounts: As in `Gaussians`. The means have lost the centre.
+        class_means, offsets, discounts, reach: As in `Gaussians`. The means have lost the centre.
         known: The relative distances of some known images, each as if it had not been fitted to. There may be none.
         layer_weights: The weights that are in the scale.
     """
@@ -37,6 +37,7 @@ class Projection:
     class_means: np.ndarray
     offsets: np.ndarray
     discounts: np.ndarray
+    reach: np.ndarray
     known: np.ndarray
     layer_weights: np.ndarray
 
@@ -64,6 +65,7 @@ def fit_projection(
         class_means=gaussians.means - center,
         offsets=gaussians.offsets,
         discounts=gaussians.discounts,
+        reach=gaussians.reach,
         known=gaussians.relative(own)[gaussians.known_sample(len(labels))].min(axis=1),
         layer_weights=weights,
     )

@@ -91,7 +91,7 @@ def test_it_tells_how_it_went(frozen_run, images):
     findings = described["findings"]
     assert described["calibration"]["source"] == "cross-validation"
     low, high = findings["novel_share_range"]
-    assert 0.1 < low < 0.27 < high and 0.2 < findings["novel_share"] < 0.45 and findings["novel_caught"] > 0.7
+    assert 0.1 < low < 0.27 < high and 0.2 < findings["novel_share"] < 0.55 and findings["novel_caught"] > 0.7
     assert findings["cross_validation"]["accuracy"] == pytest.approx(36 / 37)
     assert [Path(row["path"]).name for row in findings["cross_validation"]["suspect_labels"]] == ["wrong.png"]
     assert findings["labels_left_out"] == [str(images / "labeled" / "1" / "wrong.png")]

@@ -38,6 +38,18 @@ def test_images_of_another_kind_pass_the_threshold_that_novel_groups_have_raised
     assert screener.survey.pseudo_labels.has_novel and foreign.min() > np.median(of_groups) / 2
 
 
+def test_a_class_with_one_label_does_not_take_in_what_is_far_from_all(trainer):
+    labels = [0] * 8 + [1]
+    screener = fit_screener(CONFIG, training_set(tokens_of(labels, noise=0.5), labels), trainer)
+    config = CONFIG.model_copy(update={"distance": CONFIG.distance.model_copy(update={"reach": 1e6})})
+    unbounded = fit_screener(config, training_set(tokens_of(labels, noise=0.5), labels), trainer)
+    known, far = (tokens_of(each, noise=0.5, seed=2) for each in ([0, 1] * 50, range(9, 69)))
+    gap, gap_unbounded = (
+        np.median(each.predict(far)["novelty"]) - each.predict(known)["novelty"].max() for each in (screener, unbounded)
+    )
+    assert gap > 1.2 * gap_unbounded > 0
+
+
 def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
     data = DATA.part(np.arange(len(LABELS)), np.arange(0))
     new = tokens_of(CLUSTERS, seed=2)
