@@ -25,7 +25,7 @@ from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.fitting import fit_screener
 from bdkeras.screener.heads import HeadTrainer, default_steps
 
-POOLS = (*LAID_OUT, "none")
+POOLS = (*LAID_OUT, "none", "10% wrong labels")
 WHOLE = "All parts"
 # The constants that leave each part out.
 OF_LABELS: dict[str, dict[str, Any]] = {
