@@ -26,7 +26,7 @@ class DistanceConfig(Section):
     power: float = 0.85
     """The distance to the nearest class is divided by this power of the mean distance to all."""
     reach: float = 1.5
-    """A class is allowed for its mean's error up to this many times the members' usual squared distance."""
+    """The discount for the error in a class's mean ends at this many times the members' usual squared distance."""
     sharpnesses: tuple[float, ...] = (3, 5, 8, 12, 20, 30, 50)
     """A class's odds fall as some power of the distance to it. The labels choose among these."""
     penalty: float = 10.0

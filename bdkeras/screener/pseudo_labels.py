@@ -23,7 +23,7 @@ class PseudoLabels:
     Attributes:
         targets: (N, K) in [0, 1]. A row sums to the chance that the image is of a known class.
         members: Marks those that are so typical of their class that its Gaussian is fitted to them too.
-        chance_known: That chance as it would be with no examples of "none of these".
+        chance_known: Each image's chance of being known, before the examples of "none of these" have their say.
     """
 
     targets: np.ndarray
