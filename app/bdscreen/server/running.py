@@ -51,6 +51,9 @@ class Server(uvicorn.Server):
         async with asyncio.TaskGroup() as tasks:
             accepting = tasks.create_task(self._accept())
             await super().main_loop()
+            # A cancelled `sock_accept` would still take a client that has just arrived, and then leave it waiting.
+            with suppress(NotImplementedError):  # Windows' event loop has no readers.
+                asyncio.get_running_loop().remove_reader(self._listener)
             accepting.cancel()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -12,7 +12,7 @@ import sys
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -257,6 +257,40 @@ def test_sigterm_finishes_the_requests_in_hand(home, image):
         uploading.send(image[100:])
         Path("wait").unlink()
         assert [uploading.getresponse().status] + [future.result()[0] for future in waiting] == [200] * 5
+        assert server.process.wait(30) == 0 and server.process.stderr.read() == ""
+
+
+# The server takes its last connections in the few turns of its event loop after "arriving" is removed.
+STOPS_AS_A_CLIENT_ARRIVES = """
+import asyncio, pathlib, uvicorn
+main_loop = uvicorn.Server.main_loop
+async def held_at_the_end(self):
+    await main_loop(self)
+    pathlib.Path("arriving").touch()
+    while os.path.exists("arriving"):
+        time.sleep(0.01)
+    for _ in range({turns}):
+        await asyncio.sleep(0)
+uvicorn.Server.main_loop = held_at_the_end
+"""
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_client_that_arrives_with_sigterm_is_not_left_waiting(home, image, turns):
+    Path("wait").touch()
+    before = STOPS_AS_A_CLIENT_ARRIVES.format(turns=turns)
+    with serving(home, "model.onnx", before=before) as server, server.connect() as early, server.connect() as late:
+        early.request("POST", "/predict", image)
+        server.wait_until_in_hand(1)
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(Path("arriving").exists)
+        late.request("GET", "/health")
+        Path("arriving").unlink()
+        with suppress(ConnectionError):
+            late.getresponse()
+        # Had the late one waited for the server's end, the early one's grace would be over.
+        Path("wait").unlink()
+        assert early.getresponse().status == 200
         assert server.process.wait(30) == 0 and server.process.stderr.read() == ""
 
 
