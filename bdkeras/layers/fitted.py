@@ -66,7 +66,7 @@ class RelativeDistance(Layer):
         num_classes: K.
         power: The distance to the nearest class is divided by this power of the mean distance.
         slope, zero: The novelty rises by slope × (relative distance − zero).
-        far_slope, far: And by far_slope × (relative distance − far), where that is positive.
+        far_slope, far: And by far_slope × (distance to the nearest class − far), where that is positive.
     """
 
     def __init__(
@@ -90,9 +90,10 @@ class RelativeDistance(Layer):
         of_means = ops.sum(self.means * self.means, axis=0)
         squared = _squared_length(positions) - 2 * ops.matmul(positions, self.means) + of_means
         distances = (squared + self.offsets) * self.discounts
-        logs = ops.log(distances + ops.relu(distances - self.reach) * (1 / self.discounts - 1))
-        relative = ops.exp(ops.min(logs, axis=1) - self.power * ops.mean(logs, axis=1))
-        return novelty + self.slope * (relative - self.zero) + self.far_slope * ops.relu(relative - self.far)
+        distances += ops.relu(distances - self.reach) * (1 / self.discounts - 1)
+        nearest = ops.min(distances, axis=1)
+        relative = nearest * ops.exp(-self.power * ops.mean(ops.log(distances), axis=1))
+        return novelty + self.slope * (relative - self.zero) + self.far_slope * ops.relu(nearest - self.far)
 
 
 @keras.saving.register_keras_serializable("bdkeras")

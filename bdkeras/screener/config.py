@@ -31,6 +31,8 @@ class DistanceConfig(Section):
     """A class's odds fall as some power of the distance to it. The labels choose among these."""
     penalty: float = 10.0
     """The novelty, in logits, that is added for each standard deviation of the known images' relative distance."""
+    far: float = 4.0
+    """The plain distance adds as much again, for each standard deviation of the known images' beyond this many."""
 
 
 class SmoothingConfig(Section):

@@ -25,8 +25,8 @@ class Gaussians:
         means: (K, D), after that.
         offsets: (K), added to the squared distance to each mean, for the part of it that the components leave out.
         discounts: (K), multiplies that sum. The mean of a few members is itself off the mark.
-        reach: A scalar. The part of a distance beyond this gets no discount when it is made relative, or an image that
-            is far from everything would seem near to the class with the fewest members.
+        reach: A scalar. The part of a distance beyond this gets no discount in the novelty, or an image that is far
+            from everything would seem near to the class with the fewest members.
         distances: (N, K), each image's, as if it had been no member.
         alone: Marks the images that are their class's only member, and so cannot be left out.
     """
@@ -77,13 +77,17 @@ class Gaussians:
         total = len(images.coordinates)
         return cls.of(config, images, np.pad(labels, (0, total - len(labels))), np.arange(total) < len(labels))
 
+    def discounted_within_reach(self) -> np.ndarray:
+        """Return the distances, with no discount on the part of them that is beyond the `reach`."""
+        return self.distances + np.maximum(self.distances - self.reach, 0) * (1 / self.discounts - 1)
+
     def relative(self, config: DistanceConfig) -> np.ndarray:
         """Return each image's relative distance from each class, (N, K).
 
         A busy image is far from every class, and a plain one near to all. Dividing by the mean distance takes most of
         that out, and the rest keeps an image from another domain far away.
         """
-        distances = self.distances + np.maximum(self.distances - self.reach, 0) * (1 / self.discounts - 1)
+        distances = self.discounted_within_reach()
         return distances / gmean(distances, axis=1, keepdims=True) ** config.power
 
     def known_sample(self, labeled_count: int) -> np.ndarray:

@@ -21,16 +21,17 @@ def distance_layer(config: DistanceConfig, projection: Projection, far_penalty: 
     """Return the layer that penalises an image for lying far from every class.
 
     It counts in standard deviations of the known images, so that folds agree with each other and with the final model.
-    It is below 0 up to two of those, so that a method's own threshold still makes sense. Each one beyond three adds
-    `far_penalty` more.
+    The relative distance's part is below 0 up to two of those, so that a method's own threshold still makes sense.
+    That distance hardly grows for an image that is far from all classes alike, such as noise. So each deviation of
+    the plain distance beyond `config.far` adds `far_penalty`.
     """
-    known = projection.known
+    relative, plain = projection.known_relative, projection.known_plain
     means = np.pad(projection.class_means, ((0, 0), (0, 1)))  # As positions, with nothing left out.
     slope = zero = far_slope = far = 0.0  # With no known images to measure by, it adds nothing.
-    if len(known) > 1:
-        mean, deviation = float(known.mean()), float(known.std(ddof=1)) + FLOOR
-        slope, zero = config.penalty / deviation, mean + 2 * deviation
-        far_slope, far = far_penalty / deviation, mean + 3 * deviation
+    if len(relative) > 1:
+        deviation, plain_deviation = (float(each.std(ddof=1)) + FLOOR for each in (relative, plain))
+        slope, zero = config.penalty / deviation, float(relative.mean()) + 2 * deviation
+        far_slope, far = far_penalty / plain_deviation, float(plain.mean()) + config.far * plain_deviation
     layer = layers.RelativeDistance(len(means), config.power, slope, zero, far_slope, far)
     layer.build(means.shape)
     layer.set_weights([means.T, projection.offsets, projection.discounts, projection.reach])

@@ -25,7 +25,8 @@ class Projection:
         axes: (vectors × e, D), orthonormal. The coordinates along them are multiplied by the `gains`, which whiten.
         center: (D,), the mean of the classes after that, which is subtracted.
         class_means, offsets, discounts, reach: As in `Gaussians`. The means have lost the centre.
-        known: The relative distances of some known images, each as if it had not been fitted to. There may be none.
+        known_relative, known_plain: How far some known images are from the nearest class, by the relative and by the
+            plain squared distance. Each is as if it had not been fitted to. There may be none.
         layer_weights: The weights that are in the scale.
     """
 
@@ -38,7 +39,8 @@ class Projection:
     offsets: np.ndarray
     discounts: np.ndarray
     reach: np.ndarray
-    known: np.ndarray
+    known_relative: np.ndarray
+    known_plain: np.ndarray
     layer_weights: np.ndarray
 
 
@@ -55,7 +57,7 @@ def fit_projection(
     pseudo_labels = judge_pool(config, images, data)
     classes = np.concatenate([labels, pseudo_labels.targets.argmax(axis=1)])
     gaussians = Gaussians.of(own, images, classes, pseudo_labels.members_after(labels))
-    center = gaussians.means.mean(axis=0)
+    center, known = gaussians.means.mean(axis=0), gaussians.known_sample(len(labels))
     projection = Projection(
         mean=images.mean,
         scale=images.scale,
@@ -66,7 +68,8 @@ def fit_projection(
         offsets=gaussians.offsets,
         discounts=gaussians.discounts,
         reach=gaussians.reach,
-        known=gaussians.relative(own)[gaussians.known_sample(len(labels))].min(axis=1),
+        known_relative=gaussians.relative(own)[known].min(axis=1),
+        known_plain=gaussians.discounted_within_reach()[known].min(axis=1),
         layer_weights=weights,
     )
     return projection, pseudo_labels

@@ -62,39 +62,59 @@ def pseudo_label_pool(
         return PseudoLabels(np.zeros((0, data.num_classes), np.float32), np.zeros(0, bool), np.zeros(0, np.float32))
     gaussians = Gaussians.of_labels(config.distance, images, labels)
     logits = gaussians.logits(config.distance, labels)
-    likeliest = _class_chances(logits[count:], np.ones(len(data.pool), bool)).argmax(axis=1)
+    likeliest = _class_chances(own, logits[count:], np.ones(len(data.pool), bool), labels).argmax(axis=1)
     groups = find_novel_groups(config, images.coordinates, np.concatenate([labels, likeliest]), data)
 
     surely_known = groups.unlike_examples & (groups.chance_known > own.sure)
     # A few labels give a poor covariance, so the classes are also compared where the pool has done the whitening.
     embedded = replace(images, coordinates=groups.embeddings, left_out=np.zeros_like(images.left_out))
     logits = (logits + Gaussians.of_labels(config.distance, embedded, labels).logits(config.distance, labels)) / 2
-    chances = _class_chances(groups.smoothed(logits)[count:], surely_known)
+    chances = _class_chances(own, groups.smoothed(logits)[count:], surely_known, labels)
     classes = np.concatenate([labels, chances.argmax(axis=1)])
     typical = _typical(config, gaussians, classes, surely_known, groups.chance_known)
+    typical &= _nearer_than_average(own, groups.scores, chances)
     members = surely_known & (chances.max(axis=1) > own.sure) & typical
 
     # With their members, the classes are told apart better.
     gaussians = Gaussians.of(config.distance, images, classes, np.pad(members, (count, 0), constant_values=True))
     logits = groups.smoothed(gaussians.logits(config.distance, labels))
-    chances = _class_chances(logits[count:], surely_known)
+    chances = _class_chances(own, logits[count:], surely_known, labels)
     chances[members] = np.eye(data.num_classes)[classes[count:][members]]
     known = _believed(own, groups, chances, labels) if of_whole is None else groups.dealt_anew(of_whole)
     return PseudoLabels(chances * (known * groups.unlike_examples)[:, None], members, known)
 
 
-def _class_chances(logits: np.ndarray, counted: np.ndarray) -> np.ndarray:
+def _class_chances(
+    config: PseudoLabelConfig, logits: np.ndarray, counted: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
     """Return each image's chance of each class, given how common the classes turn out to be among those `counted`.
 
     Otherwise the mistakes on a class that fills the pool would outnumber the other classes' own images. No class
     counts as rarer than the median one, or it would lose its images to one that it resembles.
     """
+    # Each round feeds the next, so a class whose few labels make it seem common would soon take the whole pool. Such a
+    # class must be crowded from the start, and not because it has fewer labels than the others.
+    label_counts = np.bincount(labels)
+    crowded = uncrowding_weights(config, np.bincount(logits.argmax(axis=1), counted, len(label_counts)) + 1) < 1
+    may_be_common = (label_counts >= config.prior_labels) | (crowded & (label_counts >= np.median(label_counts)))
+
     chances = likelihoods = softmax(logits, axis=1)
     for _ in range(PRIOR_ROUNDS):
         sizes = counted @ chances + 1
-        chances = likelihoods * np.maximum(sizes, np.median(sizes))
+        chances = likelihoods * np.maximum(sizes * may_be_common, np.median(sizes))
         chances /= chances.sum(axis=1, keepdims=True)
     return chances
+
+
+def _nearer_than_average(config: PseudoLabelConfig, scores: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Mark the pool images whose discriminant score is nearer to a member's 1 than to the average image's 0.
+
+    Labels that lie far apart make a class so wide that novel images are typical of it, and too few labels cannot show
+    that they are novel. A crowded class is much of the average itself, so less is asked of it, the more crowded it is.
+    """
+    classes = chances.argmax(axis=1)
+    sizes = np.bincount(classes, minlength=chances.shape[1]) + 1
+    return scores > uncrowding_weights(config, sizes)[classes] - 0.5
 
 
 def _typical(

@@ -50,9 +50,9 @@ def test_a_class_with_one_label_does_not_take_in_what_is_far_from_all(trainer):
     assert gap > 1.2 * gap_unbounded > 0
 
 
-def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
+def test_the_layers_give_the_distances_that_were_fitted(trainer):
     data = DATA.part(np.arange(len(LABELS)), np.arange(0))
-    new = tokens_of(CLUSTERS, seed=2)
+    new = np.concatenate([tokens_of(CLUSTERS, seed=2), tokens_of(CLUSTERS, noise=1.2, seed=3)])
     with_it, without = (
         fit_screener(CONFIG.model_copy(update={"penalties": on}), data, trainer) for on in (True, False)
     )
@@ -66,10 +66,14 @@ def test_the_layers_give_the_relative_distance_that_was_fitted(trainer):
         coordinates=np.concatenate([images.coordinates, coordinates]),
         left_out=np.concatenate([images.left_out, left_out]),
     )
-    of_labels, of_new = np.split(Gaussians.of_labels(own, everything, LABELS).relative(own).min(axis=1), [16])
-    deviations = (of_new - of_labels.mean()) / (of_labels.std(ddof=1) + FLOOR)
+    gaussians = Gaussians.of_labels(own, everything, LABELS)
+    relative, plain = (
+        (each[16:] - each[:16].mean()) / (each[:16].std(ddof=1) + FLOOR)
+        for each in (gaussians.relative(own).min(axis=1), gaussians.discounted_within_reach().min(axis=1))
+    )
+    assert plain.min() < own.far < plain.max()
     added = with_it.predict(new)["novelty"] - without.predict(new)["novelty"]
-    np.testing.assert_allclose(added, own.penalty * (deviations - 2), atol=0.05)
+    np.testing.assert_allclose(added, own.penalty * (relative - 2 + np.maximum(plain - own.far, 0)), atol=0.05)
 
 
 @pytest.mark.parametrize("sizes", [[270, 20, 5, 5], [145, 145, 5, 5], [150, 150, 0, 0], [75, 75, 75, 75]], ids=str)
