@@ -39,6 +39,22 @@ def test_a_class_that_fills_the_pool_is_known_and_the_few_novel_images_join_no_c
         assert judged.members[pool == 0].mean() > 0.65 and judged.members[pool >= known].sum() <= 2
 
 
+def test_a_class_with_few_labels_does_not_take_the_whole_pool():
+    labels, pool = np.repeat(np.arange(4), [10, 2, 3, 4]), np.tile(np.arange(4), 80)
+    for seed in range(1, 8):
+        targets = pseudo_labels(tokens_of([*labels, *pool], noise=5, seed=seed), labels).targets
+        assert np.bincount(targets.argmax(axis=1)).max() < 0.6 * len(pool)
+
+
+def test_a_class_so_wide_that_all_is_typical_of_it_takes_in_no_novel_images(monkeypatch):
+    monkeypatch.setattr("bdkeras.screener.pseudo_labels._typical", lambda *given: np.ones_like(given[-1], bool))
+    labels, pool = np.repeat(np.arange(4), 5), np.array([0, 1, 2, 3] * 50 + [8, 9] * 3)
+    images = tokens_of([*labels, *pool], noise=1.5)
+    images[-6:] += 0.2 * tokens_of([0] * 6, noise=0)
+    members = pseudo_labels(images, labels).members
+    assert members[:-6].mean() > 0.8 and not members[-6:].any()
+
+
 def test_many_labels_that_miss_an_eighth_of_a_crowded_class_do_not_make_it_novel():
     labels, pool = np.repeat([0, 1, 2], [60, 10, 10]), np.repeat([0, 0, 1, 2], [60, 400, 20, 20])
     images = tokens_of([*labels, *pool])
