@@ -90,7 +90,9 @@ def _on_test_images(models: tuple[ModelFile, ModelFile], images: Labeled) -> tup
         raise Error("Every test image is one whose label A or B was trained on. Give other images, or none.")
     if left_out := len(keys) - len(fresh):
         console.warn(f"left out {console.counted(left_out, 'test image')} whose label A or B was trained on.")
-    return images, [_answers(model, fresh) for model in models]
+    of_a = _answers(models[0], fresh)
+    # What A could not read has had its warning, and cannot be compared.
+    return images, [of_a, _answers(models[1], {path: fresh[path] for path in of_a})]
 
 
 def _on_held_out_labels(models: tuple[ModelFile, ModelFile]) -> tuple[Labeled, list[Answers]]:

@@ -45,6 +45,12 @@ def test_it_names_the_better_model_with_what_changed(models):
     assert "A (good.onnx) is better" in invoke("compare", "good.onnx", "strict.onnx", "test").stdout
 
 
+def test_an_unreadable_file_is_named_once(models):
+    Path("test", "red", "broken.png").write_text("no")
+    result = invoke("compare", "strict.onnx", "good.onnx", "test", "--json")
+    assert json.loads(result.stdout)["images"] == 60 and result.stderr.count("broken.png") == 1
+
+
 def test_it_says_when_it_cannot_tell(models):
     for index in range(13, 20):
         Path("test", "red", f"{index}.png").unlink()
