@@ -31,6 +31,7 @@ WHOLE = "All parts"
 OF_LABELS: dict[str, dict[str, Any]] = {
     "Relative distance": {"distance.penalty": 0},
     "Its division by the mean distance": {"distance.power": 0},
+    "The plain distance, far out": {"distance.far": 1e6},
     "Whitening": {"distance.shrinkage": 1e6},
     "Layer weights": {"distance.layer_ratios": (0.63,)},
     "Leaving out wrong labels": {"wrong_label_share": 0},
