@@ -1,3 +1,4 @@
+import compileall
 import gc
 import os
 
@@ -7,6 +8,7 @@ import pytest
 import bdkeras
 from bdkeras.runtime import load_keras
 from helpers import TINY, register_tiny_backbone, write_task
+from places import ROOT
 
 # These files go first, so that no process is left with a long one while the others have finished.
 LONGEST = [
@@ -27,6 +29,9 @@ def pytest_configure(config):
         for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
             os.environ.setdefault(name, "1")
         config.option.loadscopereorder = False  # It would put the files with the most tests first.
+        # Where Python is told to write no bytecode, each command that a test starts would compile the source anew.
+        for folder in ("bdkeras", "app/bdscreen", "tests/support"):
+            compileall.compile_dir(ROOT / folder, quiet=1)
         return
 
     load_keras()
@@ -88,7 +93,8 @@ def tiny_backbone(monkeypatch):
 def unoptimized_graphs():
     """Runs graphs as they were traced. For a few steps, TensorFlow's optimiser costs more time than it saves.
 
-    test_every_method.py does without this, so that each method's step is also run as users get it.
+    test_every_method.py, test_default_backbone.py and the runs that fixtures share do without this, so that each
+    method's step and the whole default are also run as users get them.
     """
     import tensorflow as tf
 

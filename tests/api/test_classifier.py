@@ -18,6 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from bdkeras import OpenSetClassifier
 
+pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 BLOBS, KINDS = make_blobs(900, n_features=64, centers=6, random_state=0)
 
 

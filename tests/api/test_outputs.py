@@ -22,7 +22,7 @@ from helpers import contents, invoke
 from places import RELEASE
 
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs links, modes and signals")]
-pytestmark += [pytest.mark.usefixtures("tiny_backbone")]
+pytestmark += [pytest.mark.usefixtures("tiny_backbone", "unoptimized_graphs")]
 
 # Each way to write something: the command, with {} for the place, and the name of a user's file at that place.
 OUTPUTS = {

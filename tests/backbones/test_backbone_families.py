@@ -16,6 +16,7 @@ from bdkeras.backbones.registry import shipped_families
 from bdkeras.exporting.onnx_format import encoder_graph
 from bdscreen.model.sessions import open_session
 
+pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 SIZE, GRID = 32, 2
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, SIZE, SIZE, 3), dtype=np.uint8)
 FAMILIES = {name: family for name, family in shipped_families().items() if isinstance(family, HubFamily)}

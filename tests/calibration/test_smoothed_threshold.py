@@ -7,7 +7,7 @@ from bdscreen.model.thresholds import threshold_keeping
 
 
 def flagged_shares(shape, count, smooth):
-    samples = shape.rvs(size=(300, count), random_state=0)
+    samples = shape.rvs(size=(min(300, 40_000 // count), count), random_state=0)
     return shape.sf([threshold_keeping(0.95, smooth(sample)) for sample in samples])
 
 

@@ -18,6 +18,7 @@ from bdkeras.models import BDMatch, paired
 from bdkeras.models.feed import Feed, read_pair
 from helpers import ENVIRONMENT, WITH_KERAS
 
+pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 LABELS = np.arange(12) % 3
 # Each class is bright in one colour channel.
 IMAGES = np.uint8(np.random.default_rng(0).integers(0, 60, (12, 4, 4, 3)) + 180 * np.eye(3)[LABELS][:, None, None])

@@ -24,7 +24,7 @@ FINISHED = [key for key in RUNS if "stopped" not in key]
 STOPPED_FROM_SCRATCH = [key for key in RUNS if "stopped" in key and RUNS[key]["arguments"]["backbone"] == "tiny"]
 STOPPED_PRETRAINED = [key for key in RUNS if key not in FINISHED + STOPPED_FROM_SCRATCH]
 
-pytestmark = pytest.mark.usefixtures("tiny_backbone")
+pytestmark = pytest.mark.usefixtures("tiny_backbone", "unoptimized_graphs")
 
 
 class Released:

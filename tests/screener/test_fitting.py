@@ -15,6 +15,7 @@ from bdkeras.screener.survey import survey_of
 from bdkeras.vectors import unit_length
 from made_up_features import CONFIG, task, tokens_of, training_set
 
+pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 LABELS, CLUSTERS = task(2, 2)
 DATA = training_set(tokens_of(CLUSTERS), LABELS)
 
