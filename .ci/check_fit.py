@@ -15,7 +15,7 @@ from PIL import Image
 from tiny_dinov2 import SIZE, write_tiny_dinov2
 
 COLORS = {"red": (220, 40, 40), "green": (40, 220, 40), "blue": (40, 40, 220), "novel": (220, 220, 40)}
-SMALL = (f"data.image_size={SIZE}", "frozen.grid=2", "frozen.views=8", "novelty.folds=2")
+SMALL = (f"data.image_size={SIZE}", "frozen.grid=2", "novelty.folds=2")
 
 
 def write_task(folder: Path) -> None:
