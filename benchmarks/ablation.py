@@ -29,7 +29,7 @@ POOLS = (*LAID_OUT, "none", "10% wrong labels")
 WHOLE = "All parts"
 # The constants that leave each part out.
 OF_LABELS: dict[str, dict[str, Any]] = {
-    "Relative distance": {"distance.penalty": 0},
+    "Both distances' penalty": {"distance.penalty": 0},
     "Its division by the mean distance": {"distance.power": 0},
     "The plain distance, far out": {"distance.far": 1e6},
     "Whitening": {"distance.shrinkage": 1e6},

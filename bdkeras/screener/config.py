@@ -61,7 +61,10 @@ class PseudoLabelConfig(Section):
     sure: float = 0.8
     """...and if its chances of being known, and of being of that class, are both above this."""
     prior_labels: int = 5
-    """How well a class's images fit is judged by its own labels, and by as many more of all classes."""
+    """How well a class's images fit is judged by its own labels, and by as many more of all classes.
+
+    A class with fewer labels than this is also not trusted to be as common in the pool as it seems.
+    """
     sure_score: float = 0.8
     """A discriminant score above this is known. In a very tight class, chance differences would count as an excess."""
     cluster_size: int = 50
@@ -91,7 +94,7 @@ class ScreenerConfig(Section):
     grid_weight: float
     """`frozen.grid_weight`."""
     penalties: bool
-    """Whether the relative distance and the kernel score add to the novelty."""
+    """Whether the distances to the classes and the kernel score add to the novelty."""
     wrong_label_share: float = 0.05
     """Before any evidence, each label is this likely to be wrong."""
     starting_span: float = 8.0

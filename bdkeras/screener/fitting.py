@@ -76,7 +76,7 @@ def scoring_model(
 ) -> keras.Model:
     """Return the model from tokens to outputs. This is the one definition of the score, for the folds and the export.
 
-    novelty = the heads' own (for BDMatch, minus the highest logit) + the relative distance + the kernel score
+    novelty = the heads' own (for BDMatch, minus the highest logit) + the two distances + the kernel score
     """
     tokens = keras.Input(token_shape, name="tokens")
     features, positions = projection(tokens)

@@ -94,7 +94,7 @@ class NoveltySettings(Section):
     folds: Annotated[int, Field(ge=2)] | None = 5
     """The number of folds in the cross-validation, or null to skip it."""
     distance_guard: bool = True
-    """With a pretrained backbone, add the relative distance and the kernel score to the heads' novelty."""
+    """With a pretrained backbone, add the distances to the classes and the kernel score to the heads' novelty."""
 
     @property
     def guarded(self) -> bool:
