@@ -32,6 +32,8 @@ Run = Callable[[np.ndarray], Outputs]
 ONNX_NAME = "model.onnx"
 # The outputs that every model has.
 OUTPUTS = ("scores", "novelty", "embedding")
+# The further output of a model with a local score.
+ANOMALY_MAP = "anomaly_map"
 PIXELS_PER_CPU_BATCH = 224 * 224
 LARGEST_CPU_BATCH = 16
 GPU_FACTOR = 8

@@ -58,13 +58,20 @@ class Provenance(TypedDict):
     novel_count: NotRequired[int]
     # Only with a pretrained backbone.
     backbone_digest: NotRequired[str]
+    # Only where a local score was possible: why the model has one, or has none.
+    local_score: NotRequired[str]
     # Only below fp32.
     reduced: NotRequired[Reduction]
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """What is needed to use a model: its classes, its input and its threshold."""
+    """What is needed to use a model: its classes, its input and its threshold.
+
+    Attributes:
+        map_range: Only with a local score: the values of `anomaly_map` that are drawn as black and as white.
+        defect_classes: Only if some of the classes are defects of the others: their names.
+    """
 
     model_id: str
     class_names: list[str]
@@ -76,6 +83,8 @@ class Metadata:
     format_version: int = 1
     channels: list[int] | None = None
     scale: list[float] | None = None
+    map_range: list[float] | None = None
+    defect_classes: list[str] | None = None
 
     @property
     def rendering(self) -> Rendering:
@@ -99,7 +108,7 @@ class Metadata:
         return self.calibration.get("novel_novelty", [])
 
     def as_dict(self) -> dict[str, Any]:
-        """Return the keys that are stored. `channels` and `scale` are left out unless they are set."""
+        """Return the keys that are stored. The optional ones are left out unless they are set."""
         return {key: value for key, value in asdict(self).items() if value is not None}
 
     def to_json(self) -> str:
