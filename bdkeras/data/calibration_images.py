@@ -3,11 +3,13 @@
 from itertools import chain, compress
 from pathlib import Path
 
+from bdkeras.data.categories import categories_in, category_above, class_of_good, label_of, split_of_category
 from bdkeras.data.class_names import class_name, matched_to
 from bdkeras.data.finding import images_under
 from bdkeras.data.label_csv import glance_at, read_label_csv
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.layouts import in_split, labels_within, subfolders
+from bdkeras.data.one_class import folder_name
 from bdkeras.data.store import content_key
 from bdscreen.common import console
 from bdscreen.common.errors import Error
@@ -23,7 +25,9 @@ def known_images(source: Path, class_names: list[str], options: LabelOptions = A
     If no name in a folder is that of a class, all its images are taken as known.
     """
     require_existing([source])
-    place = labels_within(source, "val", options, class_names, needs_two=True)
+    if not options.as_given and (of_good_parts := _good_parts(source, class_names)) is not None:
+        return of_good_parts
+    place = labels_within(source, "val", options, class_names, unwraps=True)
     if place.is_dir():
         entries = sorted(entry for entry in place.iterdir() if not is_clutter(entry.name))
         entries = [
@@ -51,6 +55,28 @@ def known_images(source: Path, class_names: list[str], options: LabelOptions = A
     if not images:
         raise Error(f"Found no images of known classes in {place}.")
     return list(compress(images, in_split(images, source, place, "val", options)))
+
+
+def _good_parts(source: Path, class_names: list[str]) -> list[Path] | None:
+    """Return the known images of categories' validation splits or of one split's folder; None for other layouts."""
+    places = {category: split_of_category(category, "val") for category in categories_in(source)}
+    if not places and (category := category_above(source)) and (source / category.good).is_dir():
+        places = {category: source}
+    if not places:
+        return None
+    good_classes = class_of_good(list(places), class_names)
+    labels = {
+        folder: label_of(folder_name(folder), category, good_classes[category])
+        for category, place in places.items()
+        for folder in subfolders(place)
+    }
+    meant = matched_to(class_names, labels.values())
+    if others := sorted({name for name in meant.values() if name not in class_names}):
+        console.warn(f"left out of the calibration, as not among the classes: {', '.join(others[:10])}.")
+    known = [folder for folder, label in labels.items() if meant[label] in class_names]
+    if not (images := list(chain(*images_under(known, {})))):
+        raise Error(f"Found no images of known classes in {source}.")
+    return images
 
 
 def unseen(images: list[Path], trained_on: set[bytes]) -> list[Path]:

@@ -28,11 +28,13 @@ class Glance(NamedTuple):
         classes: None at all if it is unclear which column has them.
         is_named: Whether that column was plain from the header, and no guess.
         splits: Those in whose folders its images lie.
+        images: The files that those rows may mean.
     """
 
     classes: set[str]
     is_named: bool
     splits: set[Split]
+    images: list[Path]
 
 
 def read_label_csv(
@@ -87,6 +89,7 @@ def glance_at(file: Path, options: LabelOptions) -> Glance | None:
         return None
     if not any(found := [locator.candidates(header.file_name(cell)) for cell in cells]):
         return None
+    images = [path for paths in found for path in paths]
     splits: set[Split] = set()
     for paths in found:
         own = {split for path in paths for split in locator.splits_of(path)}
@@ -96,8 +99,8 @@ def glance_at(file: Path, options: LabelOptions) -> Glance | None:
         table = Answers(header, choose_columns(header, sample, options, locator, needs_labels=True))
         classes = {name for row in zip(*sample, strict=True) for name in table.classes(0, row)}
     except Error:
-        return Glance(set(), False, splits)
-    return Glance(classes, not table.columns.is_guess, splits)
+        return Glance(set(), False, splits, images)
+    return Glance(classes, not table.columns.is_guess, splits, images)
 
 
 def is_unanswered(file: Path, columns: Sequence[str]) -> bool:

@@ -31,38 +31,39 @@ Splits = dict[Split, list[Path]]
 
 
 def labels_within(
-    source: Path, purpose: Split, options: LabelOptions, classes: Collection[str] = (), needs_two: bool = False
+    source: Path, purpose: Split, options: LabelOptions, classes: Collection[str] = (), unwraps: bool = False
 ) -> Path:
-    """Return the folder of class folders or the table that a source stands for, and say so if that is another.
+    """Return the folder or the table that has a source's labels, and say so if that is another.
 
     Args:
         source: A folder or a table.
         purpose: The split to take, if it has several.
         options: How tables are read.
         classes: Those of the model, if there is one.
-        needs_two: A lone folder is not a class, so the labels must be in it or in a table beside it.
+        unwraps: A lone folder is a class only if there are no labels in it or in a table beside it.
     """
     if options.as_given or not source.is_dir():
         return source
     folders = subfolders(source)
     known = [folder for folder in folders if class_name(folder.name) in classes]
-    tables = _tables_in(source, options)
+    tables = tables_of_images(source, options)
     splits = _splits_among(folders, bool(tables))
     if splits and not all(folder in known for own in splits.values() for folder in own):
         inner = _of_split(source, splits, tables, purpose, options)
         say(f"{source} has {some_of(f'{each.name}/' for each in folders)}. Using {inner}.")
-    elif not known and (wrapped := _wrapped(source, folders, tables, classes, needs_two, options)):
+    elif not known and (wrapped := _wrapped(source, folders, tables, classes, unwraps, options)):
         _warn_of_tables(wrapped, subfolders(wrapped), tables)
-        say(f"{source} has its images in one folder. Using {wrapped}.")
+        way_out = f" If '{wrapped.name}' is the only class, add --as-given." * (purpose == "train")
+        say(f"{source} has its images in one folder. Using {wrapped}.{way_out}")
         inner = wrapped
-    elif not known and tables and _are_no_classes(folders, tables, needs_two):
+    elif not known and tables and _are_no_classes(folders, tables, unwraps):
         inner = _table_for(source, tables, purpose)
         say(f"{source} has no class folders. Using the table {inner}.")
     else:
         _warn_of_tables(source, folders, tables)
         _warn_of_nesting(source, folders, known)
         return source
-    return labels_within(inner, purpose, options, classes, needs_two)
+    return labels_within(inner, purpose, options, classes, unwraps)
 
 
 def in_split(paths: Sequence[Path], source: Path, place: Path, purpose: Split, options: LabelOptions) -> list[bool]:
@@ -99,7 +100,8 @@ def split_folders(root: Path) -> Splits:
     return (len(folders) == 1 and _splits_among(subfolders(folders[0]))) or _splits_among(folders)
 
 
-def _tables_in(folder: Path, options: LabelOptions) -> Tables:
+def tables_of_images(folder: Path, options: LabelOptions) -> Tables:
+    """Return the tables in a folder that list images which exist."""
     files = sorted(entry for entry in folder.iterdir() if suffix_of(entry.name) in SUFFIXES and entry.is_file())
     counts = Counter(suffix_of(file.name) for file in files)
     files = [file for file in files if counts[suffix_of(file.name)] <= MOST_TABLES_OF_A_KIND]
@@ -147,11 +149,11 @@ def _of_split(root: Path, splits: Splits, tables: Tables, purpose: Split, option
 
 def _may_hold_labels(folder: Path, options: LabelOptions) -> bool:
     has_folders = any(subfolders(inner) or not IMAGES.fullmatch(inner.name) for inner in subfolders(folder))
-    return has_folders or bool(_tables_in(folder, options))
+    return has_folders or bool(tables_of_images(folder, options))
 
 
 def _wrapped(
-    root: Path, folders: list[Path], tables: Tables, classes: Collection[str], needs_two: bool, options: LabelOptions
+    root: Path, folders: list[Path], tables: Tables, classes: Collection[str], unwraps: bool, options: LabelOptions
 ) -> Path | None:
     """Return the one folder that holds the data set, as after unpacking, or as images/ beside annotations/."""
     folders = _of_photos(folders)
@@ -159,22 +161,22 @@ def _wrapped(
         return None
     folder, inner = folders[0], subfolders(folders[0])
     if not inner:
-        return folder if needs_two and _tables_in(folder, options) else None
-    if any(glance.is_named for glance in tables.values()) and _are_no_classes(folders, tables, needs_two):
+        return folder if unwraps and tables_of_images(folder, options) else None
+    if any(glance.is_named for glance in tables.values()) and _are_no_classes(folders, tables, unwraps):
         return None
     is_named_so = IMAGES.fullmatch(folder.name) or folder.name == root.absolute().name
     holds_classes = any(class_name(each.name) in classes for each in inner)
-    return folder if needs_two or is_named_so or holds_classes or _splits_among(inner) else None
+    return folder if unwraps or is_named_so or holds_classes or _splits_among(inner) else None
 
 
-def _are_no_classes(folders: list[Path], tables: Tables, needs_two: bool) -> bool:
+def _are_no_classes(folders: list[Path], tables: Tables, unwraps: bool) -> bool:
     """Tell whether the folders beside a table merely hold its images."""
     if len(folders) > 1 and all(PART.fullmatch(folder.name) for folder in folders):
         names = {name for folder in folders for name in (folder.name, folder.name.lstrip("0"))}
         return any(glance.is_named and names.isdisjoint(glance.classes) for glance in tables.values())
     folders = _of_photos(folders)
     # A lone folder may be one class, such as that of the novel test images, unless the tables are of splits.
-    return not folders or (len(folders) == 1 and (needs_two or any(_by_split(tables))))
+    return not folders or (len(folders) == 1 and (unwraps or any(_by_split(tables))))
 
 
 def _of_photos(folders: list[Path]) -> list[Path]:

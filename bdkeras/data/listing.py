@@ -7,14 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
+from bdkeras.data.categories import (
+    Category,
+    categories_in,
+    category_above,
+    category_at,
+    class_of_good,
+    label_of,
+    split_of_category,
+)
 from bdkeras.data.class_names import class_name, matched_to, merged_spellings, natural_order
 from bdkeras.data.finding import PassedOver, images_under
 from bdkeras.data.label_csv import read_label_csv
 from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, Picked, label_options, with_corrections
 from bdkeras.data.layouts import in_split, labels_within, split_folders, subfolders
+from bdkeras.data.one_class import folder_name, refuse_images_beside, take_for_one_class
 from bdkeras.data.splits import Split
 from bdkeras.settings.data import DataSettings
-from bdscreen.common.console import counted, warn
+from bdscreen.common.console import counted, say, some_of, warn
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.common.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file
@@ -60,22 +70,25 @@ def options_of(data: DataSettings) -> LabelOptions:
 
 
 def list_folders(data: DataSettings) -> Listing:
-    """List the images that the settings name, and refuse an empty class, a single class or an empty pool folder."""
+    """List the images that the settings name, and refuse an empty class or an empty pool folder."""
     if not data.labeled:
         raise UsageError("No labelled images were given: pass --labeled with class folders or a CSV file.")
     require_existing([*data.labeled, *data.novel, *data.unlabeled, *data.test])
     options, passed_over = options_of(data), PassedOver()
-    labels, empty_folders = _labels_of(
-        data.labeled, "train", options, passed_over, needs_two=len(data.labeled) == 1, corrections=True
+    labels, class_folders = _labels_of(
+        data.labeled, "train", options, passed_over, unwraps=len(data.labeled) == 1, corrections=True
     )
     labeled = [(label.path, label.name) for label in labels if label.name != NONE_OF_THESE]
     classes = {label for _, label in labeled}
-    for folder in empty_folders:
-        if class_name(portable(folder.name)) not in classes:
+    for folder, paths in class_folders.items():
+        if not paths and class_name(portable(folder.name)) not in classes:
             raise Error(f"The class '{folder.name}' is empty: {folder} holds no images.")
-    if len(classes) < 2:
-        found = f"the only one is '{labeled[0][1]}'" if labeled else "every image is marked as none of these"
-        raise Error(f"At least two classes are needed, and {found}.")
+    if not classes:
+        raise Error("At least one class is needed, and every image is marked as none of these.")
+    if len(classes) == 1:
+        for folder in filter(class_folders.get, class_folders):
+            refuse_images_beside(folder)
+            take_for_one_class(folder, class_folders[folder], options)
     # --novel comes neither before --labeled nor after it, so only a second look can overrule it.
     checked = [label for label in labels if label.checked]
     labels = [label for label in labels if not label.checked]
@@ -99,9 +112,9 @@ def list_pool(
     for path in sources:
         if path.is_file() and not is_image_file(path):
             raise UsageError(f"{option} takes folders or images, and {path} is neither.")
-        splits = split_folders(path) if path.is_dir() and not as_given else {}
-        if kept_apart := splits.get("test", []) + splits.get("val", []):
-            warn(f"the pool includes {' and '.join(map(str, kept_apart))}, so figures on those images will flatter.")
+        if path.is_dir() and not as_given and (kept_apart := _kept_apart(path)):
+            shown = " and ".join(map(str, kept_apart[:2])) + " and others" * (len(kept_apart) > 2)
+            warn(f"the pool includes {shown}, so figures on those images will flatter.")
     found = images_under(sources, {} if passed_over is None else passed_over, as_given)
     for path, images in zip(sources, found, strict=True):
         if not images:
@@ -110,9 +123,15 @@ def list_pool(
     return [path for path in chain(*found) if len(found) == 1 or seen.add(str(path))]
 
 
-def list_labeled(sources: Iterable[Path], options: LabelOptions = AUTOMATIC, needs_two: bool = False) -> Labeled:
-    """Return the (path, label) pairs of class folders and label tables."""
-    labels, _ = _labels_of(list(sources), "train", options, {}, needs_two=needs_two)
+def _kept_apart(pool: Path) -> list[Path]:
+    """Return the test and validation folders of a data set, or of its categories."""
+    by_root = map(split_folders, [pool, *filter(category_at, subfolders(pool))])
+    return list(dict.fromkeys(chain(*(splits.get(split, []) for splits in by_root for split in ("test", "val")))))
+
+
+def list_labeled(sources: Iterable[Path], options: LabelOptions = AUTOMATIC, unwraps: bool = False) -> Labeled:
+    """Return the (path, label) pairs of class folders, folders of one class and label tables."""
+    labels, _ = _labels_of(list(sources), "train", options, {}, unwraps=unwraps)
     return [(label.path, label.name) for label in labels]
 
 
@@ -162,36 +181,62 @@ def _labels_of(
     purpose: Split,
     options: LabelOptions,
     passed_over: PassedOver,
-    needs_two: bool = False,
+    unwraps: bool = False,
     corrections: bool = False,
     class_names: Sequence[str] = (),
-) -> tuple[list[Label], list[Path]]:
-    """Return the labels of class folders and tables, and the class folders with no images.
+) -> tuple[list[Label], dict[Path, list[Path]]]:
+    """Return the labels of folders and tables, and the images of each class folder that was named by its parent.
 
     With `corrections`, a table overrules the sources before it. The other arguments are as in `labels_within`.
     """
     by_source: list[list[Label]] = []
-    empty_folders: list[Path] = []
-    places = [labels_within(source, purpose, options, class_names, needs_two) for source in sources]
-    for source, place in zip(sources, places, strict=True):
-        if place.is_dir():
+    class_folders: dict[Path, list[Path]] = {}
+    parts = _parts_of(sources, purpose, options, class_names, unwraps)
+    good_classes = class_of_good([category for _, _, category in parts if category], class_names)
+    for source, place, category in parts:
+        if not place.is_dir():
+            found = read_label_csv(place, options=options, purpose=purpose)
+        elif subfolders(place):
             folders = _class_folders(place, options.as_given, passed_over)
             found = [Label(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]
-            empty_folders += [folder for folder, paths in folders.items() if not paths]
+            class_folders |= folders
         else:
-            found = read_label_csv(place, options=options, purpose=purpose)
+            found = [
+                Label(path, folder_name(place)) for path in images_under([place], passed_over, options.as_given)[0]
+            ]
+            if found:
+                take_for_one_class(place, [label.path for label in found], options, class_names)
         if not found:
             raise Error(f"Found no labelled images in {place}.")
         wanted = in_split([label.path for label in found], source, place, purpose, options)
-        by_source.append([label._replace(name=class_name(label.name)) for label in compress(found, wanted)])
+        found = [label._replace(name=class_name(label.name)) for label in compress(found, wanted)]
+        if category:
+            found = [label._replace(name=label_of(label.name, category, good_classes[category])) for label in found]
+        by_source.append(found)
     names = [label.name for label in chain(*by_source)]
     spelled = {} if options.as_given else matched_to(class_names, names) if class_names else merged_spellings(names)
     labels: list[Label] = []
-    for source, found in zip(places, by_source, strict=True):
+    for (_, place, _), found in zip(parts, by_source, strict=True):
         found = [label._replace(name=spelled.get(label.name, label.name)) for label in found]
-        overrules = corrections and not source.is_dir()
-        labels = with_corrections(labels, found, str(source)) if overrules else labels + found
-    return labels, empty_folders
+        overrules = corrections and not place.is_dir()
+        labels = with_corrections(labels, found, str(place)) if overrules else labels + found
+    return labels, class_folders
+
+
+def _parts_of(
+    sources: Sequence[Path], purpose: Split, options: LabelOptions, class_names: Sequence[str], unwraps: bool
+) -> list[tuple[Path, Path, Category | None]]:
+    """Return each source with the place of its labels and its category, if any. Several categories give a part each."""
+    parts: list[tuple[Path, Path, Category | None]] = []
+    for source in sources:
+        if categories := [] if options.as_given else categories_in(source):
+            own = [(source, split_of_category(category, purpose), category) for category in categories]
+            say(f"{source} has good parts to train on. Using {some_of(str(place) for _, place, _ in own)}.")
+            parts += own
+        else:
+            category = category_above(source) if purpose != "train" and not options.as_given else None
+            parts.append((source, labels_within(source, purpose, options, class_names, unwraps), category))
+    return parts
 
 
 def _class_folders(root: Path, keep_masks: bool, passed_over: PassedOver) -> dict[Path, list[Path]]:
@@ -199,11 +244,6 @@ def _class_folders(root: Path, keep_masks: bool, passed_over: PassedOver) -> dic
     files = sorted(entry for entry in root.iterdir() if not is_clutter(entry.name) and not entry.is_dir())
     loose = dict.fromkeys(filter(is_image_file, files), "in no class folder")
     found = images_under(folders, passed_over, keep_masks, beside=(file for file in files if file not in loose))
-    if not folders:
-        raise Error(
-            f"{root} has no class folders and no label table. Put each class's images in a folder named after it, or "
-            "give a CSV with the columns 'path' and 'label'."
-        )
     if loose:
         warn(f"left out {counted(len(loose), 'image')} in no class folder, such as {next(iter(loose))}.")
         passed_over |= loose

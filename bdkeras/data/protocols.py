@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from bdkeras.data.categories import categories_in
 from bdkeras.data.class_names import class_name, natural_order
 from bdkeras.data.finding import images_under
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
@@ -43,10 +44,10 @@ def folder_source(folder: Path, options: LabelOptions = AUTOMATIC) -> Source:
     """
     require_existing([folder])
     require_unpacked([folder])
-    is_divided = folder.is_dir() and not options.as_given and bool(split_folders(folder))
+    is_divided = folder.is_dir() and not options.as_given and bool(split_folders(folder) or categories_in(folder))
     # This layout holds whatever other folders there are.
     is_plain = not is_divided and (folder / "train").is_dir() and bool(subfolders(folder / "train"))
-    train = list_labeled([folder / "train" if is_plain else folder], options, needs_two=True)
+    train = list_labeled([folder / "train" if is_plain else folder], options, unwraps=True)
     class_names = sorted({label for _, label in train}, key=natural_order)
     test: Labeled = []
     if is_divided or (is_plain and (folder / "test").is_dir()):

@@ -68,16 +68,15 @@ def test_untidy_input_from_several_places(task, tmp_path, tiny_backbone):
     [
         ("--labeled {0}/nowhere", 2, "nowhere does not exist."),
         ("--labeled {0}/good --unlabeled {0}/nowhere", 2, "nowhere does not exist."),
-        ("--labeled {0}/single", 1, "At least two classes are needed, and the only one is 'a'."),
+        ("--labeled {0}/hollow/b", 1, "Found no labelled images in"),
         ("--labeled {0}/hollow", 1, "The class 'b' is empty"),
-        ("--labeled {0}/good/a", 1, "has no class folders"),
         ("--labeled {0}/twice", 1, "is labelled both 'a' and 'b'"),
         ("--labeled {0}/good --set train.learning_rat=1", 2, "did you mean 'train.learning_rate'?"),
         ("", 2, "pass --labeled"),
     ],
 )
 def test_bad_input_gets_one_line_before_tensorflow_loads(words, status, message, tmp_path):
-    for seed, folder in enumerate(["good/a", "good/b", "single/a", "hollow/a"]):
+    for seed, folder in enumerate(["good/a", "good/b", "hollow/a"]):
         write_image(tmp_path / folder / "0.png", seed=seed)
     for folder in ("twice/a", "twice/b"):
         write_image(tmp_path / folder / "0.png")
