@@ -148,6 +148,7 @@ overwrite_option = click.option(
 @click.option("--sort-into", metavar="DIR", help="Link each image into DIR/CLASS or DIR/novel. Originals stay put.")
 @click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")
 @click.option("--embeddings", metavar="FILE.npy", help="Also save each row's embedding.")
+@click.option("--maps", metavar="DIR", help="Show where: write a grey PNG of each flagged or defective image.")
 @keep_known_option
 @catch_novel_option
 @threshold_option

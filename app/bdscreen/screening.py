@@ -20,6 +20,7 @@ from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold, referred_classes, trade_off
 from bdscreen.outputs.drift_watch import DriftWatch
 from bdscreen.outputs.embeddings import embeddings_kind, open_embeddings
+from bdscreen.outputs.maps import MapFolder
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.resuming import checked
 from bdscreen.outputs.row_files import require_row_path
@@ -43,6 +44,7 @@ def predict(
     sort_into: StrPath | None = None,
     copy: bool = False,
     embeddings: StrPath | None = None,
+    maps: StrPath | None = None,
     keep_known: float | None = None,
     threshold: float | None = None,
     catch_novel: float | None = None,
@@ -69,6 +71,8 @@ def predict(
         sort_into: A folder that gets a link to each image, under its class or under novel/.
         copy: Put copies there in place of links.
         embeddings: A .npy file that gets each row's embedding.
+        maps: A folder that gets a grey PNG, light where it is strange, of each image that is flagged, referred or
+            taken for a defect. It needs a model with a local score, as `fit(defects=True)` makes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
         catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.
@@ -87,9 +91,11 @@ def predict(
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
     for place in [sort_into, *sources] if sort_into else ():
         require_local(place, "With --sort-into, that folder and the images")
-    found = Inputs(sources, shard, excluded=[Path(sort_into)] if sort_into else [])
+    found = Inputs(sources, shard, excluded=[Path(folder) for folder in (sort_into, maps) if folder])
 
     model_file = _open_model(model, device, engine)
+    if maps:
+        model_file.require_map()
     metadata = model_file.metadata
     threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
     if catch_novel is not None:
@@ -103,6 +109,8 @@ def predict(
     with Destinations(overwrite, [model_file.path, *map(root_of, sources)]) as destinations:
         if sort_into:
             outputs.append(Sorter(sort_into, copy, metadata, threshold, found, destinations))
+        if maps:
+            outputs.append(MapFolder(maps, model_file, result.refer, found, destinations))
         if report:
             outputs.append(Gallery(destinations.claim(report, GALLERY), model_file, result, found.source_of))
         row_place = RowPlace(out_path, resume, destinations) if out_path else None

@@ -20,6 +20,7 @@ from bdscreen import screening
 from bdscreen.common.run_folders import RUN_FILES
 from helpers import contents, invoke
 from places import RELEASE
+from spot_model import write_spot_model
 
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs links, modes and signals")]
 pytestmark += [pytest.mark.usefixtures("tiny_backbone", "unoptimized_graphs")]
@@ -40,6 +41,7 @@ OUTPUTS = {
     ("predict", "out"): [("predict run test --out {}", f"mine.{kind}") for kind in ("csv", "jsonl", "parquet")],
     ("predict", "report"): [("predict run test --report {}", "mine.html")],
     ("predict", "sort_into"): [("predict run test --sort-into {}", "mine/notes.txt")],
+    ("predict", "maps"): [("predict spots.onnx test --maps {}", "mine/notes.txt")],
     ("predict", "embeddings"): [("predict run test --embeddings {}", "mine.npy")],
     ("benchmark", "out"): [("benchmark cifar10 --out {}", f"mine/results.{kind}") for kind in ("csv", "md", "png")],
     ("calibrate", "out"): [("calibrate run test --keep-known 0.5 --out {}", "mine.onnx")],
@@ -58,6 +60,7 @@ def project(run, task, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(task, tmp_path / "project"))
     shutil.copytree(run, "run")
     shutil.copytree(RELEASE / "scratch", "other")
+    write_spot_model("spots.onnx")
 
 
 def succeeds(line):
@@ -102,7 +105,7 @@ def test_overwrite_replaces_it_and_then_the_same_command_may_and_keeps_its_permi
     file = put(name)
     place, mine = Path(file.parts[0]), file.read_bytes()
     succeeds(f"{line.format(place)} --overwrite")
-    assert (file.read_bytes() == mine) == ("--sort-into" in line)
+    assert (file.read_bytes() == mine) == ("--sort-into" in line or "--maps" in line)
     place.chmod(mode := 0o710 if place.is_dir() else 0o640)
     succeeds(line.format(place))
     assert mode_of(place) == mode and not [*Path().glob("*.lock"), *Path().glob("*partial*")]

@@ -23,6 +23,7 @@ from bdscreen.model.file import ModelFile
 from bdscreen.model.sessions import CPU, CUDA
 from color_model import write_color_model
 from helpers import contents, invoke, write_image
+from spot_model import write_spot_model
 
 RED, GREEN, BLUE, DARK = (220, 40, 40), (40, 220, 40), (40, 40, 220), (60, 60, 60)
 COMMAND = [sys.executable, "-m", "bdscreen", "model.onnx"]
@@ -278,13 +279,17 @@ def test_shards_share_out_the_rows_counted_from_0_or_1():
 
 @pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 def test_ray_gives_the_rows_of_one_process():
+    write_spot_model("model.onnx", threshold=0.999)
     for index in range(600):
-        Image.new("RGB", (9, 9), (index % 256, 0, index // 4)).save(Path("in", f"{index}.bmp"))
+        Image.new("RGB", (9, 9), (index % 256, index % 50, index // 4)).save(Path("in", f"{index}.bmp"))
     # This switch keeps Ray's own servers on loopback.
     environment = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
     result = subprocess.run(
-        [*COMMAND, "in", "--engine", "ray", "--embeddings", "ray.npy"], capture_output=True, env=environment
+        [*COMMAND, "in", "--engine", "ray", "--embeddings", "ray.npy", "--maps", "ray"],
+        capture_output=True,
+        env=environment,
     )
     assert result.returncode == 0 and b"through Ray" in result.stderr, result.stderr
-    assert result.stdout == predict("in", "--embeddings", "local.npy").stdout_bytes
+    assert result.stdout == predict("in", "--embeddings", "local.npy", "--maps", "local").stdout_bytes
+    assert contents(Path("ray")) == contents(Path("local")) and Path("ray/in/0.bmp.png").exists()
     assert Path("ray.npy").read_bytes() == Path("local.npy").read_bytes()

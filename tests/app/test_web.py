@@ -18,6 +18,7 @@ from bdscreen import cli
 from bdscreen.common import storage
 from color_model import write_color_model
 from helpers import contents, invoke, write_image
+from spot_model import write_spot_model
 
 pytest.importorskip("aiohttp")
 SECRET = "s3cr3tw0rd"
@@ -65,6 +66,16 @@ def verdicts(source):
 @pytest.mark.parametrize("source", ["in", "in/", "in/sub", "in/a*.png", "in/**/é.png"])
 def test_a_folder_or_a_glob_gives_what_it_does_on_disk(web, source):
     assert verdicts(f"http://{web.host}/{source}") == verdicts(f"site/{source}")
+
+
+def test_a_map_holds_no_secret_of_its_url(web):
+    write_spot_model("model.onnx")
+    listed = f"http://me:{SECRET}@{web.host}/private/a.png\nhttp://{web.host}/private/sub/a.png?sig={SECRET}\n"
+    for flags in ((), ("--maps", "maps")):  # The second job must fetch the images again.
+        assert predict("-", "--out", "rows.csv", "--resume", *flags, listed=listed).exit_code == 0
+    maps = {name: content for name, content in contents(Path("maps")).items() if name.suffix == ".png"}
+    assert sorted(name.parts[2:] for name in maps) == [("private", "a.png.png"), ("private", "sub", "a.png.png")]
+    assert SECRET not in str(maps)
 
 
 def test_an_index_that_links_deep_and_elsewhere(web):

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from bdscreen.images import jpeg
 from bdscreen.images.limits import Refusal, check_memory, check_size
-from bdscreen.images.source import Channels, Raster, Source, shown
+from bdscreen.images.source import Channels, Raster, Size, Source, shown
 from bdscreen.images.transparency import is_alpha, split_alpha
 
 # Pillow knows more, but some of its decoders start other programs.
@@ -29,6 +29,7 @@ TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+ON_ITS_SIDE = (5, 6, 7, 8)
 
 # A host program's own HEIF plug-in stays.
 if "HEIF" not in Image.OPEN:
@@ -56,6 +57,7 @@ class Ordinary(Source):
         """Note what the header says. `layout` is how a PNG stores its pixels, in Pillow's words."""
         check_size(*image.size)
         self.image = image
+        self._stored_size = image.size
         self.pixels = image.width * image.height
         self._deep_png = layout in ("RGB;16B", "RGBA;16B", "LA;16B")
         self._colors = 1 if image.mode.partition(";")[0] in GREY_MODES or layout == "LA;16B" else 3
@@ -96,18 +98,28 @@ class Ordinary(Source):
         return jpeg.cost(self.image, self._file, self._size) if self.image.format in JPEG_FORMATS else super().cost()
 
     def upright(self, picture: Image.Image) -> Image.Image:
-        if self.image.format == "JPEG" and "exif" not in self.image.info and "xmp" not in self.image.info:
-            return picture
-        try:
-            # The decoders of TIFF and HEIC turn the picture themselves, and clear the tag.
-            turn = TURNS.get(self.image.getexif().get(ExifTags.Base.Orientation, 1))
-        except Exception:  # Damaged EXIF data is no reason to lose the picture.
-            return picture
+        turn = TURNS.get(self._orientation())
         return picture if turn is None else picture.transpose(turn)
+
+    def full_size(self, upright: Image.Image) -> Size:
+        if self.image.format not in JPEG_FORMATS:
+            return upright.size
+        width, height = self._stored_size
+        return (height, width) if self._orientation() in ON_ITS_SIDE else (width, height)
 
     def planes(self) -> int:
         # A photo's other images are previews and depth maps.
         return 1 if self.image.format in (*JPEG_FORMATS, "HEIF") else getattr(self.image, "n_frames", 1)
+
+    def _orientation(self) -> int:
+        if self.image.format == "JPEG" and "exif" not in self.image.info and "xmp" not in self.image.info:
+            return 1
+        try:
+            # The decoders of TIFF and HEIC turn the picture themselves, and clear the tag.
+            orientation = self.image.getexif().get(ExifTags.Base.Orientation, 1)
+            return orientation if orientation in TURNS else 1
+        except Exception:  # Damaged EXIF data is no reason to lose the picture.
+            return 1
 
     def _loaded(self) -> Image.Image:
         if self.image.format in JPEG_FORMATS:

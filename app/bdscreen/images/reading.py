@@ -15,9 +15,15 @@ from bdscreen.images.in_memory import Readable
 from bdscreen.images.limits import MOST_METADATA_BYTES, TOO_MANY_PIXELS, Refusal
 from bdscreen.images.opening import Unchanged, opened
 from bdscreen.images.rendering import AUTOMATIC, Rendering
+from bdscreen.images.source import Size
 
 Pixels = NDArray[np.uint8]
 ResizeRule = Literal["stretch", "center_crop", "inner_crop"]
+# Left, top, right and bottom, in pixels.
+Box = tuple[int, int, int, int]
+
+# The share of each side that a crop leaves out at either end, before it takes the central square.
+MARGINS = {"center_crop": 0.0, "inner_crop": 1 / 16}
 
 
 @dataclass(frozen=True)
@@ -28,21 +34,36 @@ class Unreadable:
 
 
 def read_image(
-    path: Readable, size: int, resize: ResizeRule, unchanged: Unchanged | None = None, rendering: Rendering = AUTOMATIC
+    path: Readable,
+    size: int,
+    resize: ResizeRule,
+    unchanged: Unchanged | None = None,
+    rendering: Rendering = AUTOMATIC,
+    note_size: Callable[[Size], object] | None = None,
 ) -> Pixels | Unreadable:
     """Return the upright first frame as sRGB, uint8, (size, size, 3), or why that cannot be done.
 
     With `unchanged`, the file is read once, and the pixels come from the very bytes that it accepts.
+    `note_size` is as in `read_picture`.
     """
 
     def resized(image: Image.Image) -> Image.Image:
         if resize == "stretch":
             return image.resize((size, size), Image.Resampling.BICUBIC)
-        margin = 1 / 16 if resize == "inner_crop" else 0.0
-        return ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC, bleed=margin)
+        return ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC, bleed=MARGINS[resize])
 
-    image = read_picture(path, size, resized, unchanged, rendering)
+    image = read_picture(path, size, resized, unchanged, rendering, note_size)
     return image if isinstance(image, Unreadable) else np.asarray(image)
+
+
+def seen_box(size: Size, resize: ResizeRule) -> Box:
+    """Return the part of an upright image of this size that `read_image` keeps."""
+    width, height = size
+    if resize == "stretch":
+        return 0, 0, width, height
+    side = min(size) * (1 - 2 * MARGINS[resize])
+    left, top = round((width - side) / 2), round((height - side) / 2)
+    return left, top, max(left + 1, round((width + side) / 2)), max(top + 1, round((height + side) / 2))
 
 
 def read_picture(
@@ -51,16 +72,21 @@ def read_picture(
     shrink: Callable[[Image.Image], Image.Image],
     unchanged: Unchanged | None = None,
     rendering: Rendering = AUTOMATIC,
+    note_size: Callable[[Size], object] | None = None,
 ) -> Image.Image | Unreadable:
     """Return `shrink(picture)` for a file's upright sRGB picture, or why it cannot be read.
 
     The picture has enough detail for a side of `size`. `shrink` must return a new image, as the file is then closed.
+    `note_size` is called with the upright image's own size, which a large JPEG's picture falls short of.
     """
     try:
         with opened(path, size, unchanged, rendering.channels) as source:
             if rendering.scale and not source.deep:
                 rendering = replace(rendering, scale=None)
-            return shrink(source.upright(as_srgb(source.decode(rendering.channels), rendering)))
+            picture = source.upright(as_srgb(source.decode(rendering.channels), rendering))
+            if note_size:
+                note_size(source.full_size(picture))
+            return shrink(picture)
     except Exception as error:  # Decoders raise all kinds of things on damaged files.
         return Unreadable(reason_for(error))
 

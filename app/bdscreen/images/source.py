@@ -11,6 +11,8 @@ from PIL import Image
 from bdscreen.images.limits import BYTES_A_PIXEL, Refusal
 
 Channels = tuple[int, ...] | None
+# A width and a height.
+Size = tuple[int, int]
 # The colours of one exposure, the bands of an instrument, or a microscope's channels, each exposed on its own.
 Kind = Literal["color", "bands", "exposures"]
 
@@ -51,6 +53,10 @@ class Source(ABC):
     def upright(self, picture: Image.Image) -> Image.Image:
         """Return the finished picture the right way up, where `decode` has not seen to that."""
         return picture
+
+    def full_size(self, upright: Image.Image) -> Size:
+        """Return the size of the upright image, given its finished picture, which may have been decoded smaller."""
+        return upright.size
 
     def planes(self) -> int:
         """Return the number of planes, frames or pages."""

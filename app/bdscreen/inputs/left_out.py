@@ -1,4 +1,4 @@
-"""What a search for images leaves out: other files, sorted folders, and folders that cannot be listed."""
+"""What a search for images leaves out: other files, folders that `predict` filled, and unlistable ones."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -12,8 +12,9 @@ from bdscreen.images.formats import is_archive, suffix_of
 
 SUFFIXES_COUNTED = 20
 OTHER_FILES_NAMED = 3
-# The file by which a folder that `--sort-into` filled is known.
-SORTED_MARKER = ".bdscreen-sorted"
+# The files by which a folder that `predict` filled is known, each with the option that did it.
+SORTED_MARKER, MAPS_MARKER = ".bdscreen-sorted", ".bdscreen-maps"
+FILLED_BY = {SORTED_MARKER: "--sort-into", MAPS_MARKER: "--maps"}
 
 
 class OtherFiles(Counter[str]):
@@ -71,16 +72,22 @@ class LeftOut:
 
 
 def is_sorted_folder(folder: Path) -> bool:
-    """Tell whether `--sort-into` filled a folder, and say that it is left out: it holds a model's guesses, twice."""
+    """Tell whether `--sort-into` or `--maps` filled a folder, and say that it is left out: it holds no new images."""
+    return any(is_marked(folder, marker) for marker in FILLED_BY)
+
+
+def is_marked(folder: Path, marker: str) -> bool:
+    """Tell whether a folder has this one of the markers, and say that it is left out."""
     try:
-        is_sorted = (folder / SORTED_MARKER).is_file()
+        has_marker = (folder / marker).is_file()
     except (OSError, ValueError):  # Listing it will give the reason.
         return False
-    if is_sorted:
-        warn_of_sorted(str(folder))
-    return is_sorted
+    if has_marker:
+        warn_of_marked(str(folder), marker)
+    return has_marker
 
 
-def warn_of_sorted(folder: str) -> None:
-    """Say that a sorted folder is left out."""
-    warn_once(f"left out {on_one_line(public(folder))}, which --sort-into filled. To use it, give it as an input.")
+def warn_of_marked(folder: str, marker: str) -> None:
+    """Say that a folder with this marker is left out."""
+    name = on_one_line(public(folder))
+    warn_once(f"left out {name}, which {FILLED_BY[marker]} filled. To use it, give it as an input.")

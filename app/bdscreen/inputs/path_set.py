@@ -22,6 +22,9 @@ class PathSet:
         """Add a path, and return whether it is new."""
         return self._database.run("INSERT OR IGNORE INTO paths VALUES (?)", os.fsencode(path)).rowcount > 0
 
+    def __contains__(self, path: str) -> bool:
+        return self._database.run("SELECT 1 FROM paths WHERE path = ?", os.fsencode(path)).fetchone() is not None
+
 
 class FileSet(PathSet):
     """A set of files, each known by the name that `Identities` gives it."""
@@ -33,6 +36,9 @@ class FileSet(PathSet):
     def add(self, path: str) -> bool:
         """Add a file, and return whether it is new."""
         return super().add(self._identity(path))
+
+    def __contains__(self, path: str) -> bool:
+        return super().__contains__(self._identity(path))
 
 
 class Identities:

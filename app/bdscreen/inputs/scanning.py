@@ -17,7 +17,7 @@ from bdscreen.common.parallel import batched
 from bdscreen.common.urls import is_url, on_disk, public
 from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.globs import EVERYTHING, Pattern, after, is_glob, is_named, split_glob
-from bdscreen.inputs.left_out import LeftOut, is_sorted_folder
+from bdscreen.inputs.left_out import MAPS_MARKER, LeftOut, is_marked, is_sorted_folder
 from bdscreen.inputs.path_set import FileSet, PathSet
 from bdscreen.inputs.searched import Searched
 from bdscreen.inputs.stored import is_folder, stored_images, with_answers
@@ -83,7 +83,7 @@ def listed_paths(stream: BinaryIO) -> Iterator[str]:
 class Scanner:
     """Finds image files in folders, globs and lists, and yields none twice.
 
-    `excluded` folders are not entered, nor is a sorted folder unless it is named.
+    `excluded` folders are not entered, nor is one that `predict` filled unless it is named.
     """
 
     def __init__(self, left_out: LeftOut | None = None, excluded: Iterable[Path] = ()) -> None:
@@ -93,6 +93,7 @@ class Scanner:
         self._excluded = {os.path.realpath(folder) for folder in excluded}
         self._visited = PathSet()
         self._is_sorted = lru_cache(maxsize=1024)(lambda folder: is_sorted_folder(Path(folder)))
+        self._is_among_maps = lru_cache(maxsize=1024)(_is_among_maps)
 
     def at(self, path: str) -> Iterator[str]:
         """Yield the images under a folder, or a file itself whatever it holds."""
@@ -121,10 +122,10 @@ class Scanner:
             yield from self.stored(path) if is_a_folder_url else self.at(path)
 
     def _is_excluded(self, path: str) -> bool:
-        """Tell whether a listed path lies in an excluded folder, or is a sorted folder or of one, as `find` lists."""
+        """Tell whether a listed path lies in an excluded folder, or in one that `predict` filled, as `find` lists."""
         folder = os.path.dirname(path)  # noqa: PTH120
         nearest = [os.path.dirname(folder), folder, *[path] * (not suffix_of(path))]  # noqa: PTH120
-        if not is_url(path) and any(map(self._is_sorted, nearest)):
+        if not is_url(path) and (any(map(self._is_sorted, nearest)) or self._is_among_maps(folder)):
             return True
         return any(PurePath(os.path.realpath(folder)).is_relative_to(excluded) for excluded in self._excluded)
 
@@ -173,6 +174,11 @@ class Scanner:
             if not isinstance(error, FileNotFoundError) or os.path.lexists(folder):
                 self.left_out.add_unlisted(folder, error.strerror or str(error))
         return heapq.merge(*map(_names_in, runs))
+
+
+def _is_among_maps(folder: str) -> bool:
+    """Tell whether a folder lies in one that `--maps` filled, which is as deep as the images' own paths."""
+    return any(is_marked(above, MAPS_MARKER) for above in Path(folder).parents)
 
 
 def _names_in(run: str) -> Iterator[str]:

@@ -15,7 +15,7 @@ from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_q
 from bdscreen.images.fetching import DOWNLOADS_AT_ONCE
 from bdscreen.images.formats import IMAGE_SUFFIXES, SIGNATURE_BYTES, format_of, is_clutter, is_image_file, suffix_of
 from bdscreen.inputs.globs import EVERYTHING, WILDCARD, Pattern, after, is_named
-from bdscreen.inputs.left_out import SORTED_MARKER, LeftOut, warn_of_sorted
+from bdscreen.inputs.left_out import FILLED_BY, LeftOut, warn_of_marked
 from bdscreen.inputs.searched import Searched
 from bdscreen.inputs.stamps import StampedUrl, stamp_in
 from bdscreen.inputs.web_index import is_index, linked_from
@@ -91,10 +91,10 @@ def _split(url: str) -> tuple[str, Pattern]:
 
 
 def _walk(folder: str, patterns: frozenset[Pattern], left_out: LeftOut, is_wanted: bool) -> Iterator[str]:
-    """Yield the files under a folder that match. A sorted folder is left out unless it `is_wanted` by name."""
+    """Yield the files under a folder that match. One that `predict` filled is left out unless it `is_wanted`."""
     entries = _entries(folder, left_out)
-    if SORTED_MARKER in entries and not is_wanted:
-        warn_of_sorted(folder)
+    if not is_wanted and (markers := FILLED_BY.keys() & entries.keys()):
+        warn_of_marked(folder, min(markers))
         return
     for entry, url in entries.items():
         names = entry.removesuffix("/").split("/")

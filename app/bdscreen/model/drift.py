@@ -154,7 +154,10 @@ def _image_line(change: float) -> str:
 
 def _mix_line(now: np.ndarray, then: np.ndarray, names: Sequence[str], images_changed: bool) -> str:
     shares, usual = now / now.sum(), then / then.sum()
+    caveat = " The change in the images may be the cause." if images_changed else ""
+    if len(names) == 2:  # With one class, the flagged share is all the mix there is.
+        move = f"{shares[-1]:.0%} (was {usual[-1]:.0%})"
+        return f"The flagged share differs from that of the training images: {move}.{caveat}"
     largest = np.argsort(-np.abs(shares - usual), kind="stable")[:MOVES_NAMED]
     moves = ", ".join(f"{names[index]} {shares[index]:.0%} (was {usual[index]:.0%})" for index in largest)
-    caveat = " The change in the images may be the cause." if images_changed else ""
     return f"The mix of classes differs from that of the training images: {moves}.{caveat}"

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TypeVar, cast
@@ -19,6 +20,7 @@ from bdscreen.images.fetching import Download, Downloads, at_hand
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image
 from bdscreen.images.rendering import AUTOMATIC, Rendering
+from bdscreen.images.source import Size
 from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
 from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
 from bdscreen.model.updates import finish_update
@@ -34,6 +36,9 @@ ONNX_NAME = "model.onnx"
 OUTPUTS = ("scores", "novelty", "embedding")
 # The further output of a model with a local score.
 ANOMALY_MAP = "anomaly_map"
+# Not the model's, but `screen` gives it like an output: the width and the height of the upright image.
+UPRIGHT_SIZE = "upright_size"
+NO_MAP = "has no local score, so it cannot show where an image is strange. `bdkeras fit --defects` makes one that has."
 PIXELS_PER_CPU_BATCH = 224 * 224
 LARGEST_CPU_BATCH = 16
 GPU_FACTOR = 8
@@ -148,6 +153,21 @@ class ModelFile:
         """The length of an image's embedding."""
         return int(self._shapes["embedding"][0])
 
+    @property
+    def has_map(self) -> bool:
+        """Whether the model gives an `anomaly_map`, and the scale to draw it on."""
+        return ANOMALY_MAP in self.output_names and self.metadata.map_range is not None
+
+    @property
+    def outputs_shown(self) -> tuple[str, ...]:
+        """The outputs that a page shows an image with: OUTPUTS, and the map if there is one."""
+        return (*OUTPUTS, ANOMALY_MAP) if self.has_map else OUTPUTS
+
+    def require_map(self) -> None:
+        """Raise a UsageError unless the model gives maps."""
+        if not self.has_map:
+            raise UsageError(f"{self.path} {NO_MAP}")
+
     def run(self, images: Pixels, names: Sequence[str] | None = None) -> Outputs:
         """Return the named outputs, or all, for uint8 images of shape (N, H, W, 3)."""
         names = list(names or self.output_names)
@@ -176,14 +196,16 @@ class ModelFile:
 
     def screen(self, paths: Sequence[Name | Download], names: Sequence[str] | None = None) -> Results[Name]:
         """Read and run one batch of files, and return each with its own row of the named outputs."""
+        own_names = [name for name in names or () if name != UPRIGHT_SIZE]
 
         def run(images: Pixels) -> Outputs:
             # Some kernels round differently for another batch size, so a short batch is padded.
             padded = np.resize(images, (max(len(images), self._smallest_batch), *images.shape[1:]))
-            outputs = self.run(padded, names)
+            outputs = self.run(padded, own_names)
             return {name: values[: len(images)] for name, values in outputs.items()}
 
-        return _read_and_run(run, self.metadata.image_size, self.metadata.resize, self.metadata.rendering, paths)
+        metadata, with_sizes = self.metadata, UPRIGHT_SIZE in (names or ())
+        return _read_and_run(run, metadata.image_size, metadata.resize, metadata.rendering, paths, with_sizes)
 
     def run_batches(self, paths: Iterable[Name], names: Sequence[str] | None = None) -> Iterator[Results[Name]]:
         """Yield the files' results batch by batch, in order. Each thread decodes a batch and runs it."""
@@ -223,14 +245,25 @@ def run_files(
 
 
 def _read_and_run(
-    run: Run, size: int, resize: ResizeRule, rendering: Rendering, paths: Sequence[Name | Download]
+    run: Run,
+    size: int,
+    resize: ResizeRule,
+    rendering: Rendering,
+    paths: Sequence[Name | Download],
+    with_sizes: bool = False,
 ) -> Results[Name]:
     batch = []
-    for path in paths:
+    sizes: dict[int, Size] = {}
+    for index, path in enumerate(paths):
         file = at_hand(path)
-        pixels = file if isinstance(file, Unreadable) else read_image(file, size, resize, rendering=rendering)
+        note = partial(sizes.__setitem__, index) if with_sizes else None
+        pixels = file if isinstance(file, Unreadable) else read_image(file, size, resize, None, rendering, note)
         batch.append((cast(Name, path.url) if isinstance(path, Download) else path, pixels))
-    return run_batch(run, batch)
+    results = run_batch(run, batch)
+    for index, upright_size in sizes.items():
+        if not isinstance(outputs := results[index][1], Unreadable):
+            outputs[UPRIGHT_SIZE] = np.array(upright_size)
+    return results
 
 
 def run_batch(run: Run, batch: Sequence[tuple[Name, np.ndarray | Unreadable]]) -> Results[Name]:

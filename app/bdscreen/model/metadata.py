@@ -137,8 +137,16 @@ class Metadata:
             raise ValueError("the threshold is not a finite number")
         if not isinstance(self.calibration, dict) or not isinstance(self.provenance, dict):
             raise ValueError("the calibration or provenance is not an object")
+        if self.map_range is not None and not _is_a_range(self.map_range):
+            raise ValueError("the map's range is not two finite numbers, the lower first")
+        if not set(self.defect_classes or ()) <= set(self.class_names):
+            raise ValueError("a defect class is none of the classes")
         if self.format_version < format_version_for(self.rendering):
             raise ValueError("format 1 has no channels or scale")
+
+
+def _is_a_range(values: list[float]) -> bool:
+    return len(values) == 2 and all(map(math.isfinite, values)) and values[0] <= values[1]
 
 
 def format_version_for(rendering: Rendering) -> int:

@@ -8,10 +8,13 @@ from bdscreen.common.files import portable
 from bdscreen.common.urls import public
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
-from bdscreen.model.file import Outputs
+from bdscreen.model.anomaly_map import AnomalyMap
+from bdscreen.model.file import ANOMALY_MAP, UPRIGHT_SIZE, Outputs
 from bdscreen.model.metadata import Metadata
 
 NOVEL = "novel"
+# What a map is made from.
+MAP_OUTPUTS = (ANOMALY_MAP, UPRIGHT_SIZE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +49,18 @@ class Scored(Prediction):
 @dataclass(frozen=True, kw_only=True)
 class ScoredReferral(Scored, Referral):
     """A row with both additions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mapped(Scored):
+    """A row from a `Predictor` that was asked for maps. `anomaly_map` is None in an `error` row."""
+
+    anomaly_map: AnomalyMap | None = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MappedReferral(Mapped, Referral):
+    """Such a row under `refer`."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +103,17 @@ def with_scores(row: Prediction, result: Outputs | Unreadable, class_names: Sequ
         return row_of(vars(row) | {"scores": None})
     scores = (round(score, 6) for score in result["scores"].tolist())
     return row_of(vars(row) | {"scores": dict(zip(class_names, scores, strict=True))})
+
+
+def with_map(row: Scored, result: Outputs | Unreadable, metadata: Metadata) -> Mapped:
+    """Return the row with its image's map."""
+    found = None if isinstance(result, Unreadable) else map_in(result, metadata)
+    return (MappedReferral if isinstance(row, Referral) else Mapped)(**vars(row), anomaly_map=found)
+
+
+def map_in(outputs: Outputs, metadata: Metadata) -> AnomalyMap:
+    """Return an image's map, from its MAP_OUTPUTS."""
+    return AnomalyMap.of(outputs[ANOMALY_MAP], tuple(outputs[UPRIGHT_SIZE]), metadata)
 
 
 def error_row(path: Readable, failure: Unreadable, model_id: str) -> Prediction:

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from bdscreen.common.console import counted, say
 from bdscreen.common.destinations import Destinations, Kind
-from bdscreen.common.errors import Error, UsageError
+from bdscreen.common.errors import UsageError
 from bdscreen.common.files import StrPath, has_gone, native, write_text
-from bdscreen.common.locks import holding, is_held
 from bdscreen.common.storage import require_local
 from bdscreen.images.formats import is_clutter
 from bdscreen.images.reading import Unreadable
@@ -22,10 +21,11 @@ from bdscreen.inputs.sources import Inputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.rows import NOVEL, Prediction, error_row
+from bdscreen.outputs.shared_folders import preparing
 from bdscreen.outputs.sorted_folder import SET_ASIDE, SortedFolder, shortened
 
-# The locks within the folder: of a job, with its shard after it, and of whoever is preparing the folder.
-SORTING, PREPARING = "sorting", ".preparing.lock"
+# The name of a job's lock within the folder.
+SORTING = "sorting"
 # What some file system refuses, and what would make a folder hidden or a parent.
 UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
 
@@ -95,11 +95,7 @@ class Sorter(ScreeningOutput):
 
     def start(self) -> None:
         """Mark the folder as sorted, and empty it if it was sorted in another way."""
-        with holding(self._root / PREPARING, wait=True):
-            # Only shards may work side by side, as a job without one rewrites the record.
-            others = f".{SORTING}.lock" if self._inputs.shard else f".{SORTING}?*.lock"
-            if any(map(is_held, self._root.glob(others))):
-                raise Error(f"Another process is writing {self._root}. Wait for it to end, or choose another place.")
+        with preparing(self._root, SORTING, self._inputs.shard):
             earlier = self._earlier_way()
             self._folder.placements.load(None if earlier is None else _has_copies(earlier))
             if earlier != self._way:

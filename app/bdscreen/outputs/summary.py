@@ -39,6 +39,7 @@ class Screening:
     provider: str = ""
     seconds: float = 0.0
     refer: list[str] = field(default_factory=list)
+    defect_classes: list[str] = field(default_factory=list)
     drift: Drift | None = None
     rows: list[Prediction] = field(default_factory=list, repr=False)
     _calibration_images: int = field(default=0, repr=False)
@@ -54,6 +55,11 @@ class Screening:
     def referred(self) -> int:
         """The number of images for a person to see: novel, unreadable, or of a class in `refer`."""
         return self.novel + self.errors + sum(self.known[name] for name in self.refer)
+
+    @property
+    def defective(self) -> int:
+        """The number of images that are flagged, or taken for one of the `defect_classes`."""
+        return self.novel + sum(self.known[name] for name in self.defect_classes)
 
     @property
     def too_many_novel(self) -> bool:
@@ -80,7 +86,8 @@ class Screening:
         found = f"Known: {', '.join(listed)}."
         if self.errors and not self._readable:
             found = "No file could be read, so nothing was classified. Each row's `error` gives the reason."
-        return "\n".join([headline(self), found, *referrals(self), *flags(self), *drift(self), self._speed()])
+        remarks = [*defects(self), *referrals(self), *flags(self), *drift(self)]
+        return "\n".join([headline(self), found, *remarks, self._speed()])
 
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
@@ -166,6 +173,7 @@ def empty_screening(metadata: Metadata, threshold: float, max_novel_rate: float 
         expected_novel_rate=expected_false_flags(metadata, threshold),
         max_novel_rate=max_novel_rate,
         refer=refer,
+        defect_classes=list(metadata.defect_classes or ()),
         _calibration_images=calibration_images(metadata),
     )
 
@@ -192,6 +200,15 @@ def headline(screening: Screening) -> str:
         screening.unlisted_folders
     )
     return f"{images}: {known:,} known, {screening.novel:,} novel, {screening.errors:,} unreadable.{unlisted}"
+
+
+def defects(screening: Screening) -> list[str]:
+    """Return a line that counts the defective images of every type, if some classes are defects and any was read."""
+    if not (screening.defect_classes and screening._readable):
+        return []
+    parts = [f"{screening.novel:,} novel", *(f"{screening.known[name]:,} {name}" for name in screening.defect_classes)]
+    share = screening.defective / screening._readable
+    return [f"Flagged or taken for a defect: {screening.defective:,} ({share:.1%}): {', '.join(parts)}."]
 
 
 def referrals(screening: Screening) -> list[str]:
