@@ -7,7 +7,7 @@ import numpy as np
 from bdkeras.data.label_csv import write_label_csv
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import keep_beside, kept
-from bdscreen.model.file import OUTPUTS, Outputs
+from bdscreen.model.file import ANOMALY_MAP, OUTPUTS, Outputs
 from bdscreen.report.grouping import group_by_similarity
 
 COLUMNS = ("path", "label", "none_of_these", "how_picked", "group", "novelty", "closest_class")
@@ -31,7 +31,8 @@ def write_groups(run: RunFolder, flagged: list[tuple[str, Outputs]], class_names
         }
         rows.append({"path": path, "how_picked": "chosen", "group": number or None, **guess})
     write_label_csv(run.groups, COLUMNS, rows)
-    arrays = {name: np.array([outputs[name] for *_, outputs in ordered]) for name in OUTPUTS}
+    names = _kept_among(flagged[0][1] if flagged else {})
+    arrays = {name: np.array([outputs[name] for *_, outputs in ordered]) for name in names}
     arrays["path"] = np.array([str(Path(path).absolute()) for _, path, _ in ordered])
     keep_beside(run.groups, run.group_record, arrays | {"group": np.array([number for number, *_ in ordered])})
 
@@ -40,6 +41,11 @@ def read_groups(run: RunFolder) -> Groups:
     """Return a run's groups, or none if it has no readable record of them."""
     arrays, groups = kept(run.group_record), Groups()
     for index, number in enumerate(arrays.get("group", [])):
-        outputs = {name: arrays[name][index] for name in OUTPUTS}
+        outputs = {name: arrays[name][index] for name in _kept_among(arrays)}
         groups.setdefault(int(number), []).append((str(arrays["path"][index]), outputs))
     return groups
+
+
+def _kept_among(arrays: Outputs) -> tuple[str, ...]:
+    """Return the names of the outputs that the page needs. Only a model with a local score gives a map."""
+    return (*OUTPUTS, ANOMALY_MAP) if ANOMALY_MAP in arrays else OUTPUTS

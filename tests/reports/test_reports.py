@@ -1,5 +1,6 @@
 """The pages, in headless Chromium."""
 
+import io
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ from bdscreen.report import sample
 from bdscreen.report.grouping import group_by_similarity
 from color_model import write_color_model
 from helpers import write_image
+from spot_model import write_part, write_spot_model
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MARKUP = "</script><img src=x onerror=document.title='broken'>"
@@ -57,6 +59,44 @@ def gallery(tmp_path, monkeypatch):
     write_color_model("model.onnx", ["red", MARKUP, "=blue"])
     bdkeras.predict("model.onnx", "in", report="page.html")
     return "page.html"
+
+
+@pytest.mark.parametrize(("resize", "size"), [("stretch", (90, 160)), ("inner_crop", (900, 600))])
+def test_the_map_lies_over_the_spot_until_a_key_or_a_button_hides_it(show, tmp_path, resize, size):
+    write_part(tmp_path / "in" / "spot.png", (0.35, 0.7), size)
+    model = write_spot_model(tmp_path / "model.onnx", resize=resize)
+    for report in (None, tmp_path / "page.html"):  # So that the image is of an earlier job.
+        bdkeras.predict(model, tmp_path / "in", out=tmp_path / "rows.csv", resume=True, report=report)
+    page = show(report)
+    page.locator(".open").first.click()
+    expect(page.locator("#reason")).to_contain_text("Its strangest spot is at the bottom")
+    expect(page.locator("#scores")).to_be_hidden()
+    expect(page.locator("#map-crop")).to_be_visible(visible=resize != "stretch")
+
+    def frame():
+        return np.asarray(Image.open(io.BytesIO(page.locator("#frame").screenshot())).convert("RGB"), int)
+
+    covered = frame()
+    page.keyboard.type("m")
+    page.keyboard.press("F2")
+    page.keyboard.type("ark")
+    expect(page.locator("#detail-label")).to_have_value("mark")
+    bare = frame()
+    reddened = (covered[..., 0] - bare[..., 0] > 80) & (covered[..., 2] < 60)
+    spot = bare.max(axis=2) < 60
+    assert np.argwhere(reddened).mean(axis=0) == pytest.approx(np.argwhere(spot).mean(axis=0), abs=8)
+    page.get_by_role("button", name="Show the map").click()
+    expect(page.locator("#map")).to_be_visible()
+    expect(page.locator("#detail-label")).to_be_focused()
+
+
+def test_a_model_with_no_local_score_has_no_map_to_switch(show, gallery):
+    page = show(gallery)
+    page.locator(".open").first.click()
+    page.keyboard.press("F2")
+    expect(page.locator("#scores")).to_be_visible()
+    expect(page.locator("#map-switch")).to_be_hidden()
+    expect(page.locator("#map")).to_be_hidden()
 
 
 def test_the_slider_counts_as_predict_would(show, gallery):

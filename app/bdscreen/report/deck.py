@@ -14,7 +14,8 @@ from bdscreen.model.examples import Examples
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.report.explanation import Explanation, explain
-from bdscreen.report.pictures import OPENED_SIDE, thumbnail
+from bdscreen.report.overlay import Overlay, overlay_of
+from bdscreen.report.pictures import OPENED_SIDE, Picture, picture_of
 
 NEAREST_SHOWN = 4
 LABELS_FILE = "labels.csv"
@@ -59,6 +60,7 @@ class Card:
     picture: str
     shown: Shown
     explanation: Explanation | None
+    overlay: Overlay | None
 
 
 class _ImageData(TypedDict):
@@ -71,6 +73,7 @@ class _ImageData(TypedDict):
     picked: str
     label: str | None
     explanation: Explanation | None
+    overlay: Overlay | None
     nearest: list[int]
 
 
@@ -98,11 +101,12 @@ class Deck:
     def cards(self, images: Sequence[Shown]) -> list[Card]:
         """Return the cards of those images that can still be read."""
         new = list({image.path: image for image in images if image.path not in self._cards}.values())
-        pictures = map_ahead(lambda image: thumbnail(image.source or image.path, OPENED_SIDE, self._rendering), new)
+        pictures = map_ahead(lambda image: picture_of(image.source or image.path, OPENED_SIDE, self._rendering), new)
         for image, picture in zip(new, pictures, strict=True):
             if picture:
                 name = portable(Path(image.path).name)
-                self._cards[image.path] = Card(len(self._cards), name, picture, image, self._explained(image))
+                explanation, overlay = self._explained(image), self._overlay(image, picture)
+                self._cards[image.path] = Card(len(self._cards), name, picture.address, image, explanation, overlay)
         return [self._cards[image.path] for image in images if image.path in self._cards]
 
     def data(self, file: str = LABELS_FILE, classes: Sequence[str] = ()) -> PageData:
@@ -125,6 +129,9 @@ class Deck:
         judge = self._judge
         return explain(image.outputs, judge.metadata, judge.threshold, judge.refer) if judge and image.outputs else None
 
+    def _overlay(self, image: Shown, picture: Picture) -> Overlay | None:
+        return overlay_of(image.outputs, picture, self._judge.metadata) if self._judge and image.outputs else None
+
     def _image_data(self, card: Card) -> _ImageData:
         shown, file = card.shown, Path(card.shown.path).absolute()
         path, link = (shown.path, shown.path) if is_url(shown.path) else (portable(str(file)), file.as_uri())
@@ -138,6 +145,7 @@ class Deck:
             "picked": shown.picked,
             "label": shown.label,
             "explanation": card.explanation,
+            "overlay": card.overlay,
             "nearest": examples.nearest(shown.outputs["embedding"], NEAREST_SHOWN)
             if examples and shown.outputs
             else [],

@@ -11,11 +11,11 @@ from bdscreen.common import console
 from bdscreen.common.urls import public
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.examples import examples_of
-from bdscreen.model.file import OUTPUTS, ModelFile
+from bdscreen.model.file import ModelFile
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
-from bdscreen.outputs.summary import Screening, drift, flags, headline, referrals
+from bdscreen.outputs.summary import Screening, defects, drift, flags, headline, referrals
 from bdscreen.report.deck import Card, Deck, Judge, Shown
 from bdscreen.report.grouping import group_by_similarity
 from bdscreen.report.page import page_kind, write_page
@@ -43,7 +43,7 @@ class Gallery(ScreeningOutput):
     """Keeps a sample of the rows as they pass, and writes the gallery page at the end."""
 
     def __init__(self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf) -> None:
-        self.arrays_needed = OUTPUTS
+        self.arrays_needed = model.outputs_shown
         self._path = path
         self._model = model
         self._result = result
@@ -85,7 +85,7 @@ class Gallery(ScreeningOutput):
             result=result,
             metadata=metadata,
             headline=headline(result),
-            remarks=referrals(result) + flags(result),
+            remarks=defects(result) + referrals(result) + flags(result),
             drift=drift(result),
             histogram=_histogram(sample, metadata, classes),
             groups=groups,
@@ -103,7 +103,7 @@ class Gallery(ScreeningOutput):
 def _fill_in_outputs(images: list[SampledImage], model: ModelFile, source_of: SourceOf) -> None:
     """Run the model again on the images of an earlier job, whose rows hold no scores or embedding."""
     missing = list(filter(None, {source_of(image.row.path) for image in images if image.outputs is None}))
-    results = console.tracked("Preparing the report", len(missing), model.run_files(missing, OUTPUTS))
+    results = console.tracked("Preparing the report", len(missing), model.run_files(missing, model.outputs_shown))
     found = {public(path): outputs for path, outputs in results if not isinstance(outputs, Unreadable)}
     for image in images:
         image.outputs = image.outputs or found.get(image.row.path)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from typing import NamedTuple
 
 from PIL import Image, ImageOps
 
@@ -9,9 +10,18 @@ from bdscreen.common.files import StrPath
 from bdscreen.images.fetching import at_hand
 from bdscreen.images.reading import Unreadable, read_picture
 from bdscreen.images.rendering import AUTOMATIC, Rendering
+from bdscreen.images.source import Size
 
 # The longer side of a labelled image that is shown for comparison, of a small picture, and of one that can be opened.
 EXAMPLE_SIDE, THUMBNAIL_SIDE, OPENED_SIDE = 128, 192, 512
+
+
+class Picture(NamedTuple):
+    """A picture as a data URL, with its own size and that of the upright image which it shows."""
+
+    address: str
+    size: Size
+    image_size: Size
 
 
 def data_address(media_type: str, content: bytes) -> str:
@@ -21,6 +31,12 @@ def data_address(media_type: str, content: bytes) -> str:
 
 def thumbnail(path: StrPath, side: int = THUMBNAIL_SIDE, rendering: Rendering = AUTOMATIC) -> str | None:
     """Return a picture of an image file as a data URL, or None if the file can no longer be read."""
+    picture = picture_of(path, side, rendering)
+    return picture.address if picture else None
+
+
+def picture_of(path: StrPath, side: int, rendering: Rendering) -> Picture | None:
+    """Return a picture of an image file that is no longer than `side`, or None if the file can no longer be read."""
 
     def shrink(image: Image.Image) -> Image.Image:
         if max(image.size) <= side:
@@ -30,10 +46,11 @@ def thumbnail(path: StrPath, side: int = THUMBNAIL_SIDE, rendering: Rendering = 
         return ImageOps.contain(image, (side, side))
 
     file = at_hand(path)
-    image = file if isinstance(file, Unreadable) else read_picture(file, side, shrink, rendering=rendering)
+    sizes: list[Size] = []
+    image = file if isinstance(file, Unreadable) else read_picture(file, side, shrink, None, rendering, sizes.append)
     if isinstance(image, Unreadable):
         return None
     image.info = {}  # The page gets passed around, and a photo's tags may say where it was taken.
     content = io.BytesIO()
     image.save(content, "webp", quality=70, method=2)
-    return data_address("image/webp", content.getvalue())
+    return Picture(data_address("image/webp", content.getvalue()), image.size, sizes[0])

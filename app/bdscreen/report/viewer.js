@@ -1,7 +1,7 @@
-// The opened image: the model's verdict, and labelling by keyboard. It comes after labels.js.
+// The opened image: the model's verdict and map, and labelling by keyboard. It comes after labels.js.
 "use strict";
 const viewer = one("#detail"), labelBox = one("#detail-label");
-let position = 0, answerOfKey = new Map();
+let position = 0, answerOfKey = new Map(), mapIsWanted = true;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -17,10 +17,30 @@ function showExplanation({ explanation, nearest }) {
   one("#verdict").className = explanation.flagged ? "novel" : "known";
   const cell = (...children) => element("td", {}, ...children);
   const scoreRow = ([name, value]) => element("tr", {}, cell(name), cell(element("meter", { value })), cell(value.toFixed(2)));
+  one("#scores").hidden = explanation.scores.length < 2; // A lone class has no rival to be compared with.
   one("#scores").replaceChildren(...explanation.scores.map(scoreRow));
   const example = ([label, src]) =>
     element("figure", { className: "card" }, element("img", { src, alt: "" }), element("figcaption", {}, label ?? NONE));
   one("#nearest").replaceChildren(...nearest.map((index) => example(data.examples[index])));
+}
+
+function showMap({ overlay }) {
+  one("#map-part").hidden = !overlay;
+  one("#map").style.display = overlay && mapIsWanted ? "" : "none";
+  if (!overlay) return;
+  one("#map-switch span").textContent = mapIsWanted ? "Hide the map" : "Show the map";
+  one("#map").setAttribute("viewBox", `0 0 ${overlay.size.join(" ")}`);
+  one("#map image").setAttribute("href", overlay.cells);
+  for (const part of all("#map > *")) {
+    ["x", "y", "width", "height"].forEach((name, index) => part.setAttribute(name, overlay.box[index]));
+  }
+  for (const part of all("#map rect, #map-crop")) part.style.display = overlay.is_cropped ? "" : "none";
+}
+
+function switchMap() {
+  const image = imageOf(cards[position]);
+  if (image.overlay) mapIsWanted = !mapIsWanted;
+  showMap(image);
 }
 
 function showAnswers(image) {
@@ -55,6 +75,7 @@ function show(index) {
   one("#note").textContent = image.note;
   labelBox.value = labels().get(image) ?? "";
   showExplanation(image);
+  showMap(image);
   showAnswers(image);
   viewer.focus({ preventScroll: true });
 }
@@ -95,7 +116,9 @@ viewer.onkeydown = (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   const onControl = target.matches("button, a");
   let action;
-  if (target === labelBox) action = { Enter: () => (keepTyped(), goOn()), Escape: () => show(position) }[key];
+  // Any character may start a class's name, and the arrows scroll, so the map has a key that does neither.
+  if (key === "F2") action = () => event.repeat || switchMap();
+  else if (target === labelBox) action = { Enter: () => (keepTyped(), goOn()), Escape: () => show(position) }[key];
   else if (onControl && [" ", "Enter"].includes(key)) return;
   // A key that is held down must not label a run of images unseen.
   else if (answerOfKey.has(key)) action = () => event.repeat || answer(answerOfKey.get(key));
@@ -115,6 +138,8 @@ history.replaceState(null, ""); // A reload has closed the image.
 labelBox.onblur = keepTyped;
 one("#previous").onclick = () => move(-1);
 one("#next").onclick = () => move(1);
+one("#map-switch").onclick = switchMap;
+one("#map-switch").onmousedown = (event) => event.preventDefault(); // With the focus, it would take Space and Enter.
 one("#close").onclick = () => viewer.close();
 cards.forEach((card, index) => (one(".open", card).onclick = () => openImage(index)));
 one("#start")?.addEventListener("click", () => {
