@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from bdscreen.common.errors import Error, UsageError
 
 if TYPE_CHECKING:
+    from bdscreen.model.anomaly_map import AnomalyMap
     from bdscreen.model.drift import Drift
     from bdscreen.outputs.rows import Prediction
     from bdscreen.outputs.summary import Screening
@@ -14,14 +15,14 @@ if TYPE_CHECKING:
     from bdscreen.screening import predict
     from bdscreen.serving import serve
 
-__all__ = ["Drift", "Error", "Prediction", "Predictor", "Screening", "UsageError", "predict", "serve"]
+__all__ = ["AnomalyMap", "Drift", "Error", "Prediction", "Predictor", "Screening", "UsageError", "predict", "serve"]
 __version__ = "0.2.0"
 
 # onnxruntime would keep a device id under the home folder and send events. Every import of it here follows this one.
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"
 
 
-_MODULES = {"Drift": "model.drift", "Predictor": "predictor", "serve": "serving"}
+_MODULES = {"AnomalyMap": "model.anomaly_map", "Drift": "model.drift", "Predictor": "predictor", "serve": "serving"}
 
 
 def __getattr__(name: str) -> Any:

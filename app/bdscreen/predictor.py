@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain, islice
+from typing import Literal, overload
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from bdscreen.inputs.handed import Handed, each_of
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold, referred_classes
-from bdscreen.outputs.rows import Scored, scored_row
+from bdscreen.outputs.rows import MAP_OUTPUTS, Mapped, Scored, scored_row, with_map
 
 __all__ = ["Predictor"]
 
@@ -32,6 +33,7 @@ class Predictor:
         model_id: The `model` of its rows.
         class_names: The known classes.
         threshold: The novelty above which it flags an image.
+        has_map: Whether the model has a local score, so that `predict` can give maps.
     """
 
     def __init__(
@@ -50,9 +52,16 @@ class Predictor:
         self.model_id = metadata.model_id
         self.class_names = list(metadata.class_names)
         self.threshold = choose_threshold(metadata, threshold, keep_known, catch_novel)
+        self.has_map = self._model.has_map
         self._refer = referred_classes(refer, metadata.class_names)
 
-    def predict(self, images: Handed | Iterable[Handed]) -> list[Scored]:
+    @overload
+    def predict(self, images: Handed | Iterable[Handed], *, maps: Literal[True]) -> list[Mapped]: ...
+
+    @overload
+    def predict(self, images: Handed | Iterable[Handed], *, maps: bool = False) -> list[Scored]: ...
+
+    def predict(self, images: Handed | Iterable[Handed], *, maps: bool = False) -> list[Scored] | list[Mapped]:
         """Return a `Prediction` for each image, in order, with every class's score in its `scores`.
 
         An image that cannot be read gets an error row. A value that is no image raises a UsageError.
@@ -60,9 +69,16 @@ class Predictor:
         Args:
             images: One image, or any number. Each is a path, a file's bytes, a file opened in binary mode, a PIL image,
                 or a uint8 array that is (H, W), RGB or RGBA. An array of four dimensions is a stack of images.
+            maps: Give each row an `anomaly_map`, which shows where its image is strange. A model that has no local
+                score raises a UsageError.
         """
-        results = self._screen(images, ["scores", "novelty"])
-        return [scored_row(*result, self._model.metadata, self.threshold, self._refer) for result in results]
+        metadata = self._model.metadata
+        row_for = partial(scored_row, metadata=metadata, threshold=self.threshold, refer=self._refer)
+        if not maps:
+            return [row_for(*result) for result in self._screen(images, ["scores", "novelty"])]
+        self._model.require_map()
+        results = self._screen(images, ["scores", "novelty", *MAP_OUTPUTS])
+        return [with_map(row_for(image, outputs), outputs, metadata) for image, outputs in results]
 
     def embed(self, images: Handed | Iterable[Handed]) -> np.ndarray:
         """Return the images' embeddings, float32 (N, D), as `predict --embeddings` writes them.

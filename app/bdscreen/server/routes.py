@@ -7,6 +7,7 @@ from importlib.resources import files
 from time import perf_counter
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import FastAPI, HTTPException, Query, Request, Response, Security
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 from fastapi.security import HTTPBearer
@@ -15,8 +16,8 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from bdscreen.images.in_memory import InMemory
 from bdscreen.images.opening import decoding_cost
-from bdscreen.model.file import OUTPUTS, ModelFile
-from bdscreen.outputs.rows import Prediction, scored_row
+from bdscreen.model.file import NO_MAP, OUTPUTS, ModelFile
+from bdscreen.outputs.rows import MAP_OUTPUTS, Mapped, Prediction, scored_row, with_map
 from bdscreen.server import schema, uploads
 from bdscreen.server.metrics import Metrics
 from bdscreen.server.queue import Queue
@@ -41,12 +42,15 @@ def application(
 ) -> FastAPI:
     """Return the ASGI application for a model. With a `token`, /predict and /metrics require it."""
     metrics = Metrics(model, threshold)
+    # Requests share batches, so the map is fetched for all. The model works it out for `novelty` in any case.
+    names = (*OUTPUTS, *MAP_OUTPUTS) if model.has_map else OUTPUTS
 
     def screen(images: list[InMemory]) -> list[Prediction]:
         rows: list[Prediction] = []
-        for image, outputs in model.screen(images, OUTPUTS):
-            rows.append(scored_row(image, outputs, model.metadata, threshold, refer))
-            metrics.count_image(rows[-1], outputs)
+        for image, outputs in model.screen(images, names):
+            row = scored_row(image, outputs, model.metadata, threshold, refer)
+            metrics.count_image(row, outputs)
+            rows.append(with_map(row, outputs, model.metadata) if model.has_map else row)
         return rows
 
     def weigh(name: str, content: bytes) -> int:
@@ -81,12 +85,14 @@ def application(
             reason = "Give the server's token in the header `Authorization: Bearer TOKEN`."
             raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
 
-    async def rows_for(request: Request) -> list[Prediction]:
+    async def rows_for(request: Request, maps: bool) -> list[Prediction]:
         await require_token(request)
         queue.require_room()  # Before the upload too, so that a refusal costs little.
         async with stopping.in_time():
             images = await receiver.images_of(request)
             request.state.uploaded = True
+            if maps and not model.has_map:  # After the upload, as a client that is still sending may miss the answer.
+                raise HTTPException(400, f"The model {NO_MAP}")
             queue.require_room(len(images))
             with workers.started(images) as job, queue.holding(job):
                 return await _while_connected(request, asyncio.wrap_future(job.outcome))
@@ -95,7 +101,9 @@ def application(
         "/predict", dependencies=secured, responses=schema.answers(limits.upload_bytes), openapi_extra=schema.UPLOAD
     )
     async def predict(
-        request: Request, scores: Annotated[bool, Query(description="Add every class's score.")] = False
+        request: Request,
+        scores: Annotated[bool, Query(description="Add every class's score.")] = False,
+        maps: Annotated[bool, Query(description="Add where each image is strange. It needs a local score.")] = False,
     ) -> Response:
         """Classify one image, sent as the body, or several, sent as the files of a form.
 
@@ -103,14 +111,14 @@ def application(
         """
         began, status = perf_counter(), 500
         try:
-            rows = await rows_for(request)
+            rows = await rows_for(request, maps)
             status = 200
         except HTTPException as refusal:
             status = refusal.status_code
             raise
         finally:
             metrics.count_request(status, perf_counter() - began)
-        return JSONResponse({"predictions": [_record(row, scores) for row in rows], "threshold": threshold})
+        return JSONResponse({"predictions": [_record(row, scores, maps) for row in rows], "threshold": threshold})
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
@@ -151,5 +159,10 @@ async def _while_connected(request: Request, rows: asyncio.Future[list[Predictio
         rows.cancel()
 
 
-def _record(row: Prediction, scores: bool) -> dict[str, Any]:
-    return {name: value for name, value in vars(row).items() if scores or name != "scores"}
+def _record(row: Prediction, scores: bool, maps: bool) -> dict[str, Any]:
+    asked_for = {"scores": scores, "anomaly_map": maps}
+    record = {name: value for name, value in vars(row).items() if asked_for.get(name, True)}
+    if maps and isinstance(row, Mapped) and (found := row.anomaly_map):
+        values = np.nan_to_num(found.values).astype(float).round(6)  # JSON has no NaN or infinity.
+        record["anomaly_map"] = vars(found) | {"values": values.tolist()}
+    return record

@@ -17,6 +17,17 @@ UPLOAD = {
 }
 
 
+class AnomalyMap(BaseModel):
+    """How strange each part of one image is."""
+
+    values: list[list[float]] = Field(description="Rows of cells that divide `box` evenly. Higher is stranger.")
+    range: tuple[float, float] = Field(
+        description="The values to draw as black and as white. About halfway, a spot alone gets an image flagged."
+    )
+    size: tuple[int, int] = Field(description="The width and the height of the upright image.")
+    box: tuple[int, int, int, int] = Field(description="What the model saw: left, top, right and bottom, in pixels.")
+
+
 class Row(BaseModel):
     """One image's result. In an `error` row, all but `path`, `status`, `error` and `model` are null."""
 
@@ -31,6 +42,7 @@ class Row(BaseModel):
     model: str = Field(description="The model's id.")
     referred: bool | None = Field(None, description="Only if the server has `--refer`: whether a person should see it.")
     scores: dict[str, float] | None = Field(None, description="Only with `scores=true`: each class's score.")
+    anomaly_map: AnomalyMap | None = Field(None, description="Only with `maps=true`: where the image is strange.")
 
 
 class Predictions(BaseModel):
@@ -65,7 +77,7 @@ def introduction(threshold: float, pixels: int) -> str:
 def answers(upload_bytes: int) -> dict[int | str, dict[str, Any]]:
     """Return the statuses that /predict can give."""
     refusals = {
-        400: "The request holds no image, or its form cannot be read.",
+        400: "The request holds no image, its form cannot be read, or it asks for maps of a model that has none.",
         401: "The server has a token, and the request lacks it.",
         408: f"The upload took over {UPLOAD_SECONDS} seconds.",
         413: f"The request is over {upload_bytes / 1e6:g} MB.",

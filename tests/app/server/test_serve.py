@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
 
@@ -24,6 +25,7 @@ from drifting import png, scene, write_watched_model
 from helpers import finish, invoke, start, without
 from mixed_files import write_mixed_files, write_pixel_model
 from served import serving, wait_until
+from spot_model import write_part, write_spot_model
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sends signals")
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -210,9 +212,26 @@ def test_the_page_needs_no_other_host_and_describes_the_rows(server):
     assert len(files) == 2 and "://" not in page and all(server.ask(file)[0] == 200 for file in files)
     described = server.ask("/openapi.json")[1]
     assert list(described["paths"]) == ["/predict", "/health", "/metrics"]
-    assert list(described["components"]["schemas"]["Row"]["properties"]) == list(
-        json_lines("--refer", "red", "--scores")[0]
-    )
+    assert list(described["components"]["schemas"]["Row"]["properties"]) == [
+        *json_lines("--refer", "red", "--scores")[0],
+        "anomaly_map",
+    ]
+
+
+def test_maps_come_on_request_from_a_model_that_has_them(server, image, tmp_path):
+    status, refusal, _ = server.ask("/predict?maps=true", image)
+    assert status == 400 and "fit --defects" in refusal["detail"]
+    write_spot_model(tmp_path / "spots.onnx", resize="center_crop")
+    write_part(tmp_path / "part.png", (0.3, 0.75))
+    files = [("part", (tmp_path / "part.png").read_bytes()), ("broken", b"no image")]
+    with serving(tmp_path, "spots.onnx") as spots:
+        plain, rows = (spots.form(files, route)[1]["predictions"] for route in ("/predict", "/predict?maps=true"))
+        described = spots.ask("/openapi.json")[1]["components"]["schemas"]["AnomalyMap"]["properties"]
+    found, missing = (row.pop("anomaly_map") for row in rows)
+    assert rows == plain and missing is None and found.keys() == described.keys()
+    [own] = bdscreen.Predictor(tmp_path / "spots.onnx").predict(tmp_path / "part.png", maps=True)
+    assert np.allclose(found.pop("values"), own.anomaly_map.values, atol=1e-6)
+    assert found == {"range": [0, 1], "size": [64, 48], "box": [8, 0, 56, 48]}
 
 
 def test_a_model_with_no_summary_cannot_tell_drift(server, image):
