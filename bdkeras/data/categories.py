@@ -45,6 +45,8 @@ def categories_in(source: Path) -> list[Category]:
         if len(folders) != 1:
             break
         folders = subfolders(folders[0])
+        if any(folder.name == "train" for folder in folders):
+            break
     return []
 
 

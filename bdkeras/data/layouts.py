@@ -52,15 +52,15 @@ def labels_within(
         inner = _of_split(source, splits, tables, purpose, options)
         say(f"{source} has {some_of(f'{each.name}/' for each in folders)}. Using {inner}.")
     elif not known and (wrapped := _wrapped(source, folders, tables, classes, unwraps, options)):
-        _warn_of_tables(wrapped, subfolders(wrapped), tables)
-        way_out = f" If '{wrapped.name}' is the only class, add --as-given." * (purpose == "train")
+        warn_of_tables(wrapped, subfolders(wrapped), tables)
+        way_out = f" If '{wrapped.name}' is the only class, give {source} with --as-given." * (purpose == "train")
         say(f"{source} has its images in one folder. Using {wrapped}.{way_out}")
         inner = wrapped
     elif not known and tables and _are_no_classes(folders, tables, unwraps):
         inner = _table_for(source, tables, purpose)
         say(f"{source} has no class folders. Using the table {inner}.")
     else:
-        _warn_of_tables(source, folders, tables)
+        warn_of_tables(source, folders, tables)
         _warn_of_nesting(source, folders, known)
         return source
     return labels_within(inner, purpose, options, classes, unwraps)
@@ -134,7 +134,7 @@ def _of_split(root: Path, splits: Splits, tables: Tables, purpose: Split, option
         beside = by_split[split] or [table for table in by_split[None] if split in tables[table].splits]
         classed = [folder for folder in folders if len(subfolders(folder)) > 1]
         if classed:
-            _warn_of_tables(classed[0], subfolders(classed[0]), {table: tables[table] for table in beside})
+            warn_of_tables(classed[0], subfolders(classed[0]), {table: tables[table] for table in beside})
         plain = [table for table in beside if tables[table].classes]
         deeper = [folder for folder in folders if _may_hold_labels(folder, options)]
         # A table with unclear classes comes last, to give its own error. That of a test split often has none.
@@ -214,7 +214,7 @@ def _only(root: Path, found: list[Path]) -> Path:
     return found[0]
 
 
-def _warn_of_tables(root: Path, folders: list[Path], tables: Tables) -> None:
+def warn_of_tables(root: Path, folders: list[Path], tables: Tables) -> None:
     """Warn of tables that say something else than the class folders which are used."""
     if len(by_split := _by_split(tables)) > 1 and "train" in by_split:
         names = some_of(table.name for split, own in by_split.items() if split for table in own)

@@ -20,8 +20,8 @@ from bdkeras.data.class_names import class_name, matched_to, merged_spellings, n
 from bdkeras.data.finding import PassedOver, images_under
 from bdkeras.data.label_csv import read_label_csv
 from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, Picked, label_options, with_corrections
-from bdkeras.data.layouts import in_split, labels_within, split_folders, subfolders
-from bdkeras.data.one_class import folder_name, refuse_images_beside, take_for_one_class
+from bdkeras.data.layouts import in_split, labels_within, split_folders, subfolders, tables_of_images, warn_of_tables
+from bdkeras.data.one_class import folder_name, take_for_one_class, take_for_only_class
 from bdkeras.data.splits import Split
 from bdkeras.settings.data import DataSettings
 from bdscreen.common.console import counted, say, some_of, warn
@@ -87,8 +87,9 @@ def list_folders(data: DataSettings) -> Listing:
         raise Error("At least one class is needed, and every image is marked as none of these.")
     if len(classes) == 1:
         for folder in filter(class_folders.get, class_folders):
-            refuse_images_beside(folder)
-            take_for_one_class(folder, class_folders[folder], options)
+            take_for_only_class(folder, class_folders[folder], options)
+        if not class_folders and classes.isdisjoint(map(folder_name, data.labeled)):
+            say(f"Every label is {some_of(classes)}, so there is one class.")
     # --novel comes neither before --labeled nor after it, so only a second look can overrule it.
     checked = [label for label in labels if label.checked]
     labels = [label for label in labels if not label.checked]
@@ -231,11 +232,13 @@ def _parts_of(
     for source in sources:
         if categories := [] if options.as_given else categories_in(source):
             own = [(source, split_of_category(category, purpose), category) for category in categories]
-            say(f"{source} has good parts to train on. Using {some_of(str(place) for _, place, _ in own)}.")
+            say(f"{source} is divided into splits. Using {some_of(str(place) for _, place, _ in own)}.")
+            for category, (_, place, _) in zip(categories, own, strict=True):
+                warn_of_tables(place, subfolders(place), tables_of_images(category.folder, options))
             parts += own
         else:
-            category = category_above(source) if purpose != "train" and not options.as_given else None
-            parts.append((source, labels_within(source, purpose, options, class_names, unwraps), category))
+            above = category_above(source) if purpose != "train" and not options.as_given else None
+            parts.append((source, labels_within(source, purpose, options, class_names, unwraps), above))
     return parts
 
 

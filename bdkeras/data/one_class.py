@@ -34,12 +34,16 @@ def folder_name(folder: Path) -> str:
 
 
 def take_for_one_class(
-    folder: Path, images: Sequence[Path], options: LabelOptions, classes: Collection[str] = ()
+    folder: Path,
+    images: Sequence[Path],
+    options: LabelOptions,
+    classes: Collection[str] = (),
+    beside: Path | None = None,
 ) -> None:
     """Say that a folder is one class, and warn of each sign that its images have labels of their own.
 
     `classes` are those of the model, if these are test images. A folder such as test/ would make them all novel, and
-    is refused.
+    is refused. `beside` is a file outside the folder that may hold labels.
     """
     name = folder_name(folder)
     is_meant = options.as_given or name in classes
@@ -53,20 +57,21 @@ def take_for_one_class(
         warn(f"{folder} has the folders {some_of(inner)}. If those are the classes, give it alone.")
     if words := _words_in_names(images):
         warn(f"the file names in {folder} have {some_of(words)}, which are not read as classes. {HOW_TO_LABEL}")
-    if table := _table_of(folder, options):
+    if table := _annotations_in(folder) or _table_beside(folder, options) or beside:
         warn(f"{table} is not read. If it has the labels of {folder}, give it in place of the folder.")
     elif is_container and not (inner or words):
         warn(f"'{name}' is an odd name for a class. If {folder} holds several, it needs class folders or a table.")
 
 
-def refuse_images_beside(folder: Path) -> None:
-    """Raise an Error if images lie beside the only class folder, as then either could be the class."""
+def take_for_only_class(folder: Path, images: Sequence[Path], options: LabelOptions) -> None:
+    """Do the same for the only class folder of a source. With images beside it, either could be the class."""
     root = folder.parent
     if any(is_image_file(entry) for entry in root.iterdir() if not is_clutter(entry.name)):
         raise Error(
             f"{root} has images of its own and the folder {folder.name}/, so its class is unclear. For one class, give "
             "a folder that has images alone. For several, put each class's images in a folder named after it."
         )
+    take_for_one_class(folder, images, options, beside=_annotations_in(root))
 
 
 def _inner_folders(folder: Path, images: Sequence[Path]) -> list[str]:
@@ -85,11 +90,14 @@ def _words_in_names(images: Sequence[Path]) -> list[str]:
     return sorted(filter(None, repeated)) if is_divided else []
 
 
-def _table_of(folder: Path, options: LabelOptions) -> Path | None:
-    """Return a file in the folder that may hold labels, or a table beside it that gives its images other classes."""
-    for entry in sorted(folder.iterdir()):
-        if suffix_of(entry.name) in ANNOTATION_SUFFIXES and not (is_clutter(entry.name) or NOTES.match(entry.name)):
-            return entry
+def _annotations_in(folder: Path) -> Path | None:
+    """Return the first file in a folder that may hold labels, by its name."""
+    files = (entry for entry in sorted(folder.iterdir()) if suffix_of(entry.name) in ANNOTATION_SUFFIXES)
+    return next((file for file in files if not (is_clutter(file.name) or NOTES.match(file.name))), None)
+
+
+def _table_beside(folder: Path, options: LabelOptions) -> Path | None:
+    """Return a table beside a folder that gives the folder's images other classes."""
     parent = folder.parent if folder.name not in ("", "..") else folder.resolve().parent
     with suppress(OSError):  # The parent was not given, so it need not be readable.
         for table, glance in tables_of_images(parent, options._replace(image_folder=folder)).items():

@@ -50,10 +50,11 @@ def test_a_folder_of_images_is_one_class(source, capsys):
     assert "Taking all/parts/good for one class, 'good', with 5 images." in said and "Warning" not in said
 
 
-def test_every_reader_takes_a_folder_or_a_table_of_one_class(monkeypatch):
+def test_every_reader_takes_a_folder_or_a_table_of_one_class(monkeypatch, capsys):
     paths, _ = photos("good/0.png", "good/1.png"), photos("crack/0.png")
     Path("labels.csv").write_text("path,label\ngood/0.png,fine\n")
     assert classes_of("labels.csv") == ["fine"] and classes_of("good", "crack") == ["crack", "good"]
+    assert "Every label is 'fine', so there is one class." in capsys.readouterr().err
     assert fair_test_images([Path("good")], ["good"]) == list_labeled([Path("good")]) == [(p, "good") for p in paths]
     assert known_images(Path("good"), ["good"]) == paths
     monkeypatch.chdir("good")
@@ -63,7 +64,7 @@ def test_every_reader_takes_a_folder_or_a_table_of_one_class(monkeypatch):
 def test_folders_by_day_are_classes_unless_their_parent_is_taken_as_given(capsys):
     photos("labeled/good/monday/0.png", "labeled/good/tuesday/0.png")
     assert classes_of("labeled") == classes_of("labeled/good") == ["monday", "tuesday"]
-    assert "If 'good' is the only class, add --as-given" in capsys.readouterr().err
+    assert "If 'good' is the only class, give labeled with --as-given" in capsys.readouterr().err
     assert classes_of("labeled", as_given=True) == ["good"]
 
 
@@ -74,6 +75,7 @@ def test_folders_by_day_are_classes_unless_their_parent_is_taken_as_given(capsys
         ("a/b/x1_ok a/b/x2_ok a/b/x3_bad a/b/x4_bad", None, ["a"], "have 'bad' and 'ok'"),
         ("set/shots/0 set/shots/1", "set/labels.csv", ["set/shots"], "set/labels.csv is not read"),
         ("shots/0 shots/1", "shots/labels.xml", ["shots"], "shots/labels.xml is not read"),
+        ("set/shots/0 set/shots/1", "set/boxes.xml", ["set"], "set/boxes.xml is not read"),
         ("set/images/0 set/images/1", None, ["set"], "'images' is an odd name"),
         ("a/set/cat/0 a/set/dog/0 b/set/cat/0", None, ["a", "b"], "a/set has the folders 'cat' and 'dog'"),
     ],
