@@ -79,7 +79,8 @@ def _compared(models: tuple[ModelFile, ModelFile], test: StrPath | None, options
         if path in answers[0] and path in answers[1]
     ]
     ids = models[0].metadata.model_id, models[1].metadata.model_id
-    return compared(answered, ids, class_names, "held-out labels" if test is None else "test")
+    defect_classes = [name for model in models for name in model.metadata.defect_classes or ()]
+    return compared(answered, ids, class_names, "held-out labels" if test is None else "test", defect_classes)
 
 
 def _on_test_images(models: tuple[ModelFile, ModelFile], images: Labeled) -> tuple[Labeled, list[Answers]]:

@@ -40,7 +40,8 @@ def evaluate(
 
     Args:
         model: A run folder or an ONNX file.
-        test_dir: Class folders, a label table or a DataFrame. Classes are matched by name, and any other is novel.
+        test_dir: Class folders, a folder of one class, a label table or a DataFrame. Classes are matched by name, and
+            any other is novel. Masks in ground_truth/ or masks/ beside the test folder score the model's maps.
         report: An .html file for the confusion matrix, the ROC curve and the worst mistakes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.

@@ -1,6 +1,6 @@
 """Whether one model is better than another, from their answers for the same images."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
@@ -53,7 +53,12 @@ class ChangedImage(TypedDict):
 
 
 class Comparison(TypedDict):
-    """What `compare` returns. `difference` is B's accuracy less A's. With no images, it and `p_value` are None."""
+    """What `compare` returns. `difference` is B's accuracy less A's. With no images, it and `p_value` are None.
+
+    Attributes:
+        one_class: Whether either model has only one class, and so is judged by what it keeps and what it flags.
+        as_novel: The classes of defects that then count as novel, in the truth and in the answers.
+    """
 
     difference: float | None
     interval: list[float]
@@ -65,6 +70,8 @@ class Comparison(TypedDict):
     b: ModelFigures
     classes: list[ClassChange]
     changed: list[ChangedImage]
+    one_class: bool
+    as_novel: list[str]
 
 
 def compared(
@@ -72,8 +79,15 @@ def compared(
     models: tuple[str, str],
     class_names: tuple[list[str], list[str]],
     source: Literal["test", "held-out labels"],
+    defect_classes: Collection[str] = (),
 ) -> Comparison:
-    """Compare two models, given their ids and their classes. A model is wrong on a class that only the other has."""
+    """Compare two models, given their ids and their classes. A model is wrong on a class that only the other has.
+
+    A model of one class can only flag a defect. Beside one, the other's `defect_classes` therefore count as novel.
+    """
+    lone = {names[0] for names in class_names if len(names) == 1}
+    one_class, as_novel = bool(lone), sorted(set(defect_classes) - lone) if lone else []
+    images = [Answered(path, *(None if name in as_novel else name for name in own)) for path, *own in images]
     names: list[str | None] = [*dict.fromkeys(class_names[1] + class_names[0]), None]
     by_class: dict[str | None, list[Answered]] = {name: [] for name in names}
     for image in images:
@@ -88,7 +102,7 @@ def compared(
             "model": models[index],
             "accuracy": accuracy,
             "range": [0.0, 1.0] if accuracy is None else mean_recall_range(accuracy, counts),
-            "own_classes": [name for name in class_names[index] if name not in class_names[1 - index]],
+            "own_classes": [name for name in class_names[index] if name not in (*class_names[1 - index], *as_novel)],
         }
 
     difference, interval, p_value = None, [-1.0, 1.0], None
@@ -98,7 +112,11 @@ def compared(
         disputed = [sum((it.a == it.truth) != (it.b == it.truth) for it in by_class[row["name"]]) for row in classes]
         margin, p_value = paired_test(difference, np.array(disputed), np.array(counts))
         interval = [max(-1.0, difference - margin), min(1.0, difference + margin)]
-        if p_value < SIGNIFICANCE and abs(difference) > SMALLEST_DIFFERENCE:
+        if (
+            not (one_class and is_one_sided(classes))
+            and p_value < SIGNIFICANCE
+            and abs(difference) > SMALLEST_DIFFERENCE
+        ):
             better = "b" if difference > 0 else "a"
     return {
         "difference": difference,
@@ -111,7 +129,14 @@ def compared(
         "b": figures(1, [change["b"] for change in classes]),
         "classes": classes,
         "changed": changed,
+        "one_class": one_class,
+        "as_novel": as_novel,
     }
+
+
+def is_one_sided(classes: Sequence[ClassChange]) -> bool:
+    """Tell whether the images are all known or all novel. With one class, the looser or stricter model then wins."""
+    return len({change["name"] is None for change in classes}) == 1
 
 
 def paired_test(difference: float, disputed: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

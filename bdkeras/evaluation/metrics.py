@@ -23,6 +23,8 @@ class Scored:
     scores: np.ndarray
     novelty: np.ndarray
     unreadable: dict[str, str]
+    # (N, h, w), if the model has a local score.
+    maps: np.ndarray | None = None
 
     @cached_property
     def truth(self) -> np.ndarray:

@@ -11,6 +11,7 @@ from bdkeras.data.conflicts import require_one_label_each
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.listing import NOVEL_CLASS, Labeled, fair_test_images
 from bdkeras.data.results import Results, readable
+from bdkeras.evaluation.maps import map_figures
 from bdkeras.evaluation.metrics import (
     Scored,
     answered_right,
@@ -20,13 +21,14 @@ from bdkeras.evaluation.metrics import (
     rarer_classes,
     reaching_a_person,
 )
+from bdkeras.evaluation.parts import defective_and_rejected, inspects_parts, part_figures
 from bdkeras.runs.findings import Evaluation, Metrics, TradeOff
 from bdscreen.common import console
 from bdscreen.common.console import some_of
 from bdscreen.common.errors import Error
 from bdscreen.images.reading import Unreadable
 from bdscreen.inputs.scanning import require_existing
-from bdscreen.model.file import Outputs
+from bdscreen.model.file import ANOMALY_MAP, Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.shares import share_range
 from bdscreen.model.thresholds import CATCH_RATES
@@ -63,7 +65,8 @@ def gathered(class_names: list[str], images: Labeled, results: Mapping[Path, Out
         console.warn(f"there are no test images of {', '.join(absent)}; the figures cover the other classes.")
     scores, novelty = (np.stack([outputs[path][name] for path in paths]) for name in ("scores", "novelty"))
     unreadable = {str(path): each.reason for path, _ in images if isinstance(each := results[path], Unreadable)}
-    return Scored(class_names, paths, labels, scores, novelty, unreadable)
+    maps = np.stack([outputs[path][ANOMALY_MAP] for path in paths]) if ANOMALY_MAP in outputs[paths[0]] else None
+    return Scored(class_names, paths, labels, scores, novelty, unreadable, maps)
 
 
 def figures(
@@ -99,6 +102,11 @@ def figures(
         theirs = sent[np.isin(truth, referred)]
         recall = float(theirs.mean()) if len(theirs) else None
         result["referral"] = {"classes": list(refer), "share": float(sent.mean()), "recall": recall}
+    if inspects_parts(metadata):
+        defects = [number for number, name in enumerate(names) if name in (*(metadata.defect_classes or ()), *refer)]
+        result["parts"] = part_figures(scored, threshold, defects)
+        if maps := map_figures(scored, metadata, *defective_and_rejected(scored, threshold, defects)):
+            result["maps"] = maps
     return result
 
 

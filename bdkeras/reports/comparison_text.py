@@ -1,6 +1,6 @@
 """The result of `compare`, in plain words."""
 
-from bdkeras.evaluation.comparison import SMALLEST_DIFFERENCE, ChangedImage, Comparison, ModelFigures
+from bdkeras.evaluation.comparison import SMALLEST_DIFFERENCE, ChangedImage, Comparison, ModelFigures, is_one_sided
 from bdkeras.reports.text import GAP, NAMES_LISTED, Lines, between, listed, percent, under
 from bdscreen.common.console import NAMED_AT_MOST, counted
 from bdscreen.model.shares import with_range
@@ -23,7 +23,7 @@ def comparison_lines(result: Comparison, name_of_a: str, name_of_b: str) -> Line
         ("B minus A", f"{_points(difference)} points (95% range: {_points(low)} to {_points(high)})"),
         ("Paired test", f"chance alone gives so large a difference {_how_often(p_value)}"),
         ("Judged on", judges),
-        ("Accuracy", "right answers, averaged over the classes and 'novel'; a known image that is flagged is wrong"),
+        ("Accuracy", _accuracy_in_words(result)),
         *_model_lines("A", name_of_a, result["a"]),
         *_model_lines("B", name_of_b, result["b"]),
     ]
@@ -65,7 +65,19 @@ def named(name: str | None) -> str:
     return NOVEL if name is None else name
 
 
+def _accuracy_in_words(result: Comparison) -> str:
+    if not result["one_class"] or sum(change["name"] is not None for change in result["classes"]) > 1:
+        words = "right answers, averaged over the classes and 'novel'; a known image that is flagged is wrong"
+    else:
+        shares = ("defective ones caught" if row["name"] is None else "good parts kept" for row in result["classes"])
+        words = f"the {'mean of' if result['classes'][1:] else 'share of'} {' and '.join(shares)}"
+    return words + (f"; {listed(result['as_novel'])} counted as novel" if result["as_novel"] else "")
+
+
 def _verdict(result: Comparison, difference: float, names: dict[str, str]) -> str:
+    if result["one_class"] and is_one_sided(result["classes"]):
+        kind, winner = ("defective", "everything") if result["classes"][0]["name"] is None else ("good", "nothing")
+        return f"cannot tell from {kind} parts alone, as flagging {winner} would win; give a test set with both kinds"
     if better := result["better"]:
         return f"{better.upper()} ({names[better]}) is better"
     low, high = result["interval"]

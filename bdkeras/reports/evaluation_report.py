@@ -32,6 +32,12 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rend
     sent = reaching_a_person(scored.scores, scored.novelty, result["threshold"], refer)
     wrong = ~answered_right(scored.truth, closest, sent, refer)
     mistakes = partial(_mistakes, scored, answers, rendering)
+    sections = {
+        "Novel images that were missed": mistakes(wrong & ~known, -scored.novelty),
+        "Known images that were flagged": mistakes(wrong & known & flagged, scored.novelty),
+    }
+    if len(scored.class_names) > 1:
+        sections["Wrong classes"] = mistakes(wrong & known & ~flagged, scored.scores.max(axis=1))
     write_page(
         path,
         "bdkeras.reports",
@@ -40,11 +46,7 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rend
         lines=evaluation_lines(result),
         matrix=_confusion_matrix(scored.truth, answers, scored.class_names),
         roc=None if result["auroc"] is None else _roc_chart(scored, result),
-        mistakes={
-            "Novel images that were missed": mistakes(wrong & ~known, -scored.novelty),
-            "Known images that were flagged": mistakes(wrong & known & flagged, scored.novelty),
-            "Wrong classes": mistakes(wrong & known & ~flagged, scored.scores.max(axis=1)),
-        },
+        mistakes=sections,
     )
 
 

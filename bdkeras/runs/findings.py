@@ -36,6 +36,51 @@ class ReferralFigures(TypedDict):
     recall: float | None
 
 
+class CaughtParts(TypedDict):
+    """The share of some `defective` parts that is caught, with the 95% range of each figure that is not None.
+
+    `caught_at_5_percent` is at the threshold that rejects 5% of the good test parts, or as near below as can be. It is
+    None if there are none, or if more than that are taken for a class of defects.
+    """
+
+    defective: int
+    caught: float | None
+    caught_at_5_percent: float | None
+    ranges: dict[str, list[float]]
+
+
+class PartFigures(CaughtParts):
+    """The parts that are caught and the `good` ones that are `rejected`, by being flagged or taken for a defect.
+
+    A part is defective if it is novel or of one of the `defect_classes`. `by_class` has both kinds.
+    """
+
+    good: int
+    rejected: float | None
+    defect_classes: list[str]
+    by_class: dict[str, CaughtParts]
+
+
+class MapFigures(TypedDict):
+    """How well the anomaly maps agree with the masks. The counts are of defective images.
+
+    Attributes:
+        peak_near_mask: The share of those `caught_with_mask` whose map's peak is within one cell of the mask.
+        pixel_auroc: Over the pixels that the model sees, of the good images and of those `with_mask`.
+        outside_the_crop: Those `with_mask` whose whole defect lies outside what the model sees.
+        left_out: The reason for each mask that could not be used.
+    """
+
+    peak_near_mask: float | None
+    peak_near_mask_range: list[float]
+    pixel_auroc: float | None
+    caught_with_mask: int
+    with_mask: int
+    without_mask: int
+    outside_the_crop: int
+    left_out: dict[str, str]
+
+
 class Evaluation(Metrics):
     """What `evaluate` returns. `unreadable` gives the reason for each file that was passed over.
 
@@ -54,6 +99,8 @@ class Evaluation(Metrics):
     threshold_rule: NotRequired[str]
     trade_off: NotRequired[list[TradeOff]]
     referral: NotRequired[ReferralFigures]
+    parts: NotRequired[PartFigures]
+    maps: NotRequired[MapFigures]
     trained_on: NotRequired[int]
     in_pool: NotRequired[int]
 
