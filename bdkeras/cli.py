@@ -171,7 +171,8 @@ def suggest(**arguments: Any) -> None:
     "--labeled",
     multiple=True,
     metavar="PATH",
-    help="Class folders, a label table or a data set's folder. Repeatable: a later table corrects earlier labels.",
+    help="Class folders, a folder of one class, a label table or a data set's folder. Repeatable: a later table "
+    "corrects earlier labels.",
 )
 @click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder of any images. Repeatable.")
 @click.option(
@@ -200,6 +201,11 @@ def suggest(**arguments: Any) -> None:
     "From scratch: wrn-28-2 or resnet18.",
 )
 @click.option("--finetune", is_flag=True, help="Train the pretrained backbone's last blocks too. Slow on a CPU.")
+@click.option(
+    "--defects/--no-defects",
+    default=None,
+    help="Also look for small defects, and map them. With neither, the labelled images decide.",
+)
 @click.option("--augment", multiple=True, metavar="PRESET", help="no-flip, any-rotation or keep-color. Repeatable.")
 @steps_option
 @time_limit_option

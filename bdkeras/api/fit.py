@@ -32,6 +32,7 @@ def fit(
     profile: str | None = None,
     backbone: str | None = None,
     finetune: bool = False,
+    defects: bool | None = None,
     augment: str | Iterable[str] = (),
     steps: int | None = None,
     time_limit: str | float | None = None,
@@ -51,8 +52,9 @@ def fit(
     Args:
         recipe: A YAML file of settings, or the name of a shipped one. The other arguments override it.
         out: The run folder.
-        labeled: Class folders, label tables, or a data set's folder. A table corrects the sources before it.
-            Here and in `novel`, `val` and `test`, a table may be a pandas DataFrame. The run keeps it as a CSV.
+        labeled: Class folders, a folder of one class, label tables, or a data set's folder. A table corrects the
+            sources before it. Here and in `novel`, `val` and `test`, a table may be a pandas DataFrame. The run keeps
+            it as a CSV.
         unlabeled: Folders of any images.
         novel: Examples of "none of these": folders, images, or tables of paths.
         catch_novel: Set the threshold to catch this share of novel images, such as 0.9, judged by those examples.
@@ -64,6 +66,7 @@ def fit(
         backbone: Pretrained: "dinov2-small", an "hf://" name, a folder or an ONNX file. From scratch: "resnet18"
             or "wrn-28-2".
         finetune: After the frozen stage, train the pretrained backbone's last blocks too.
+        defects: Whether the model also looks for small defects, and maps them. With None, the labels decide.
         augment: Any of the presets "no-flip", "any-rotation" and "keep-color".
         steps: The number of training steps.
         time_limit: Seconds, or text such as "10m". The steps, or a frozen run's pool, are cut to fit.
@@ -94,6 +97,7 @@ def fit(
         "data.channels": channels,
         "data.scale": scale,
         "finetune.enabled": finetune or None,
+        "defects.enabled": defects,
         "augment.presets": [augment] if isinstance(augment, str) else sorted(set(augment)),
         "method": method,
         "profile": profile,

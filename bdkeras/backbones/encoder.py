@@ -23,6 +23,13 @@ def load_encoder(weights: Pretrained, image_size: int, grid: int) -> Any:
     return keras.Model(images, family.encode_with_earlier_blocks(network, weights, images, grid), name=ENCODER)
 
 
+def with_patches(encoder: Any, weights: Pretrained, grid: int) -> Any:
+    """Return an encoder of the same network whose tokens are followed by its patches, or None if it has none."""
+    images = keras.Input(encoder.input.shape[1:])
+    tokens = weights.family.encode_with_patches(network_of(encoder), weights, images, grid)
+    return None if tokens is None else keras.Model(images, tokens, name=ENCODER)
+
+
 def family_of(encoder: Any) -> Family | None:
     """Return the family of an encoder, be it new or loaded from a run; None if that family is not registered."""
     return family_of_network(network_of(encoder))

@@ -140,6 +140,10 @@ class Family(ABC):
         """Return the tokens of `encode`, followed by two for each earlier block that is read. By default none is."""
         return self.encode(network, weights, images, grid)
 
+    def encode_with_patches(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor | None:
+        """Return those tokens, followed by one for each patch; or None if the family gives no local score."""
+        return None
+
     def blocks(self, network: Any) -> list[list[Any]]:
         """Return the layers that fine-tuning may train, block by block from the input on.
 
@@ -220,12 +224,31 @@ class HubFamily(Family):
 
     def encode_with_earlier_blocks(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor:
         """Add a summary of each of the `earlier_blocks`."""
-        if not (names := self.earlier_blocks(network)):
+        if not self.earlier_blocks(network):
             return self.encode(network, weights, images, grid)
-        last, *earlier = layers.BlockReader(network, names, name=BLOCK_READER)(self.network_input(weights, images))
-        leading = self.leading_tokens(network)
+        return keras.layers.Concatenate(axis=1)(self._tokens_of(network, self._read(network, weights, images), grid))
+
+    def encode_with_patches(self, network: Any, weights: Pretrained, images: Tensor, grid: int) -> Tensor | None:
+        """Add the `patches`, unless no earlier block is read or the family makes its tokens in a way of its own."""
+        is_usual = type(self).encode_with_earlier_blocks is HubFamily.encode_with_earlier_blocks
+        if not (is_usual and self.earlier_blocks(network)):
+            return None
+        outputs = self._read(network, weights, images)
+        tokens = self._tokens_of(network, outputs, grid)
+        return keras.layers.Concatenate(axis=1)([*tokens, self.patches(network, outputs)])
+
+    def patches(self, network: Any, outputs: list[Tensor]) -> Tensor:
+        """Return a token for each patch, from the network's output and those of its `earlier_blocks`."""
+        return layers.MapPatches()(outputs)
+
+    def _read(self, network: Any, weights: Pretrained, images: Tensor) -> list[Tensor]:
+        reader = layers.BlockReader(network, self.earlier_blocks(network), name=BLOCK_READER)
+        return reader(self.network_input(weights, images))
+
+    def _tokens_of(self, network: Any, outputs: list[Tensor], grid: int) -> list[Tensor]:
+        (last, *earlier), leading = outputs, self.leading_tokens(network)
         summaries = [layers.BlockSummary(last.shape[-1], leading)(output) for output in earlier]
-        return keras.layers.Concatenate(axis=1)([layers.TokenGrid(grid, leading)(last), *summaries])
+        return [layers.TokenGrid(grid, leading)(last), *summaries]
 
     def network_input(self, weights: Pretrained, images: Tensor) -> Any:
         """Return RGB values 0 to 255 as the network takes them."""
@@ -258,6 +281,13 @@ class TransformerFamily(HubFamily):
         """Return the blocks that end the network's first and second thirds."""
         depth = len(network.encoder.layers)
         return [f"stage{number}" for number in sorted({depth // 3, 2 * depth // 3} - {0})]
+
+    def patches(self, network: Any, outputs: list[Tensor]) -> Tensor:
+        """Add up the blocks' outputs, each through the final layer norm."""
+        layer = layers.SequencePatches(self.leading_tokens(network))
+        patches = layer(outputs)
+        layer.set_weights(network.layernorm.get_weights())
+        return patches
 
     def blocks(self, network: Any) -> list[list[Any]]:
         """Return the transformer's blocks.

@@ -89,7 +89,8 @@ class Graph:
         network = network_of(encoder)
         _, length, width = network.output.shape
         grid = next(layer for layer in encoder.layers if isinstance(layer, layers.TokenGrid))
-        tokens = [self("MatMul", grid.as_matrix(length), self.layer_norm(sequences[-1], network.layernorm))]
+        last, earlier = self.layer_norm(sequences[-1], network.layernorm), []
+        tokens = [self("MatMul", grid.as_matrix(length), last)]
         summary = layers.TokenGrid(1, grid.leading_tokens).as_matrix(length)
         by_name = {f"stage{number}": sequence for number, sequence in enumerate(sequences, start=1)}
         for name in (name for layer in encoder.layers for name in getattr(layer, "block_names", [])):
@@ -98,9 +99,23 @@ class Graph:
             block = self.layer_norm(by_name[name], network.layernorm) if norms_every_block else by_name[name]
             normed = self("LayerNormalization", block, np.ones(width), np.zeros(width), epsilon=layers.NORM_EPSILON)
             tokens.append(self("MatMul", summary, normed))
+            earlier.append(normed)
+        for layer in encoder.layers:
+            if isinstance(layer, layers.SequencePatches):
+                tokens.append(self._patches(layer, last, earlier, length))
         if len(tokens) > 1:
             self("Concat", *tokens, axis=1)
         return self.as_encoder(encoder.input.shape[1], encoder.output.shape[1:])
+
+    def _patches(self, layer: Any, last: str, earlier: Sequence[str], length: int) -> str:
+        """Add a copy of a `SequencePatches` layer. The `earlier` blocks have passed a layer norm without weights."""
+        from bdkeras.layers.patches import folding
+
+        gain, shift = layer.get_weights()
+        total = self("Add", self("Add", self("Mul", self("Sum", *earlier), gain), len(earlier) * shift), last)
+        patches = self("Slice", total, [layer.leading_tokens], [length], [1])
+        width, own = (matrix := folding(len(gain), len(gain))).shape
+        return patches if own == width else self("Pad", self("MatMul", patches, matrix), [0, 0, 0, 0, 0, width - own])
 
     def as_encoder(self, image_size: int, token_shape: Sequence[int]) -> onnx.ModelProto:
         """Return the finished model, whose tokens are the output of the last node."""

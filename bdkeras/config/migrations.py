@@ -19,6 +19,8 @@ IMPLIED = {
     "data.split.labeled_share": None,
     "data.split.held_out_per_class": None,
     "data.split.nested_classes": False,
+    "defects.enabled": None,
+    "defects.good_class": None,
     "novelty.catch_novel": None,
     "wrn.skip_preactivation": False,
     "wrn.pad_both_sides": False,

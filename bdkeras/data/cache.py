@@ -37,6 +37,11 @@ def store_of(
     return Store(cache_folder() / FEATURES / f"{name}{name_ending(rendering)}", token_shape, np.float16, ADVICE)
 
 
+def patch_store_beside(tokens: Store, patch_count: int, width: int) -> Store:
+    """Open the store of the same encoder's patches, which only a local score needs."""
+    return Store(tokens.folder.with_name(f"{tokens.folder.name}-patches"), (patch_count, width), np.int8, ADVICE)
+
+
 def name_ending(rendering: Rendering) -> str:
     """Return what keeps a store of images that are read in this way apart from the others."""
     parts = {"channels": rendering.channels, "scale": rendering.scale}

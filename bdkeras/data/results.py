@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from bdkeras.data.dataset import Keys
-from bdkeras.data.store import Store
 from bdscreen.common import console
 from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Unreadable
@@ -15,13 +15,19 @@ from bdscreen.model.file import Outputs, Run, run_batch
 Results = Iterator[tuple[Path, Outputs | Unreadable]]
 
 
+class Stored(Protocol):
+    """Gives a model's input for an image's content key."""
+
+    def __getitem__(self, key: bytes, /) -> np.ndarray: ...
+
+
 def classify_stored(
-    run: Run, at_once: int, keys: Keys, store: Store, unreadable: Mapping[Path, str], paths: Iterable[Path]
+    run: Run, at_once: int, keys: Keys, store: Stored, unreadable: Mapping[Path, str], paths: Iterable[Path]
 ) -> Results:
     """Yield the model's outputs for what the store holds of each file, or the reason why the file is not in it."""
 
     def stored(path: Path) -> np.ndarray | Unreadable:
-        return Unreadable(unreadable[path]) if path in unreadable else store.array()[store.rows_of([keys[path]])[0]]
+        return Unreadable(unreadable[path]) if path in unreadable else store[keys[path]]
 
     for batch in batched(((path, stored(path)) for path in paths), at_once):
         yield from run_batch(run, batch)

@@ -52,7 +52,7 @@ class Store:
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self._row_bytes = int(np.prod(shape)) * self.dtype.itemsize
-        self._folder = folder
+        self.folder = folder
         self._index_file = folder / "index.bin"
         self._rows_file = folder / "rows.bin"
         self._claims_file = folder / "claims.bin"
@@ -68,7 +68,7 @@ class Store:
     def __contains__(self, key: bytes) -> bool:
         if key in self._unchecked:
             row, checksum = self._unchecked.pop(key)
-            if _checksum(key, self.array()[row]) == checksum:
+            if _checksum(key, self._read(row)) == checksum:
                 self._row_of[key] = row
             else:
                 self._damaged.add(key)
@@ -80,6 +80,15 @@ class Store:
             if key not in self:
                 raise KeyError(key)
         return np.array([self._row_of[key] for key in keys], dtype=np.int64)
+
+    def __getitem__(self, key: bytes) -> np.ndarray:
+        return self._read(int(self.rows_of([key])[0]))
+
+    def _read(self, row: int) -> np.ndarray:
+        """Return a copy of one row. Through `array`, all that was ever read would count as the process's memory."""
+        with self._rows_file.open("rb", buffering=0) as file:
+            file.seek(row * self._row_bytes)
+            return np.frombuffer(file.read(self._row_bytes), self.dtype).reshape(self.shape)
 
     def array(self) -> np.ndarray:
         """Return all rows as a read-only array that is read from disk as it is used."""
@@ -94,7 +103,7 @@ class Store:
         missing = [key for key in dict.fromkeys(keys) if key not in self]
         if damaged := self._damaged.intersection(missing):
             self._damaged -= damaged
-            console.warn(f"{console.counted(len(damaged), 'damaged row')} in {self._folder} will be made again.")
+            console.warn(f"{console.counted(len(damaged), 'damaged row')} in {self.folder} will be made again.")
         return missing
 
     def claim(self, keys: Iterable[bytes]) -> list[bytes]:
@@ -127,7 +136,7 @@ class Store:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with writing_to(self._folder, self._advice), self._lock:
+        with writing_to(self.folder, self._advice), self._lock:
             yield
 
     def _catch_up(self) -> None:
@@ -135,7 +144,7 @@ class Store:
         with self._index_file.open("ab+") as index, self._rows_file.open("ab+") as rows:
             whole = min(index.tell() // ENTRY.size, rows.tell() // self._row_bytes)
             if whole < self._count:
-                raise Error(f"{self._folder} was emptied while this command used it. Run the command again.")
+                raise Error(f"{self.folder} was emptied while this command used it. Run the command again.")
             for file, size in ((index, whole * ENTRY.size), (rows, whole * self._row_bytes)):
                 if file.tell() > size:
                     file.truncate(size)

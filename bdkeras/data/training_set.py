@@ -50,3 +50,8 @@ class TrainingSet:
             novel_count=int(np.sum(pool < self.novel_count)),
             confirmed=np.flatnonzero(np.isin(labeled, self.confirmed)),
         )
+
+    def of_one_class(self, label: int) -> "TrainingSet":
+        """Return the set of one class's labelled images, as class 0, and the whole pool."""
+        part = self.part(np.flatnonzero(self.labels == label), np.arange(len(self.pool)))
+        return replace(part, labels=np.zeros_like(part.labels))

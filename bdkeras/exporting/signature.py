@@ -11,7 +11,7 @@ from bdkeras.runtime import Tensor, Tensors
 from bdscreen.common.errors import Error
 from bdscreen.images.reading import Pixels
 
-OUTPUT_ORDER = ("scores", "novelty", "embedding", "attention")
+OUTPUT_ORDER = ("scores", "novelty", "embedding", "attention", "anomaly_map")
 TOLERANCE = 1e-4
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bdkeras.data.dataset import Keys, ReadBatch, read_batches
 from bdkeras.data.store import Store
+from bdkeras.patches import as_bytes, with_patches
 from bdscreen.common import console
 from bdscreen.common.parallel import batched
 from bdscreen.images.reading import Pixels, ResizeRule
@@ -26,6 +27,7 @@ class FeatureCache:
 
     Attributes:
         encode: Takes up to `at_once` images, (N, size, size, 3) in uint8, to their tokens.
+        patch_store: Under a local score, the store of the patches, which `encode` gives after the tokens.
     """
 
     store: Store
@@ -34,10 +36,33 @@ class FeatureCache:
     size: int
     resize: ResizeRule
     rendering: Rendering
+    patch_store: Store | None = None
+
+    def __contains__(self, key: bytes) -> bool:
+        return all(key in store for store in self._stores)
+
+    def __getitem__(self, key: bytes) -> np.ndarray:
+        """Return what `encode` gave for an image."""
+        return with_patches(self.store[key], self.patch_store[key]) if self.patch_store else self.store[key]
+
+    @property
+    def _stores(self) -> list[Store]:
+        """The stores, in the order in which they are written."""
+        return [self.store, self.patch_store] if self.patch_store else [self.store]
+
+    def _lacking(self, keys: Iterable[bytes]) -> list[bytes]:
+        wanted = list(dict.fromkeys(keys))
+        missing = {key for store in self._stores for key in store.lacking(wanted)}
+        return [key for key in wanted if key in missing]
 
     def tokens_of(self, keys: Sequence[bytes]) -> np.ndarray:
         """Return the stored tokens of some images."""
         return self.store.array()[self.store.rows_of(keys)]
+
+    def patches_of(self, keys: Sequence[bytes]) -> np.ndarray:
+        """Return their stored patches."""
+        assert self.patch_store
+        return np.stack([self.patch_store[key] for key in keys])
 
     def read(self, wanted: list[bytes], files: Keys) -> Iterator[ReadBatch]:
         """Decode some of the files, as the encoder takes them."""
@@ -87,7 +112,7 @@ class FeatureCache:
 
         Commands that run at the same time share the work batch by batch, and none waits for another.
         """
-        if not (missing := self.store.lacking(keys)):
+        if not (missing := self._lacking(keys)):
             return {}
         reasons: dict[Path, str] = {}
         reached: list[bytes] = []
@@ -97,7 +122,7 @@ class FeatureCache:
             for batch in read(missing):
                 reasons |= batch.unreadable
                 reached += batch.images
-                if own := self.store.claim(batch.images):
+                if own := self._stores[-1].claim(batch.images):
                     self._add(batch, own)
                     marks.append((monotonic(), len(reached)))
                     if forecast and len(marks) == 1 + BATCHES_TO_TIME:
@@ -106,7 +131,7 @@ class FeatureCache:
                         forecast(len(missing), (now - began) / (done - before) * len(missing))
                 advance(len(batch.keys))
             # Each other command, alive or not, owes at most one batch. To encode it costs no more than to wait for it.
-            for batch in read(self.store.lacking(reached)):
+            for batch in read(self._lacking(reached)):
                 reasons |= batch.unreadable
                 if batch.images:
                     self._add(batch, list(batch.images))
@@ -121,7 +146,10 @@ class FeatureCache:
         return len(images) / max(monotonic() - began, 1e-3)
 
     def _add(self, batch: ReadBatch, keys: list[bytes]) -> None:
-        self.store.add(keys, self.encode(np.stack([batch.images[key] for key in keys])))
+        encoded, count = self.encode(np.stack([batch.images[key] for key in keys])), self.store.shape[0]
+        self.store.add(keys, encoded[:, :count])
+        if self.patch_store:
+            self.patch_store.add(keys, as_bytes(encoded[:, count:]))
 
 
 def say_forecast(count: int, seconds: float) -> None:

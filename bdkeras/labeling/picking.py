@@ -44,7 +44,7 @@ def uncertainties(scores: np.ndarray, flagged: np.ndarray, beside_examples: np.n
 
     A flag is nearly certain if the nearest labelled image is an example of "none of these".
     """
-    second, best = np.sort(scores, axis=1)[:, -2:].T
+    second, best = np.sort(np.pad(scores, ((0, 0), (1, 0))), axis=1)[:, -2:].T  # A lone class's rival has 0.
     between_classes = np.maximum((1 - (best - second)) ** 4, LEAST_UNCERTAINTY)
     return np.where(flagged, np.where(beside_examples, EXPLAINED_FLAG, 1), between_classes)
 

@@ -17,8 +17,16 @@ from bdkeras.layers.decisions import WeightingDecision as WeightingDecision
 from bdkeras.layers.fitted import KernelScore as KernelScore
 from bdkeras.layers.fitted import RelativeDistance as RelativeDistance
 from bdkeras.layers.fitted import WhitenedTokens as WhitenedTokens
+from bdkeras.layers.local_score import DefectAttention as DefectAttention
+from bdkeras.layers.local_score import DefectDecision as DefectDecision
+from bdkeras.layers.local_score import LocalDecision as LocalDecision
+from bdkeras.layers.local_score import PatchBank as PatchBank
+from bdkeras.layers.local_score import SplitPatches as SplitPatches
+from bdkeras.layers.local_score import peak as peak
 from bdkeras.layers.onnx_network import OnnxNetwork as OnnxNetwork
 from bdkeras.layers.onnx_network import onnx_runner as onnx_runner
+from bdkeras.layers.patches import MapPatches as MapPatches
+from bdkeras.layers.patches import SequencePatches as SequencePatches
 from bdkeras.layers.rival_heads import CosineHead as CosineHead
 from bdkeras.layers.rival_heads import MatchingHead as MatchingHead
 from bdkeras.layers.stored import AdaptedTokens as AdaptedTokens

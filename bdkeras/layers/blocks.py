@@ -12,6 +12,12 @@ from bdkeras.runtime import Tensor
 NORM_EPSILON = 1e-6
 
 
+def normalized_channels(features: Tensor) -> Tensor:
+    """Apply a layer norm that has no weights."""
+    centered = features - ops.mean(features, axis=-1, keepdims=True)
+    return centered / ops.sqrt(ops.mean(centered * centered, axis=-1, keepdims=True) + NORM_EPSILON)
+
+
 @keras.saving.register_keras_serializable("bdkeras")
 class BlockReader(keras.layers.Layer):
     """Runs a keras-hub network once, and returns a list of its output and those of some earlier blocks.
@@ -67,8 +73,7 @@ class BlockSummary(Layer):
 
     def call(self, features: Tensor) -> Tensor:
         if self.leading_tokens:
-            centered = features - ops.mean(features, axis=-1, keepdims=True)
-            normed = centered / ops.sqrt(ops.mean(centered * centered, axis=-1, keepdims=True) + NORM_EPSILON)
+            normed = normalized_channels(features)
             return ops.stack([normed[:, 0], ops.mean(normed[:, self.leading_tokens :], axis=1)], axis=1)
         mean = ops.mean(features, axis=(1, 2))
         variance = ops.mean(ops.square(features - mean[:, None, None]), axis=(1, 2))

@@ -108,7 +108,7 @@ def classify_through_cache(cache: FeatureCache, screener: Runner, paths: list[Pa
     """Classify files by their cached features, so that many runs on one test set encode it once."""
     keys = content_keys(paths)
     unreadable = cache.add_files(keys, forecast=say_forecast)
-    return classify_stored(screener, screener.at_once, keys, cache.store, unreadable, paths)
+    return classify_stored(screener, screener.at_once, keys, cache, unreadable, paths)
 
 
 def _fill_cache(inputs: Inputs, cache: FeatureCache, deadline: float | None, allowed: set[bytes] | None) -> Images:
@@ -117,7 +117,7 @@ def _fill_cache(inputs: Inputs, cache: FeatureCache, deadline: float | None, all
     pool = [path for path in listing.unlabeled if allowed is None or keys[path] in allowed]
     files = labeled | {path: keys[path] for path in pool}
     unreadable = cache.add_files(files, labeled.values(), deadline, partial(_forecast, has_deadline=bool(deadline)))
-    reached = [path for path in pool if keys[path] in cache.store or path in unreadable]
+    reached = [path for path in pool if keys[path] in cache or path in unreadable]
     return gather_images(replace(listing, unlabeled=reached), keys, cache.store, unreadable)
 
 

@@ -118,6 +118,8 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
         provenance["novel_count"] = dataset.novel_count
     if trained.backbone_digest:
         provenance["backbone_digest"] = trained.backbone_digest
+    if trained.local_score:
+        provenance["local_score"] = trained.local_score
     has_guard = settings.pretrained and settings.novelty.guarded
     return Metadata(
         model_id=model_id(trained.classifier, dataset.class_names),
@@ -127,6 +129,8 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
         threshold=trained.threshold,
         calibration={"source": "method", "rule": method.threshold_rule + (GUARD_NOTE if has_guard else "")},
         provenance=provenance,
+        map_range=trained.map_range,
+        defect_classes=trained.defect_classes,
     ).with_rendering(settings.data.rendering)
 
 

@@ -13,10 +13,12 @@ from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.results import classify_stored
-from bdkeras.features.encoders import open_encoder
 from bdkeras.networks.building import behind_encoder
+from bdkeras.networks.inference import runner
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.encoding import Encoded, classify_through_cache, encode_images, encoding_deadline
+from bdkeras.pipeline.local_choice import choose_local_score
+from bdkeras.pipeline.local_score import local_score_of, with_local_answers
 from bdkeras.pipeline.restarting import train_with_checkpoints
 from bdkeras.pipeline.steps import Inputs, Trained
 from bdkeras.reports.findings import cross_validation_findings
@@ -36,32 +38,53 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     classes = len(inputs.listing.class_names)
     step_count = inputs.record.steps if inputs.record else settings.steps or default_steps(settings, classes)
 
-    encoder, cache = open_encoder(weights, settings, inputs.devices)
-    encoded = encode_images(inputs, weights, cache, step_count, encoding_deadline(inputs, step_count))
-    trainer = HeadTrainer.of(settings, encoded.data, step_count, inputs.devices)
-    survey = survey_of(config, encoded.data)
-    held_out = cross_validate_screener(inputs, config, encoded, trainer, survey)
+    choice = choose_local_score(inputs, weights)
+    encoded = encode_images(inputs, weights, choice.cache, step_count, encoding_deadline(inputs, step_count))
+    # A small defect hardly changes the whole image, so the screener knows only the class of which it is one.
+    data = encoded.data if choice.good is None else encoded.data.of_one_class(choice.good)
+    trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
+    survey = survey_of(config, data)
+    held_out = cross_validate_screener(inputs, config, encoded, trainer, survey, choice.good)
 
     record = steps.begin_run(inputs, encoded.images, step_count)
     checkpointing = replace(trainer, take_steps=partial(train_with_checkpoints, inputs))
-    screener = fit_screener(config, encoded.data, checkpointing, survey)
-    return frozen_result(inputs, record, encoder, encoded, trainer, screener, held_out)
+    screener = fit_screener(config, data, checkpointing, survey)
+    if not choice.is_on:
+        trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, screener, held_out)
+        return replace(trained, local_score=choice.reason)
+
+    console.say("Fitting the local score.")
+    local = local_score_of(config.local, encoded, screener, choice.good)
+    model = local.beside(screener.run.model, choice.encoder.output.shape[1:])
+    run = replace(runner(model, trainer.job.devices), at_once=choice.cache.at_once)
+    held_out = held_out and with_local_answers(held_out, local, encoded, choice.good)
+    trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, replace(screener, run=run), held_out)
+    defects = [name for number, name in enumerate(inputs.listing.class_names) if choice.good not in (None, number)]
+    return replace(trained, local_score=choice.reason, map_range=local.map_range, defect_classes=defects or None)
 
 
 def cross_validate_screener(
-    inputs: Inputs, config: ScreenerConfig, encoded: Encoded, trainer: HeadTrainer, survey: Survey
+    inputs: Inputs,
+    config: ScreenerConfig,
+    encoded: Encoded,
+    trainer: HeadTrainer,
+    survey: Survey,
+    only_class: int | None = None,
 ) -> HeldOut | None:
-    """Fit a screener to each fold, and return the held-out answers. Warn of what they cannot support."""
+    """Fit a screener to each fold, and return the held-out answers. Warn of what they cannot support.
+
+    With `only_class`, the screeners are fitted to that class's labels alone, and answer for all the images.
+    """
     settings, data, dataset = inputs.settings, encoded.data, encoded.dataset
     # A stopped run keeps its finished folds, as long as nothing that decides them has changed.
     task = [request_of(settings), config.model_dump(), encoded.backbone_digest, trainer.job.steps, data.novel_count]
-    text = json.dumps([*task, data.labels.tolist(), data.picked.tolist(), data.confirmed.tolist()])
+    text = json.dumps([*task, only_class, data.labels.tolist(), data.picked.tolist(), data.confirmed.tolist()])
     digest = hashlib.sha256(b"".join([text.encode(), *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
     memory = inputs.run.scratch / f"folds-{digest[:16]}"
 
     held_out = None
     if folds := make_folds(config.folds, config.duplicates, data, settings.novelty.folds):
-        fit = partial(fit_fold, config, data, trainer, survey)
+        fit = partial(fit_fold, config, data, trainer, survey, only_class=only_class)
         with console.progress("Cross-validating", len(folds)) as advance:
             held_out = cross_validate(fit, data, folds, memory, advance)
 
@@ -111,7 +134,7 @@ def frozen_result(
         images=images,
         classifier=behind_encoder(encoder, run.model),
         classify=partial(classify_through_cache, encoded.cache, run),
-        classify_training=partial(classify_stored, run, run.at_once, inputs.keys, images.store, images.unreadable),
+        classify_training=partial(classify_stored, run, run.at_once, inputs.keys, encoded.cache, images.unreadable),
         findings=findings,
         held_out=held_out,
         backbone_digest=encoded.backbone_digest,

@@ -109,6 +109,7 @@ def _fit_as_chief(
         complete(run, finished, settings, keys)
         return finished.findings
 
+    settings.check_classes(listing.class_names)
     datasets.check_labels(listing, keys, settings.data.rendering)
     advise_on_rendering([path for path, _ in listing.labeled], settings.data.rendering)
     validation = _validation_images(settings, listing, keys)

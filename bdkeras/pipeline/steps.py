@@ -84,6 +84,8 @@ class Trained:
         classify: Runs the classifier on any files.
         classify_training: Runs it on labelled and pool files, from the store where that is quicker.
         held_out: What the threshold is calibrated on when there is no `--val`.
+        local_score: Why the model has one, or has none; if it could have.
+        map_range, defect_classes: As in `Metadata`.
     """
 
     mode: Literal["scratch", "frozen", "finetuned"]
@@ -97,6 +99,9 @@ class Trained:
     findings: Findings = field(default_factory=Findings)
     held_out: HeldOut | None = None
     backbone_digest: str | None = None
+    local_score: str | None = None
+    map_range: list[float] | None = None
+    defect_classes: list[str] | None = None
 
 
 def store_pixels(inputs: Inputs, keys: Keys, for_testing: bool = False) -> tuple[Store, dict[Path, str]]:
@@ -115,9 +120,9 @@ def gather_images(listing: Listing, keys: Keys, store: Store, unreadable: Mappin
     dataset = assemble(listing, keys, store)
     console.warn_unreadable(unreadable)
     examples = f"{dataset.novel_count:,} that are none of those, " if dataset.novel_count else ""
+    classes = f"{len(dataset.class_names)} classes" if len(dataset.class_names) > 1 else "one class"
     console.say(
-        f"{len(dataset.labeled.rows):,} labelled images in {len(dataset.class_names)} classes, {examples}"
-        f"and {dataset.pool_size:,} unlabelled."
+        f"{len(dataset.labeled.rows):,} labelled images in {classes}, {examples}and {dataset.pool_size:,} unlabelled."
     )
     return Images(store, dataset, listing.unlabeled, unreadable)
 

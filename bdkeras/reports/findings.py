@@ -123,7 +123,7 @@ def _probe_answers(folds: Sequence[Fold], vectors: np.ndarray, labels: np.ndarra
     answers = []
     for fold in folds:
         kept, kept_labels, held_out = vectors[fold.labeled], labels[fold.labeled], vectors[fold.held_out]
-        if labels.max() >= MOST_CLASSES_TO_REGRESS:
+        if not 0 < labels.max() < MOST_CLASSES_TO_REGRESS:
             answers.append((held_out @ unit_length(sums_by(kept_labels, kept)).T).argmax(axis=1))
             continue
         with warnings.catch_warnings(action="ignore"):  # scikit-learn remarks on having few images for each class.

@@ -34,13 +34,13 @@ def pick_row(path: Path, pick: Pick, outputs: Outputs | None, metadata: Metadata
     """Return a pick's row, which says why it was picked."""
     guess, doubt = "", ""
     if outputs and metadata:
-        best, second = np.argsort(-outputs["scores"], kind="stable")[:2]
+        best, *rivals = np.argsort(-outputs["scores"], kind="stable")[:2]
         if float(outputs["novelty"]) > metadata.threshold:
             doubt = "seems novel; "
         else:
             guess = metadata.class_names[best]
-            if outputs["scores"][second] >= CLOSE_SECOND * outputs["scores"][best]:
-                doubt = f"may be {guess} or {metadata.class_names[second]}; "
+            if rivals and outputs["scores"][rivals[0]] >= CLOSE_SECOND * outputs["scores"][best]:
+                doubt = f"may be {guess} or {metadata.class_names[rivals[0]]}; "
     reason = f"{doubt}typical of {pick.stands_for:,} images" if pick.stands_for > 1 else f"{doubt}unlike the others"
     return {
         "path": str(path.absolute()),

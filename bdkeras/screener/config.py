@@ -6,6 +6,7 @@ They were set on the training images of the tasks in docs/research/results.md. d
 from typing import Any, Self
 
 from bdkeras.calibration.config import DuplicateConfig, FoldConfig, NovelShareConfig
+from bdkeras.screener.local.config import LocalConfig
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.section import Section
 
@@ -102,6 +103,7 @@ class ScreenerConfig(Section):
     distance: DistanceConfig = DistanceConfig()
     pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
     kernel_score: KernelScoreConfig = KernelScoreConfig()
+    local: LocalConfig = LocalConfig()
     duplicates: DuplicateConfig = DuplicateConfig()
     folds: FoldConfig = FoldConfig()
     novel_share: NovelShareConfig = NovelShareConfig()

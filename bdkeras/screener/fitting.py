@@ -64,9 +64,18 @@ def fit_screener(
     return Screener(runner_of(model), trainer.job.threshold(), survey, projection_layer)
 
 
-def fit_fold(config: ScreenerConfig, data: TrainingSet, trainer: HeadTrainer, whole: Survey, fold: Fold) -> Screener:
+def fit_fold(
+    config: ScreenerConfig,
+    data: TrainingSet,
+    trainer: HeadTrainer,
+    whole: Survey,
+    fold: Fold,
+    only_class: int | None = None,
+) -> Screener:
     """Fit a screener to a fold's part of `data`. Of the survey of the `whole`, it uses only how much is novel."""
     part = data.part(fold.labeled, fold.pool)
+    if only_class is not None:
+        part = part.of_one_class(only_class)
     judge_pool = partial(pseudo_label_pool, of_whole=whole.pseudo_labels.chance_known[fold.pool])
     return fit_screener(config, part, trainer, survey_of(config, part, judge_pool))
 

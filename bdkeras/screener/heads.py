@@ -106,6 +106,8 @@ def _evenly(targets: np.ndarray) -> np.ndarray:
 
 def _starting_heads(features: np.ndarray, targets: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the kernel, (K, e), and the bias of heads that point at each class's mean of centred features."""
+    if targets.shape[1] == 1:  # A lone class lies at the centre. Its head says yes, until novel images teach it.
+        return np.zeros((1, features.shape[1]), np.float32), np.full(1, span / 2, np.float32)
     means = targets.T @ features.astype(np.float32) / targets.sum(axis=0)[:, None]
     squared = np.sum(means * means, axis=1, keepdims=True)
     # A class that lies amid the others has a short mean, which must not be blown up.

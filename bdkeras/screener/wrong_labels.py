@@ -25,6 +25,8 @@ FEWEST_KEPT = 5
 def trusted_labels(config: ScreenerConfig, data: TrainingSet) -> np.ndarray:
     """Mark the labels to train on. Each is judged by the other labels alone, and a confirmed one always counts."""
     own, labels = config.distance, data.labels
+    if data.num_classes == 1:
+        return np.ones(len(labels), bool)
     distinct = np.isin(np.arange(len(labels)), distinct_labeled(config.duplicates, data))
     pooled = pooled_features(data.tokens[: len(labels)], config.grid)
     images = Components.of(own, pooled, labels, choose_layer_weights(own, pooled[distinct], labels[distinct]))

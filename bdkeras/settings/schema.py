@@ -12,11 +12,13 @@ from bdkeras.backbones.pretrained import file_family, find_weights
 from bdkeras.runtime import backend_name
 from bdkeras.settings.data import AugmentSettings, DataSettings
 from bdkeras.settings.section import Section, Share
-from bdkeras.settings.training import FinetuneSettings, FrozenSettings, NoveltySettings, TrainSettings
+from bdkeras.settings.training import DefectSettings, FinetuneSettings, FrozenSettings, NoveltySettings, TrainSettings
 from bdkeras.settings.values import Seconds
-from bdscreen.common.errors import UsageError
+from bdscreen.common.errors import UsageError, require_among
 
 OwnSection = TypeVar("OwnSection", bound=Section)
+
+DEFAULT_MODE = "a pretrained backbone without --finetune, a calibrated threshold, and novelty.distance_guard"
 
 
 class EncoderSettings(Section):
@@ -66,6 +68,8 @@ class Settings(Section):
     """How the heads learn from a pretrained backbone's cached features."""
     finetune: FinetuneSettings = FinetuneSettings()
     """The stage that trains a pretrained backbone's last blocks too."""
+    defects: DefectSettings = DefectSettings()
+    """Whether the model also looks for small defects, and which classes are such."""
     novelty: NoveltySettings = NoveltySettings()
     """How the threshold for "novel" is set."""
     method_sections: dict[str, SerializeAsAny[Section]] = Field(default_factory=dict)
@@ -89,6 +93,10 @@ class Settings(Section):
             raise UsageError("--val is for calibrating, and novelty.threshold is 'method'. Set it to 'calibrated'.")
         if self.novelty.catch_novel and (self.novelty.threshold == "method" or not self.data.labeled):
             raise UsageError("--catch-novel needs --labeled and --novel images, and novelty.threshold 'calibrated'.")
+        if self.defects.is_asked_for and not self.is_the_default_mode:
+            raise UsageError(f"--defects needs {DEFAULT_MODE}.")
+        if self.defects.enabled is False and self.defects.good_class is not None:
+            raise UsageError("defects.good_class needs the local score. Leave it out, or --no-defects.")
         return self
 
     def _check_from_scratch(self) -> None:
@@ -129,6 +137,18 @@ class Settings(Section):
     def pretrained(self) -> bool:
         """Whether the backbone has pretrained weights, as opposed to training from scratch."""
         return is_pretrained(self.backbone)
+
+    @property
+    def is_the_default_mode(self) -> bool:
+        """Whether the backbone is pretrained and stays frozen, and the novelty has its penalties."""
+        return self.pretrained and not self.finetune.enabled and self.novelty.guarded
+
+    def check_classes(self, names: list[str]) -> None:
+        """Refuse classes that these settings cannot train on."""
+        if len(names) == 1 and not (self.is_the_default_mode and self.method == "bdmatch"):
+            raise UsageError(f"The only class is '{names[0]}'. One class needs bdmatch, {DEFAULT_MODE}.")
+        if self.defects.good_class is not None:
+            require_among("defects.good_class", self.defects.good_class, names)
 
     def check_encoder(self) -> None:
         """Refuse `encoder` settings on which no new work can begin. A run that has begun may still have them."""

@@ -82,6 +82,20 @@ class FinetuneSettings(Section):
     """Never cut the pool, and start the time limit after the frozen stage. On if the run's length is not given."""
 
 
+class DefectSettings(Section):
+    """The local score, which finds small defects by comparing an image's patches with those of good images."""
+
+    enabled: bool | None = None
+    """Give the model a local score, as `--defects` does; or null to decide from the labelled images."""
+    good_class: str | None = None
+    """The class of which all the others are defects, or null to seek one. Naming it turns the local score on."""
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether the run must have a local score."""
+        return bool(self.enabled) or self.good_class is not None
+
+
 class NoveltySettings(Section):
     """How the threshold for novel images is set."""
 

@@ -68,7 +68,9 @@ class BDMatchSettings(Section):
 
 
 def labeled_log_odds(class_counts: np.ndarray) -> np.ndarray:
-    """Return log γ_c (Eq. 8): each binary problem's labelled positives over its negatives."""
+    """Return log γ_c (Eq. 8): each binary problem's labelled positives over its negatives. A lone class has none: 0."""
+    if len(class_counts) == 1:
+        return np.zeros(1, np.float32)
     return np.log(class_counts / (class_counts.sum() - class_counts)).astype(np.float32)
 
 
@@ -260,7 +262,7 @@ class BDMatch(Method):
         if self.settings.margin == "per_class":
             return labeled_log_odds(self.plan.class_counts)
         if self.settings.margin == "constant":
-            return -float(np.log(self.plan.num_classes - 1))
+            return -float(np.log(max(self.plan.num_classes - 1, 1)))
         return 0.0
 
     def _pool_log_odds(self, positive_rate: Tensor) -> Tensor:

@@ -1,0 +1,165 @@
+"""The layers of the local score: how strange each patch is, which known defect it resembles, and the verdict.
+
+Stored models name these classes, their arguments and their weights, so those names must stay.
+"""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from bdkeras.layers.base import FITTED, Layer
+from bdkeras.layers.decisions import closest_class
+from bdkeras.layers.tokens import unit_length
+from bdkeras.patches import patch_width
+from bdkeras.runtime import Tensor, Tensors
+
+
+def peak(distances: Tensor, count: int) -> Tensor:
+    """Return the mean of each image's `count` highest values, from (N, P) to (N)."""
+    return ops.mean(ops.top_k(distances, count)[0], axis=1)
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class SplitPatches(Layer):
+    """Takes an encoder's output to its first `token_count` tokens, and the patches that follow them."""
+
+    def __init__(self, token_count: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.token_count = token_count
+
+    def call(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        return tokens[:, : self.token_count], tokens[:, self.token_count :, : patch_width(tokens.shape[2])]
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class PatchBank(Layer):
+    """Measures how far each patch, (N, P, e), is from those of good images.
+
+    Returns the distances, (N, P), and the whitened patches, (N, P, e). A distance is the geometric mean of two: that
+    to the nearest patch in the bank, and the Mahalanobis distance from all good patches. The first knows the rare
+    sights of a good part, and the second that lighting moves a patch more than a small defect does.
+
+    Args:
+        size: The number of patches in the bank.
+        dimensions: They are kept along this many principal axes, and are taken to be 0 along the others.
+    """
+
+    def __init__(self, size: int, dimensions: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.size = size
+        self.dimensions = dimensions
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        width = input_shape[-1]
+        self.mean = self.add_weight(name="mean", shape=(width,), **FITTED)
+        self.axes = self.add_weight(name="axes", shape=(width, width), **FITTED)
+        self.gains = self.add_weight(name="gains", shape=(width,), **FITTED)
+        self.bank = self.add_weight(name="bank", shape=(self.dimensions, self.size), **FITTED)
+        self.half_squares = self.add_weight(name="half_squares", shape=(self.size,), **FITTED)
+
+    def call(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        _, count, width = patches.shape
+        coordinates = ops.matmul(unit_length(ops.reshape(patches, (-1, width))) - self.mean, self.axes)
+        nearness = ops.max(ops.matmul(coordinates[:, : self.dimensions], self.bank) - self.half_squares, axis=1)
+        to_nearest = ops.sum(coordinates * coordinates, axis=1) - 2 * nearness
+        whitened = coordinates * self.gains
+        # The floor keeps rounding out of the root, for a patch that is in the bank.
+        squared = ops.sqrt((ops.relu(to_nearest) + 1e-3) * ops.sum(whitened * whitened, axis=1))
+        return ops.reshape(ops.sqrt(squared), (-1, count)), ops.reshape(whitened, (-1, count, width))
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class DefectAttention(Layer):
+    """Label-specific attention over all the patches: each type of defect attends to the spots that speak for it.
+
+    Takes what `PatchBank` returns. A patch's logit for a type is its product with the type's query, times its
+    distance. Returns each type's evidence, (N, types), which is the mean of those logits under their own softmax,
+    and the distances, (N, P), less the part that the best of the types accounts for.
+
+    Args:
+        types: Their number.
+        sharpness: Multiplies the logits in the softmax. They are about 1 at a labelled defect.
+    """
+
+    def __init__(self, types: int, sharpness: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.types = types
+        self.sharpness = sharpness
+
+    def build(self, distances_shape: tuple[int, ...], whitened_shape: tuple[int, ...]) -> None:
+        self.queries = self.add_weight(name="queries", shape=(whitened_shape[-1], self.types), **FITTED)
+        # The cosine with its query from which a patch is fully of a type, times that query's length.
+        self.full_match = self.add_weight(name="full_match", shape=(self.types,), **FITTED)
+
+    def call(self, distances: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
+        _, count, width = whitened.shape
+        products = ops.reshape(ops.matmul(ops.reshape(whitened, (-1, width)), self.queries), (-1, count, self.types))
+        logits = products * distances[:, :, None]
+        evidence = ops.sum(ops.softmax(self.sharpness * logits, axis=1) * logits, axis=1)
+        lengths = ops.sqrt(ops.sum(whitened * whitened, axis=2, keepdims=True) + 1e-12)
+        explained = ops.clip(ops.max(products / lengths / self.full_match, axis=2), 0, 1)
+        return evidence, distances * (1 - explained)
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class LocalDecision(Layer):
+    """Joins the whole image's `scores` and `novelty` with its patches' distances, (N, P), and adds `anomaly_map`.
+
+    A distance becomes novelty as slope × (distance − zero), with those of the image's closest class. The novelty is
+    that of the `peak`; or the whole image's less a margin, if that is given and is higher.
+
+    Args:
+        top: The number of patches in the peak.
+        margin: By this much the whole image's novelty is lowered.
+    """
+
+    def __init__(self, top: int, margin: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.top = top
+        self.margin = margin
+
+    def build(self, scores_shape: tuple[int | None, ...]) -> None:
+        self.slopes = self.add_weight(name="slopes", shape=scores_shape[-1:], **FITTED)
+        self.zeros = self.add_weight(name="zeros", shape=scores_shape[-1:], **FITTED)
+
+    def call(self, scores: Tensor, distances: Tensor, novelty: Tensor | None = None) -> Tensors:
+        closest = ops.cast(closest_class(scores), scores.dtype)
+        slope, zero = (ops.sum(closest * each, axis=1, keepdims=True) for each in (self.slopes, self.zeros))
+        spots, side = slope * (distances - zero), math.isqrt(distances.shape[1])
+        local = peak(spots, self.top)
+        return {
+            "novelty": local if novelty is None else ops.maximum(novelty - self.margin, local),
+            "anomaly_map": ops.reshape(spots, (-1, side, side)),
+        }
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class DefectDecision(Layer):
+    """Names a known defect, from each type's evidence, (N, types). Returns all the classes' `scores`, and `novelty`.
+
+    Each type is a yes-or-no problem, and an image is good if every answer is no. Once it is named, its novelty gives
+    way to the `unexplained` one, so that a known defect is not also novel. No image passes as good through that.
+
+    Args:
+        good: The number of the good class, among the types.
+    """
+
+    def __init__(self, good: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.good = good
+
+    def build(self, evidence_shape: tuple[int | None, ...]) -> None:
+        self.slopes = self.add_weight(name="slopes", shape=evidence_shape[-1:], **FITTED)
+        self.zeros = self.add_weight(name="zeros", shape=evidence_shape[-1:], **FITTED)
+
+    def call(self, evidence: Tensor, novelty: Tensor, unexplained: Tensor) -> Tensors:
+        logits = self.slopes * (evidence - self.zeros)
+        best = ops.max(logits, axis=1, keepdims=True)
+        parts = (logits[:, : self.good], -best, logits[:, self.good :])
+        named = ops.clip(best[:, 0], 0, 1)
+        return {
+            "scores": ops.sigmoid(ops.concatenate([part for part in parts if part.shape[1]], axis=1)),
+            "novelty": novelty + named * (unexplained - novelty),
+        }

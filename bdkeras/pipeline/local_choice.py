@@ -1,0 +1,120 @@
+"""Whether a frozen run gets a local score, and whether some of its classes are defects of another."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache as remembered
+from functools import partial
+
+import keras
+import numpy as np
+
+from bdkeras.backbones.family import Pretrained
+from bdkeras.data.listing import class_numbers
+from bdkeras.devices.cluster import current_cluster
+from bdkeras.features.cache import FeatureCache
+from bdkeras.features.encoders import open_encoder, open_with_patches
+from bdkeras.pipeline.steps import Inputs
+from bdkeras.screener.config import ScreenerConfig
+from bdkeras.screener.local.deciding import good_class_among, is_one_product_each, may_be_one_product
+from bdscreen.common import console
+from bdscreen.common.errors import UsageError
+
+GOOD_NAMES = re.compile(
+    r"good|ok|okay|normal|pass(ed)?|healthy|intact|flawless|(no|non)[\W_]?defect(ive|s)?|defect[\W_]?free"
+)
+# With fewer, nothing shows how far apart two good images lie.
+FEWEST_GOOD = 3
+MOST_CLASSES_TRIED = 50
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a run does about small defects, with the encoder and the cache for that.
+
+    Attributes:
+        reason: The choice in words, which the model file keeps.
+        good: The number of the class of which all the others are defects, if there is one.
+    """
+
+    encoder: keras.Model
+    cache: FeatureCache
+    reason: str
+    good: int | None = None
+
+    @property
+    def is_on(self) -> bool:
+        """Whether the model has a local score."""
+        return self.cache.patch_store is not None
+
+
+def choose_local_score(inputs: Inputs, weights: Pretrained) -> Choice:
+    """Decide as the settings ask, or else from some of the labelled images, which this encodes. Say what was chosen."""
+    choice = _chosen(inputs, weights)
+    console.say(f"The local score, which finds small defects, is {choice.reason}.")
+    return choice
+
+
+def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
+    settings, names = inputs.settings, inputs.listing.class_names
+    plain = open_encoder(weights, settings, inputs.devices)
+    asked = settings.defects.is_asked_for
+    if settings.defects.enabled is False or not settings.novelty.guarded:
+        return Choice(*plain, "off, as the settings ask")
+    extended = remembered(partial(open_with_patches, *plain, weights, settings.frozen.grid, inputs.devices))
+
+    def off(obstacle: str) -> Choice:
+        if asked:
+            raise UsageError(f"--defects cannot be used, as {obstacle}.")
+        return Choice(*plain, f"off, as {obstacle}")
+
+    good, is_tight = None, False
+    if settings.defects.good_class is not None:
+        good = names.index(settings.defects.good_class) if len(names) > 1 else None
+    elif len(names) > 1:
+        good, is_tight = _judged(inputs, plain[1], lambda: (opened := extended()) and opened[1])
+    if not (asked or len(names) == 1 or is_tight or good is not None):
+        return Choice(*plain, "off, as the classes differ as whole images; --defects turns it on")
+    if not (opened := extended()):
+        return off(f"{weights.family.title} gives no patches")
+    for name in names if good is None else [names[good]]:
+        if len({inputs.keys[path] for path, label in inputs.listing.labeled if label == name}) < FEWEST_GOOD:
+            return off(f"the class '{name}' has fewer than {FEWEST_GOOD} labelled images")
+
+    if good is not None:
+        others = console.some_of(name for name in names if name != names[good])
+        return Choice(*opened, f"on, with {names[good]} taken for good, and {others} for its defects", good)
+    why = "there is one class" if len(names) == 1 else "each class looks like one product"
+    return Choice(*opened, "on, as --defects asks" if asked else f"on, as {why}; --no-defects turns it off")
+
+
+def _judged(
+    inputs: Inputs, cache: FeatureCache, with_patches: Callable[[], FeatureCache | None]
+) -> tuple[int | None, bool]:
+    """Return the class of which the others are defects, if any; and whether each class is one product."""
+    config, names = ScreenerConfig.of(inputs.settings).local, inputs.listing.class_names
+    own = config.deciding
+    by_key = {inputs.keys[path]: (path, name) for path, name in inputs.listing.labeled}
+    tried = [
+        key
+        for name in names[:MOST_CLASSES_TRIED]
+        for key in sorted(key for key, (_, label) in by_key.items() if label == name)[: own.labels[1]]
+    ]
+    cache.add_files({by_key[key][0]: key for key in tried})
+    tried = [key for key in tried if key in cache]
+    labels = class_numbers([by_key[key][1] for key in tried], names)
+    if len(np.unique(labels)) < min(len(names), MOST_CLASSES_TRIED):
+        return None, False
+
+    first_tokens, good = cache.tokens_of(tried)[:, 0].astype(np.float32), None
+    called_good = [number for number, name in enumerate(names) if GOOD_NAMES.fullmatch(name.casefold())]
+    called = called_good[0] if len(called_good) == 1 else None
+    can_be_shown = len(names) <= own.most_classes and np.bincount(labels).min() >= own.labels[0]
+    is_worth_trying = len(names) <= MOST_CLASSES_TRIED and (called is not None or can_be_shown)
+    extended = with_patches() if is_worth_trying and may_be_one_product(own, first_tokens, labels) else None
+    if extended and not extended.add_files({by_key[key][0]: key for key in tried}):
+        good = good_class_among(config, first_tokens, extended.patches_of(tried), labels, called)
+    verdict = np.array([-1 if good is None else good, is_one_product_each(own, first_tokens, labels)])
+    # Another machine's rounding could decide otherwise.
+    good, is_tight = current_cluster().arrays_from_chief({"verdict": verdict})["verdict"].tolist()
+    return None if good < 0 else good, bool(is_tight)

@@ -1,0 +1,59 @@
+"""Adding the local score to a frozen run: to its model, and to the held-out answers that set its threshold."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bdkeras.calibration.held_out import Answers, HeldOut
+from bdkeras.data.training_set import TrainingSet
+from bdkeras.pipeline.encoding import Encoded
+from bdkeras.screener.fitting import Screener
+from bdkeras.screener.local.config import LocalConfig
+from bdkeras.screener.local.fitting import LocalScore, LocalTask, fit_local_score
+
+
+def local_score_of(config: LocalConfig, encoded: Encoded, screener: Screener, good: int | None) -> LocalScore:
+    """Fit the local score. The screener is of the `good` class alone, if the others are its defects."""
+    data, survey = encoded.data, screener.survey
+    labeled = good_rows(data, good)
+    classes = np.full(len(data.tokens), -1)
+    classes[labeled] = data.labels[labeled] if good is None else 0
+    targets = survey.pseudo_labels.targets
+    classes[len(data.labels) :] = targets.argmax(axis=1)
+    pool = len(data.labels) + np.flatnonzero(targets.sum(axis=1) > 0.5)
+    types = [] if good is None else np.setdiff1d(data.labels, good)
+    defective = [np.flatnonzero(data.labels == label) for label in types]
+    task = LocalTask(partial(_patches_of, encoded), classes, labeled[survey.trusted], pool, defective, good or 0)
+    return fit_local_score(config, task)
+
+
+def good_rows(data: TrainingSet, good: int | None) -> np.ndarray:
+    """Return the indices of the labelled images that are of no type of defect."""
+    return np.arange(len(data.labels)) if good is None else np.flatnonzero(data.labels == good)
+
+
+def with_local_answers(held_out: HeldOut, local: LocalScore, encoded: Encoded, good: int | None) -> HeldOut:
+    """Return the held-out answers as the whole model gives them. A known defect has no say in the threshold."""
+
+    def decided(answers: Answers, first_row: int) -> Answers:
+        if not len(answers.images):
+            return replace(answers, scores=np.zeros((0, encoded.data.num_classes), np.float32))
+        spots = local.spots_as_strangers(partial(_patches_of, encoded), first_row + answers.images)
+        outputs = local.decide({"scores": answers.scores, "novelty": answers.novelty}, spots)
+        return Answers(answers.images, np.asarray(outputs["scores"]), np.asarray(outputs["novelty"]))
+
+    count = len(encoded.data.labels)
+    is_good = np.isin(held_out.labeled.images, good_rows(encoded.data, good))
+    return replace(
+        held_out,
+        labeled=decided(held_out.labeled, 0),
+        examples=decided(held_out.examples, count),
+        pool=decided(held_out.pool, count),
+        calibrating=held_out.calibrating & is_good,
+    )
+
+
+def _patches_of(encoded: Encoded, rows: np.ndarray) -> np.ndarray:
+    keys = encoded.dataset.labeled_keys + encoded.dataset.pool_keys
+    return encoded.cache.patches_of([keys[row] for row in rows])

@@ -1,0 +1,195 @@
+"""The local score from end to end: choosing the good images, measuring each as a stranger, and setting the scale."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from bdkeras import layers
+from bdkeras.backbones.encoder import HEADS
+from bdkeras.runtime import Tensors
+from bdkeras.screener.local.config import LocalConfig
+from bdkeras.screener.local.patch_model import PatchModel, Spots, fit_patch_model
+from bdkeras.screener.local.related import related_folds
+from bdkeras.vectors import TINY
+
+# The novelty is in the whole image's units: so much for each standard deviation of the good images', and 0 at two.
+SLOPE, ZERO_AT = 10.0, 2.0
+# The logits of a named defect rise by this much for each standard deviation.
+NAMING_SLOPE = 2.0
+# Of a normal distribution, in standard deviations.
+QUARTILE_RANGE = 1.349
+
+# Takes some images' rows to their cached patches, (N, P, e).
+PatchesOf = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class LocalTask:
+    """The images that a local score is fitted to, each known by its row.
+
+    Attributes:
+        classes: For each row, the class among the good ones that the image is or seems to be of; or -1.
+        labeled: The rows of the labelled good images.
+        pool: Those of the pool images that do not seem novel as a whole, in random order.
+        defective: Those of the labelled images of each type of defect.
+        good: With such types, the good class's number among all the classes.
+    """
+
+    patches_of: PatchesOf
+    classes: np.ndarray
+    labeled: np.ndarray
+    pool: np.ndarray
+    defective: Sequence[np.ndarray] = ()
+    good: int = 0
+
+
+@dataclass(frozen=True)
+class LocalScore:
+    """A fitted local score.
+
+    Attributes:
+        map_range: The values of the map at an ordinary patch, and as far above 0 as that is below.
+        held_out_rows: The images that it was fitted to, or chose from.
+        held_out: Their spots, each by a model that has seen neither the image nor those related to it.
+    """
+
+    patch_model: PatchModel
+    decision: layers.LocalDecision
+    naming: layers.DefectDecision | None
+    map_range: list[float]
+    held_out_rows: np.ndarray
+    held_out: Spots
+
+    def decide(self, whole: Tensors, spots: Tensors) -> Tensors:
+        """Return the outputs for some images, from the whole-image model's and the patch model's."""
+        outputs = dict(whole) | self.decision(whole["scores"], spots["distances"], whole["novelty"])
+        if self.naming:
+            unexplained = self.decision(whole["scores"], spots["unexplained"])["novelty"]
+            outputs |= self.naming(spots["evidence"], outputs["novelty"], unexplained)
+        return outputs
+
+    def beside(self, whole: keras.Model, encoded_shape: tuple[int, ...]) -> keras.Model:
+        """Return the model from an encoder's tokens and patches to the outputs, given that on the tokens alone."""
+        encoded = keras.Input(encoded_shape, name="tokens")
+        tokens, patches = layers.SplitPatches(whole.input.shape[1])(encoded)
+        inner = keras.Model(whole.input, whole.output, name="whole_image")
+        return keras.Model(encoded, self.decide(inner(tokens), self.patch_model(patches)), name=HEADS)
+
+    def spots_as_strangers(self, patches_of: PatchesOf, rows: np.ndarray) -> Spots:
+        """Return some images' spots, each by a model that was not fitted to it."""
+        places = {row: place for place, row in enumerate(self.held_out_rows)}
+        each = [
+            _part(self.held_out, [places[row]]) if row in places else self.patch_model.measure(patches_of(row[None]))
+            for row in rows
+        ]
+        return _joined(each)
+
+
+def fit_local_score(config: LocalConfig, task: LocalTask) -> LocalScore:
+    """Fit the patch model to the labelled images and the best of the pool, and scale it by held-out good images."""
+    labeled = _evenly(task.labeled, task.classes[task.labeled], config.images)
+    defective = [rows[: config.images // len(task.defective)] for rows in task.defective]
+    rows = np.concatenate([labeled, task.pool[: config.images], *defective])
+    patches, classes = task.patches_of(rows), task.classes[rows]
+    types = np.full(len(rows), -1)
+    for number, own in enumerate(defective):
+        types[np.isin(rows, own)] = number
+    is_labeled, top = np.arange(len(rows)) < len(labeled), config.top(patches.shape[1])
+    sample = _Sample(config, patches, classes, types)
+
+    is_good, is_plausible = _good_images(sample, is_labeled, top)
+    held_out = sample.held_out(is_good, np.ones(len(rows), bool))
+    patch_model = sample.fit(is_good, types >= 0)
+
+    peaks, num_classes = _peaks(held_out["distances"], top), int(classes.max()) + 1
+    scales = [_center_and_spread(peaks[is_plausible & (classes == label)]) for label in range(num_classes)]
+    centers, spreads = np.array(scales).T
+    decision = layers.LocalDecision(top, SLOPE * config.margin * (num_classes == 1))
+    decision.build((None, num_classes))
+    decision.set_weights([SLOPE / spreads, centers + ZERO_AT * spreads])
+
+    naming = None
+    if defective:
+        centers_of_types, spreads_of_types = _center_and_spread(held_out["evidence"][is_plausible])
+        naming = layers.DefectDecision(task.good)
+        naming.build((None, len(defective)))
+        zeros = centers_of_types + config.defects.named_from * spreads_of_types
+        naming.set_weights([NAMING_SLOPE / spreads_of_types, zeros])
+
+    own = classes[is_plausible, None]
+    black = float(np.median(SLOPE * ((held_out["distances"][is_plausible] - centers[own]) / spreads[own] - ZERO_AT)))
+    return LocalScore(patch_model, decision, naming, [round(black, 3), round(-black, 3)], rows, held_out)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The images in memory. One of a defect has a type from 0 and a class of -1, and the others the reverse."""
+
+    config: LocalConfig
+    patches: np.ndarray
+    classes: np.ndarray
+    types: np.ndarray
+
+    def fit(self, good: np.ndarray, defective: np.ndarray) -> PatchModel:
+        """Fit a model to the marked images. A type with none of them marked gives all its own."""
+        of_types = [self.types == number for number in range(self.types.max() + 1)]
+        examples = [self.patches[own & defective if (own & defective).any() else own] for own in of_types]
+        return fit_patch_model(self.config, self.patches[good], examples)
+
+    def held_out(self, good: np.ndarray, measured: np.ndarray) -> Spots:
+        """Return the spots of the `measured` images, each by a model of the `good` ones in the other folds."""
+        folds = np.full(len(good), -1)
+        folds[measured] = related_folds(self.patches[measured], (self.classes - self.types)[measured])
+        if len(np.unique(folds[good])) < 2:  # The good images are all related, so they must test each other.
+            folds[good] = np.arange(good.sum()) % 2
+        numbers = np.unique(folds[measured])
+        parts = [self.fit(good & (folds != n), folds != n).measure(self.patches[folds == n]) for n in numbers]
+        return _part(_joined(parts), np.argsort(np.argsort(folds[measured], kind="stable")))
+
+
+def _good_images(sample: _Sample, is_labeled: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the images to fit to, and the wider set of those that may well be good, which sets the scale.
+
+    The labelled images alone judge the pool, or a defect that is common in it would vouch for itself. A pool image
+    must be among the nearest to them, and nearer than they usually are to each other, in case most of the pool is bad.
+    """
+    in_pool = ~is_labeled & (sample.types < 0)
+    is_good, is_plausible = is_labeled.copy(), is_labeled.copy()
+    if not in_pool.any():
+        return is_good, is_plausible
+    peaks = np.zeros(len(is_labeled))
+    peaks[is_labeled] = _peaks(sample.held_out(is_labeled, is_labeled)["distances"], top)
+    peaks[in_pool] = _peaks(sample.fit(is_labeled, ~in_pool).measure(sample.patches[in_pool])["distances"], top)
+    for label in np.unique(sample.classes[in_pool]):
+        pool, labels = (marks & (sample.classes == label) for marks in (in_pool, is_labeled))
+        bar = min(np.quantile(peaks[marks], sample.config.pool_kept) for marks in (pool, labels))
+        is_good |= pool & (peaks <= bar)
+        is_plausible |= pool & (peaks <= peaks[labels].max())
+    return is_good, is_plausible
+
+
+def _peaks(distances: np.ndarray, top: int) -> np.ndarray:
+    return np.asarray(layers.peak(distances, top))
+
+
+def _center_and_spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the standard deviation along the first axis, as far as a few strays leave them unchanged."""
+    low, center, high = np.quantile(values, [0.25, 0.5, 0.75], axis=0)
+    # Images that are all but equal would blow up any difference.
+    return center, np.maximum((high - low) / QUARTILE_RANGE, 0.02 * np.abs(center) + TINY)
+
+
+def _evenly(rows: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` rows, but at least two of each class that has them, taken from the classes in turn."""
+    each = max(2, count // len(np.unique(classes)))
+    return np.concatenate([rows[classes == label][:each] for label in np.unique(classes)])
+
+
+def _part(spots: Spots, rows: np.ndarray | list[int]) -> Spots:
+    return {name: values[rows] for name, values in spots.items()}
+
+
+def _joined(parts: Sequence[Spots]) -> Spots:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
