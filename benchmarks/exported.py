@@ -35,6 +35,7 @@ class Exported:
         metadata = self.metadata
         if metadata.provenance["training"] == "frozen":
             weights, grid = metadata.provenance["backbone_digest"], FrozenSettings().grid
+            assert not self._whole.has_map, f"{run} has a local score, which these tasks are not meant to turn on."
             self._store = store_of(weights, metadata.resize, metadata.image_size, grid, shape)
         else:
             self._store = Store(memory / digest.hexdigest()[:16], shape, np.float16)

@@ -21,6 +21,8 @@ SHARPNESS = 2.0
 # Keeps images that the model is sure of from counting for nothing.
 LEAST_UNCERTAINTY = 0.001
 EXPLAINED_FLAG = 0.02
+# An image that is stranger than nine in ten then counts for an eighth.
+STRANGE_POWER = 20
 GAINS_AT_ONCE = 256
 
 
@@ -47,6 +49,12 @@ def uncertainties(scores: np.ndarray, flagged: np.ndarray, beside_examples: np.n
     second, best = np.sort(np.pad(scores, ((0, 0), (1, 0))), axis=1)[:, -2:].T  # A lone class's rival has 0.
     between_classes = np.maximum((1 - (best - second)) ** 4, LEAST_UNCERTAINTY)
     return np.where(flagged, np.where(beside_examples, EXPLAINED_FLAG, 1), between_classes)
+
+
+def nearly_flagged(novelty: np.ndarray) -> np.ndarray:
+    """Return how unsure a model of one class or of small defects is of each image: the stranger, the more."""
+    ranks = (np.argsort(np.argsort(novelty)) + 1) / len(novelty)
+    return ranks**STRANGE_POWER
 
 
 def pick(

@@ -11,7 +11,7 @@ from bdkeras.data.results import readable
 from bdkeras.features.cache import say_forecast
 from bdkeras.features.cached_model import outputs_for
 from bdkeras.features.tokens import pooled_features
-from bdkeras.labeling.picking import smoothed_embeddings, uncertainties
+from bdkeras.labeling.picking import nearly_flagged, smoothed_embeddings, uncertainties
 from bdkeras.runtime import keras_defaults
 from bdkeras.screener.components import Components, whitened_among_neighbors
 from bdkeras.screener.config import ScreenerConfig
@@ -51,9 +51,10 @@ def seen_by_model(model: ModelFile, keys: Keys, labels: dict[Path, str]) -> Seen
     labeled = [row for row, path in enumerate(paths) if path in labels]
     is_example = np.array([labels[paths[row]] == NONE_OF_THESE for row in labeled], bool)
     beside_examples = is_example[(embeddings @ embeddings[labeled].T).argmax(axis=1)] if is_example.any() else np.False_
-    uncertainty = uncertainties(
-        stacked["scores"], stacked["novelty"] > model.metadata.threshold, np.asarray(beside_examples)
-    )
+    flagged = stacked["novelty"] > model.metadata.threshold
+    uncertainty = uncertainties(stacked["scores"], flagged, np.asarray(beside_examples))
+    if model.has_map or len(model.metadata.class_names) == 1:
+        uncertainty = np.where(flagged, uncertainty, np.maximum(uncertainty, nearly_flagged(stacked["novelty"])))
     return Seen(paths, embeddings, stacked.get("whole_image", stacked["embedding"]), uncertainty, outputs)
 
 

@@ -100,7 +100,7 @@ class DefectAttention(Layer):
         evidence = ops.sum(ops.softmax(self.sharpness * logits, axis=1) * logits, axis=1)
         lengths = ops.sqrt(ops.sum(whitened * whitened, axis=2, keepdims=True) + 1e-12)
         explained = ops.clip(ops.max(products / lengths / self.full_match, axis=2), 0, 1)
-        return evidence, distances * (1 - explained)
+        return evidence, distances * (1 - explained * explained)
 
 
 @keras.saving.register_keras_serializable("bdkeras")
@@ -108,17 +108,17 @@ class LocalDecision(Layer):
     """Joins the whole image's `scores` and `novelty` with its patches' distances, (N, P), and adds `anomaly_map`.
 
     A distance becomes novelty as slope × (distance − zero), with those of the image's closest class. The novelty is
-    that of the `peak`; or the whole image's less a margin, if that is given and is higher.
+    that of the `peak`, plus a share of the whole image's if that is given.
 
     Args:
         top: The number of patches in the peak.
-        margin: By this much the whole image's novelty is lowered.
+        whole_share: That share.
     """
 
-    def __init__(self, top: int, margin: float, **kwargs: Any) -> None:
+    def __init__(self, top: int, whole_share: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.top = top
-        self.margin = margin
+        self.whole_share = whole_share
 
     def build(self, scores_shape: tuple[int | None, ...]) -> None:
         self.slopes = self.add_weight(name="slopes", shape=scores_shape[-1:], **FITTED)
@@ -130,7 +130,7 @@ class LocalDecision(Layer):
         spots, side = slope * (distances - zero), math.isqrt(distances.shape[1])
         local = peak(spots, self.top)
         return {
-            "novelty": local if novelty is None else ops.maximum(novelty - self.margin, local),
+            "novelty": local if novelty is None else local + self.whole_share * novelty,
             "anomaly_map": ops.reshape(spots, (-1, side, side)),
         }
 

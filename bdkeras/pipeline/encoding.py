@@ -63,7 +63,7 @@ def encode_images(
     """
     settings = inputs.settings
     work = "the stage before fine-tuning" if settings.finetune.enabled else "the rest"
-    seconds = _closing_seconds(inputs, steps)
+    seconds = _closing_seconds(inputs, cache, steps)
     console.say(f"Once the images are encoded, {work} will take about {console.duration(seconds)}.")
     if inputs.record:  # A resumed run keeps the pool that it began with, however the cache has changed.
         allowed, deadline = inputs.run.image_keys_if_whole(), None
@@ -97,11 +97,11 @@ def training_set(cache: FeatureCache, dataset: Dataset) -> TrainingSet:
     )
 
 
-def encoding_deadline(inputs: Inputs, steps: int) -> float | None:
+def encoding_deadline(inputs: Inputs, cache: FeatureCache, steps: int) -> float | None:
     """Return when the encoding must stop for the run to keep its time limit. It gets at least a quarter of that."""
     if not (limit := inputs.settings.time_limit):
         return None
-    return max(inputs.began + limit - _closing_seconds(inputs, steps), monotonic() + limit / 4)
+    return max(inputs.began + limit - _closing_seconds(inputs, cache, steps), monotonic() + limit / 4)
 
 
 def classify_through_cache(cache: FeatureCache, screener: Runner, paths: list[Path]) -> Results:
@@ -130,7 +130,7 @@ def _forecast(count: int, seconds: float, has_deadline: bool) -> None:
         console.say(advice)
 
 
-def _closing_seconds(inputs: Inputs, steps: int) -> float:
+def _closing_seconds(inputs: Inputs, cache: FeatureCache, steps: int) -> float:
     settings, listing = inputs.settings, inputs.listing
     images = len(listing.labeled) + min(len(listing.unlabeled), settings.frozen.pool_limit)
-    return closing_seconds(settings, len(listing.class_names), images, steps)
+    return closing_seconds(settings, len(listing.class_names), images, steps, cache.patch_store is not None)

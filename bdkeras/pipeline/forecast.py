@@ -10,16 +10,18 @@ from bdkeras.settings.schema import Settings
 FOR_EXPORTING = 1000
 FOR_EACH_FIT = 60
 FOR_EACH_IMAGE, FOR_EACH_PAIR_OF_IMAGES, FOR_EACH_IMAGE_AND_CLASS = 0.03, 3e-6, 5e-5
+FOR_EACH_IMAGE_OF_PATCHES, FOR_A_BANK = 0.4, 2.5
 FOR_EACH_STEP, FOR_EACH_STEP_AND_CLASS = 0.3, 0.005
 
 
-def closing_seconds(settings: Settings, classes: int, images: int, steps: int) -> float:
+def closing_seconds(settings: Settings, classes: int, images: int, steps: int, local_score: bool = False) -> float:
     """Return the time for cross-validating, training and exporting on this machine. `images` counts the pool too."""
     fitting = FOR_EACH_FIT + images * (
         FOR_EACH_IMAGE + images * FOR_EACH_PAIR_OF_IMAGES + classes * FOR_EACH_IMAGE_AND_CLASS
     )
     training = steps * (FOR_EACH_STEP + classes * FOR_EACH_STEP_AND_CLASS)
-    return (FOR_EXPORTING + ((settings.novelty.folds or 0) + 1) * (fitting + training)) * _seconds_per_unit()
+    once = FOR_EXPORTING + local_score * (FOR_EACH_IMAGE_OF_PATCHES * images + FOR_A_BANK * min(images, 400))
+    return (once + ((settings.novelty.folds or 0) + 1) * (fitting + training)) * _seconds_per_unit()
 
 
 def _seconds_per_unit() -> float:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -39,7 +40,8 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     step_count = inputs.record.steps if inputs.record else settings.steps or default_steps(settings, classes)
 
     choice = choose_local_score(inputs, weights)
-    encoded = encode_images(inputs, weights, choice.cache, step_count, encoding_deadline(inputs, step_count))
+    deadline = encoding_deadline(inputs, choice.cache, step_count)
+    encoded = encode_images(inputs, weights, choice.cache, step_count, deadline)
     # A small defect hardly changes the whole image, so the screener knows only the class of which it is one.
     data = encoded.data if choice.good is None else encoded.data.of_one_class(choice.good)
     trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
@@ -58,7 +60,8 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     model = local.beside(screener.run.model, choice.encoder.output.shape[1:])
     run = replace(runner(model, trainer.job.devices), at_once=choice.cache.at_once)
     held_out = held_out and with_local_answers(held_out, local, encoded, choice.good)
-    trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, replace(screener, run=run), held_out)
+    screener = replace(screener, run=run)
+    trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, screener, held_out, local.doubted)
     defects = [name for number, name in enumerate(inputs.listing.class_names) if choice.good not in (None, number)]
     return replace(trained, local_score=choice.reason, map_range=local.map_range, defect_classes=defects or None)
 
@@ -112,14 +115,18 @@ def frozen_result(
     trainer: HeadTrainer,
     screener: Screener,
     held_out: HeldOut | None,
+    doubted: Iterable[int] = (),
 ) -> Trained:
-    """Return the encoder and the screener as one classifier, with what was found on the way."""
+    """Return the encoder and the screener as one classifier, with what was found on the way.
+
+    `doubted` has the indices of the labels that the local score left out.
+    """
     images, run = encoded.images, screener.run
     findings = encoded.findings.copy()
     findings["block_shares"] = block_shares(screener.survey.projection.layer_weights).tolist()
     if encoded.dataset.pool_size:
         findings |= share_findings(None)  # The held-out answers may yet tell it, once there is a threshold.
-    left_out = np.flatnonzero(~screener.survey.trusted)
+    left_out = np.array(sorted({*np.flatnonzero(~screener.survey.trusted), *doubted}), int)
     if len(left_out):
         findings["labels_left_out"] = [str(encoded.dataset.labeled_paths[index].absolute()) for index in left_out]
     if held_out:

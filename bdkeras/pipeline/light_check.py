@@ -25,7 +25,7 @@ def light_findings(inputs: Inputs, weights: Pretrained, dataset: Dataset) -> Fin
         return Findings()
     config, labels = ScreenerConfig.of(settings), dataset.labeled.columns["label"]
     chosen = trial_labels(labels, IMAGES_COMPARED)
-    if np.bincount(labels[chosen]).max() < 2:
+    if not labels.any() or np.bincount(labels[chosen]).max() < 2:
         return Findings()
     console.say(f"Encoding {console.counted(len(chosen), 'labelled image')} at full size, to see what light loses.")
     data = settings.data.model_copy(update={"image_size": PROFILES["standard"]["data.image_size"]})

@@ -5,18 +5,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache as remembered
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
 
 from bdkeras.backbones.family import Pretrained
-from bdkeras.data.listing import class_numbers
+from bdkeras.data.dataset import Keys
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache
 from bdkeras.features.encoders import open_encoder, open_with_patches
 from bdkeras.pipeline.steps import Inputs
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.local.deciding import good_class_among, is_one_product_each, may_be_one_product
+from bdkeras.screener.local.deciding import good_class_among, is_one_product_each, is_varied, may_be_one_product
 from bdscreen.common import console
 from bdscreen.common.errors import UsageError
 
@@ -68,13 +69,13 @@ def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
             raise UsageError(f"--defects cannot be used, as {obstacle}.")
         return Choice(*plain, f"off, as {obstacle}")
 
-    good, is_tight = None, False
     if settings.defects.good_class is not None:
-        good = names.index(settings.defects.good_class) if len(names) > 1 else None
-    elif len(names) > 1:
-        good, is_tight = _judged(inputs, plain[1], lambda: (opened := extended()) and opened[1])
-    if not (asked or len(names) == 1 or is_tight or good is not None):
-        return Choice(*plain, "off, as the classes differ as whole images; --defects turns it on")
+        good, is_inspection = names.index(settings.defects.good_class) if len(names) > 1 else None, True
+    else:
+        good, is_inspection = _judged(inputs, plain[1], lambda: (opened := extended()) and opened[1])
+    if not (asked or is_inspection):
+        why = "the images are of varied things" if len(names) == 1 else "the classes differ as whole images"
+        return Choice(*plain, f"off, as {why}; --defects turns it on")
     if not (opened := extended()):
         return off(f"{weights.family.title} gives no patches")
     for name in names if good is None else [names[good]]:
@@ -84,37 +85,45 @@ def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
     if good is not None:
         others = console.some_of(name for name in names if name != names[good])
         return Choice(*opened, f"on, with {names[good]} taken for good, and {others} for its defects", good)
-    why = "there is one class" if len(names) == 1 else "each class looks like one product"
+    why = "the images look like one product" if len(names) == 1 else "each class looks like one product"
     return Choice(*opened, "on, as --defects asks" if asked else f"on, as {why}; --no-defects turns it off")
 
 
 def _judged(
     inputs: Inputs, cache: FeatureCache, with_patches: Callable[[], FeatureCache | None]
 ) -> tuple[int | None, bool]:
-    """Return the class of which the others are defects, if any; and whether each class is one product."""
+    """Return the class of which the others are defects, if any; and whether the images seem to be of products."""
     config, names = ScreenerConfig.of(inputs.settings).local, inputs.listing.class_names
-    own = config.deciding
-    by_key = {inputs.keys[path]: (path, name) for path, name in inputs.listing.labeled}
-    tried = [
-        key
-        for name in names[:MOST_CLASSES_TRIED]
-        for key in sorted(key for key, (_, label) in by_key.items() if label == name)[: own.labels[1]]
-    ]
-    cache.add_files({by_key[key][0]: key for key in tried})
-    tried = [key for key in tried if key in cache]
-    labels = class_numbers([by_key[key][1] for key in tried], names)
-    if len(np.unique(labels)) < min(len(names), MOST_CLASSES_TRIED):
-        return None, False
-
-    first_tokens, good = cache.tokens_of(tried)[:, 0].astype(np.float32), None
     called_good = [number for number, name in enumerate(names) if GOOD_NAMES.fullmatch(name.casefold())]
     called = called_good[0] if len(called_good) == 1 else None
-    can_be_shown = len(names) <= own.most_classes and np.bincount(labels).min() >= own.labels[0]
-    is_worth_trying = len(names) <= MOST_CLASSES_TRIED and (called is not None or can_be_shown)
-    extended = with_patches() if is_worth_trying and may_be_one_product(own, first_tokens, labels) else None
-    if extended and not extended.add_files({by_key[key][0]: key for key in tried}):
-        good = good_class_among(config, first_tokens, extended.patches_of(tried), labels, called)
-    verdict = np.array([-1 if good is None else good, is_one_product_each(own, first_tokens, labels)])
+    own, (files, labels) = config.deciding, _encoded_sample(inputs, cache, config.deciding.labels[1])
+    if len(np.unique(labels)) < min(len(names), MOST_CLASSES_TRIED):  # Their files have gone, which is an error later.
+        return None, False
+    keys = list(files.values())
+    first_tokens, good = cache.tokens_of(keys)[:, 0].astype(np.float32), None
+
+    if len(names) == 1:
+        is_inspection = called is not None or not is_varied(own, first_tokens)
+    else:
+        can_be_shown = len(names) <= own.most_classes and np.bincount(labels).min() >= own.labels[0]
+        is_worth_trying = len(names) <= MOST_CLASSES_TRIED and (called is not None or can_be_shown)
+        extended = with_patches() if is_worth_trying and may_be_one_product(own, first_tokens, labels) else None
+        if extended and not extended.add_files(files):
+            good = good_class_among(config, first_tokens, extended.patches_of(keys), labels, called)
+        is_inspection = good is not None or is_one_product_each(own, first_tokens, labels)
     # Another machine's rounding could decide otherwise.
-    good, is_tight = current_cluster().arrays_from_chief({"verdict": verdict})["verdict"].tolist()
-    return None if good < 0 else good, bool(is_tight)
+    verdict = current_cluster().arrays_from_chief({"verdict": np.array([-1 if good is None else good, is_inspection])})
+    number, is_inspection = verdict["verdict"].tolist()
+    return None if number < 0 else number, bool(is_inspection)
+
+
+def _encoded_sample(inputs: Inputs, cache: FeatureCache, count: int) -> tuple[Keys, np.ndarray]:
+    """Encode up to `count` distinct labelled images of each class, and return the readable ones with their classes."""
+    names = inputs.listing.class_names
+    by_class: dict[str, dict[bytes, Path]] = {name: {} for name in names}
+    for path, name in inputs.listing.labeled:
+        by_class[name][inputs.keys[path]] = path
+    tried = [sorted(by_class[name].items())[:count] for name in names[:MOST_CLASSES_TRIED]]
+    cache.add_files({path: key for images in tried for key, path in images})
+    readable = [(path, key, label) for label, images in enumerate(tried) for key, path in images if key in cache]
+    return {path: key for path, key, _ in readable}, np.array([label for _, _, label in readable], int)

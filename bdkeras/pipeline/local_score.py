@@ -22,9 +22,11 @@ def local_score_of(config: LocalConfig, encoded: Encoded, screener: Screener, go
     targets = survey.pseudo_labels.targets
     classes[len(data.labels) :] = targets.argmax(axis=1)
     pool = len(data.labels) + np.flatnonzero(targets.sum(axis=1) > 0.5)
-    types = [] if good is None else np.setdiff1d(data.labels, good)
+    types = data.labels[:0] if good is None else np.setdiff1d(data.labels, good)
     defective = [np.flatnonzero(data.labels == label) for label in types]
-    task = LocalTask(partial(_patches_of, encoded), classes, labeled[survey.trusted], pool, defective, good or 0)
+    checked = np.union1d(data.confirmed, np.flatnonzero(~data.fair))
+    patches_of = partial(_patches_of, encoded)
+    task = LocalTask(patches_of, classes, labeled[survey.trusted], pool, checked, defective, good or 0)
     return fit_local_score(config, task)
 
 
@@ -34,7 +36,7 @@ def good_rows(data: TrainingSet, good: int | None) -> np.ndarray:
 
 
 def with_local_answers(held_out: HeldOut, local: LocalScore, encoded: Encoded, good: int | None) -> HeldOut:
-    """Return the held-out answers as the whole model gives them. A known defect has no say in the threshold."""
+    """Return the held-out answers as the whole model gives them. A defect has no say in the threshold."""
 
     def decided(answers: Answers, first_row: int) -> Answers:
         if not len(answers.images):
@@ -44,7 +46,7 @@ def with_local_answers(held_out: HeldOut, local: LocalScore, encoded: Encoded, g
         return Answers(answers.images, np.asarray(outputs["scores"]), np.asarray(outputs["novelty"]))
 
     count = len(encoded.data.labels)
-    is_good = np.isin(held_out.labeled.images, good_rows(encoded.data, good))
+    is_good = np.isin(held_out.labeled.images, np.setdiff1d(good_rows(encoded.data, good), local.doubted))
     return replace(
         held_out,
         labeled=decided(held_out.labeled, 0),

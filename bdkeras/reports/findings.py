@@ -94,7 +94,8 @@ def suspect_examples(held_out: HeldOut, files: Sequence[Path | None], names: lis
 
 
 def _suspect(file: Path, label: str, scores: np.ndarray, names: list[str]) -> SuspectLabel:
-    closest, confidence = names[scores.argmax()], float(scores.max())
+    # A lone class has no rival, and its label is doubted for a spot.
+    closest, confidence = (names[scores.argmax()], float(scores.max())) if scores.max() >= 0 else (NONE_OF_THESE, 1.0)
     return {"path": str(file.absolute()), "label": label, "closest_class": closest, "confidence": confidence}
 
 

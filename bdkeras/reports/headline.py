@@ -16,12 +16,11 @@ def headline_lines(description: Description) -> Lines:
     if "findings" not in description:
         return []
     findings = description["findings"]
-    return [
-        ("Estimated accuracy", _accuracy(findings, description["provenance"]["training"] == "finetuned")),
-        ("Novel images missed", _novel_missed(description)),
-        ("Known images flagged", _known_flagged(description)),
-        ("Weakest class", _weakest_class(findings)),
-    ]
+    flags = [("Novel images missed", _novel_missed(description)), ("Known images flagged", _known_flagged(description))]
+    if len(description["class_names"]) == 1:  # No image can get the wrong class.
+        return flags
+    accuracy = _accuracy(findings, description["provenance"]["training"] == "finetuned")
+    return [("Estimated accuracy", accuracy), *flags, ("Weakest class", _weakest_class(findings))]
 
 
 def _measured(share: float, count: int) -> str:

@@ -64,12 +64,13 @@ def model_lines(description: Description) -> Lines:
         ("Input", f"{size}×{size} RGB; {RESIZING[description['resize']]}"),
         *_rendering_lines(description),
         ("Training", _training(provenance)),
+        *under("Local score", [provenance["local_score"]] if "local_score" in provenance else []),
         ("Threshold", f"{description['threshold']:.4g}: {description['calibration']['rule']}"),
         *under("Other thresholds", _trade_off(description)),
         ("Made", _origin(provenance)),
         *_holding_lines(description.get("holds")),
         *_precision_lines(provenance.get("reduced")),
-        *_finding_lines(description.get("findings", Findings()), description["calibration"]),
+        *_finding_lines(description),
     ]
 
 
@@ -134,11 +135,12 @@ def _precision_lines(reduction: Reduction | None) -> Lines:
     return [("Precision", f"{reduction['precision']}; {agreement}")]
 
 
-def _finding_lines(findings: Findings, calibration: Calibration) -> Lines:
+def _finding_lines(description: Description) -> Lines:
+    findings, calibration = description.get("findings", Findings()), description["calibration"]
     lines = _count_lines("Unreadable files", findings.get("unreadable_images") or None, ", listed in skipped.csv")
     lines += _feature_lines(findings)
     if validation := findings.get("cross_validation"):
-        lines += _cross_validation_lines(validation)
+        lines += _cross_validation_lines(validation, has_rivals=len(description["class_names"]) > 1)
     if left_out := findings.get("labels_left_out"):
         wrong = f"{counted(len(left_out), 'label')} that may be wrong, until corrected or confirmed"
         lines.append(("Not trained on", f"{wrong} (`labels_left_out` in `bdkeras info --json`)"))
@@ -177,11 +179,12 @@ def _feature_lines(findings: Findings) -> Lines:
     return lines
 
 
-def _cross_validation_lines(validation: CrossValidationFindings) -> Lines:
+def _cross_validation_lines(validation: CrossValidationFindings, has_rivals: bool) -> Lines:
     lines, count = [], validation["images"]
     accuracy, probe = validation["accuracy"], validation["probe_accuracy"]
     if (
-        accuracy is not None
+        has_rivals
+        and accuracy is not None
         and probe is not None
         and count >= FEWEST_TO_ESTIMATE
         and not validation.get("never_held_out")

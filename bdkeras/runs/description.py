@@ -28,6 +28,8 @@ class Description(TypedDict, total=False):
     format_version: int
     channels: list[int]
     scale: list[float]
+    map_range: list[float]
+    defect_classes: list[str]
     findings: Findings
     holds: Holdings
 

@@ -61,6 +61,8 @@ class PseudoLabelConfig(Section):
     """A pool image joins its class if it fits better than this share of the labelled images do..."""
     sure: float = 0.8
     """...and if its chances of being known, and of being of that class, are both above this."""
+    members_of_one_class: float = 0.65
+    """With one class, a pool image joins it if it is nearer than this quantile of the labels, and of the pool."""
     prior_labels: int = 5
     """How well a class's images fit is judged by its own labels, and by as many more of all classes.
 

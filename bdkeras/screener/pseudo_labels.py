@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 from scipy.stats import norm
+from sklearn.metrics import pairwise_distances_argmin
 
 from bdkeras.data.training_set import TrainingSet
 from bdkeras.screener.components import Components
@@ -61,6 +62,8 @@ def pseudo_label_pool(
     if not len(data.pool):
         return PseudoLabels(np.zeros((0, data.num_classes), np.float32), np.zeros(0, bool), np.zeros(0, np.float32))
     gaussians = Gaussians.of_labels(config.distance, images, labels)
+    if data.num_classes == 1:
+        return _of_one_class(own, images, gaussians, data)
     logits = gaussians.logits(config.distance, labels)
     likeliest = _class_chances(own, logits[count:], np.ones(len(data.pool), bool), labels).argmax(axis=1)
     groups = find_novel_groups(config, images.coordinates, np.concatenate([labels, likeliest]), data)
@@ -82,6 +85,24 @@ def pseudo_label_pool(
     chances[members] = np.eye(data.num_classes)[classes[count:][members]]
     known = _believed(own, groups, chances, labels) if of_whole is None else groups.dealt_anew(of_whole)
     return PseudoLabels(chances * (known * groups.unlike_examples)[:, None], members, known)
+
+
+def _of_one_class(
+    config: PseudoLabelConfig, images: Components, gaussians: Gaussians, data: TrainingSet
+) -> PseudoLabels:
+    """Judge the pool by its distance from a lone class, which is the average image and so has no discriminant.
+
+    Only the examples of "none of these" are novel, and the images that are nearer to one of them than to any member.
+    """
+    count, distances = len(data.labels), gaussians.distances[:, 0]
+    samples = (gaussians.known_sample(count), np.arange(count, len(distances)))
+    members = distances <= min(np.quantile(distances[rows], config.members_of_one_class) for rows in samples)
+    is_example = np.isin(np.arange(len(distances)) - count, np.arange(data.novel_count))
+    members[:count], members[is_example] = True, False
+    whitened, judges = images.coordinates @ gaussians.rotation * gaussians.gains, members | is_example
+    novel = is_example[judges][pairwise_distances_argmin(whitened[count:], whitened[judges])]
+    targets = (~novel & ~is_example[count:]).astype(np.float32)[:, None]
+    return PseudoLabels(targets, members[count:] & ~novel, np.ones(len(targets), np.float32))
 
 
 def _class_chances(

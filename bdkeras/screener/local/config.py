@@ -21,15 +21,17 @@ class DefectConfig(Section):
 
     spots: int = 2
     """A type's query is the mean of this many patches of each of its labelled images."""
-    sharpness: float = 2.0
+    sharpness: float = 4.0
     """Of the attention. A good patch's logits have a standard deviation of about 1."""
-    named_from: float = 4.0
+    named_from: float = 3.75
     """An image is named once its evidence is this many standard deviations above the good images'."""
 
 
 class DecidingConfig(Section):
-    """When a run of several classes gets a local score without being asked."""
+    """When a run gets a local score without being asked."""
 
+    varied: float = 0.45
+    """A lone class is of varied things, and gets none, if the mean cosine between its images is below this."""
     tight: float = 0.2
     """Each class is one product if its images differ less than this share of what the classes' do."""
     alike: float = 0.8
@@ -37,12 +39,12 @@ class DecidingConfig(Section):
     most_classes: int = 8
     """Among more classes than this, a good one is sought by its name alone."""
     lead: float = 0.15
-    """In AUROC. A class is good if spots tell the others from it so much better than whole images do, and...
+    """In AUROC. Spots must tell the other classes from a good one so much better than whole images do.
 
-    A class that is called good may be as far behind.
+    If it is called good, they may do as much worse.
     """
     one_sided: float = 0.2
-    """...if they tell it from the others so much worse, as a good part has no spot of its own."""
+    """And they must tell it from the others so much worse, as a good part has no spot of its own."""
     labels: tuple[int, int] = (5, 12)
     """The fewest labels of each class that can show that, and the most that are tried."""
 
@@ -52,12 +54,14 @@ class LocalConfig(Section):
 
     images: int = 300
     """The most labelled images to learn from, and the most pool images."""
-    pool_kept: float = 0.65
+    pool_kept: float = 0.8
     """The share of the pool that is taken for good: that which is nearest to the labelled images."""
+    doubted_from: float = 6.0
+    """A labelled good image that is this many standard deviations stranger than most is left out, as a slip."""
     top_share: float = 0.01
     """An image is as strange as the mean of this share of its patches."""
-    margin: float = 1.0
-    """In standard deviations. With one good class, the whole image must be so much stranger than a spot to count."""
+    whole_share: float = 0.3
+    """The whole image's novelty counts so much beside that of its strangest patches."""
     bank: BankConfig = BankConfig()
     defects: DefectConfig = DefectConfig()
     deciding: DecidingConfig = DecidingConfig()

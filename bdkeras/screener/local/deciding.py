@@ -1,4 +1,4 @@
-"""Telling from the labelled images of several classes whether they are of parts that are inspected for defects."""
+"""Telling from the labelled images whether they are of parts that are inspected for defects."""
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -10,6 +10,13 @@ from bdkeras.vectors import sums_by, unit_length
 
 # The trial needs no fine bank.
 TRIAL_BANK = {"size": 1024, "dimensions": 64}
+
+
+def is_varied(config: DecidingConfig, first_tokens: np.ndarray) -> bool:
+    """Tell whether a class's images are of varied things, such as dogs, where any patch may be new."""
+    vectors = unit_length(first_tokens)
+    cosines = (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)]
+    return len(vectors) >= config.labels[0] and bool(cosines.mean() < config.varied)
 
 
 def is_one_product_each(config: DecidingConfig, first_tokens: np.ndarray, labels: np.ndarray) -> bool:

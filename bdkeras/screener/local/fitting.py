@@ -9,7 +9,7 @@ import numpy as np
 from bdkeras import layers
 from bdkeras.backbones.encoder import HEADS
 from bdkeras.runtime import Tensors
-from bdkeras.screener.local.config import LocalConfig
+from bdkeras.screener.local.config import DefectConfig, LocalConfig
 from bdkeras.screener.local.patch_model import PatchModel, Spots, fit_patch_model
 from bdkeras.screener.local.related import related_folds
 from bdkeras.vectors import TINY
@@ -20,6 +20,7 @@ SLOPE, ZERO_AT = 10.0, 2.0
 NAMING_SLOPE = 2.0
 # Of a normal distribution, in standard deviations.
 QUARTILE_RANGE = 1.349
+MOST_DOUBTED = 0.15
 
 # Takes some images' rows to their cached patches, (N, P, e).
 PatchesOf = Callable[[np.ndarray], np.ndarray]
@@ -33,6 +34,7 @@ class LocalTask:
         classes: For each row, the class among the good ones that the image is or seems to be of; or -1.
         labeled: The rows of the labelled good images.
         pool: Those of the pool images that do not seem novel as a whole, in random order.
+        checked: Those of the labelled images that someone has looked at for what they show.
         defective: Those of the labelled images of each type of defect.
         good: With such types, the good class's number among all the classes.
     """
@@ -41,6 +43,7 @@ class LocalTask:
     classes: np.ndarray
     labeled: np.ndarray
     pool: np.ndarray
+    checked: np.ndarray
     defective: Sequence[np.ndarray] = ()
     good: int = 0
 
@@ -51,6 +54,7 @@ class LocalScore:
 
     Attributes:
         map_range: The values of the map at an ordinary patch, and as far above 0 as that is below.
+        doubted: The rows of the labelled good images that seem to have a defect, and were left out.
         held_out_rows: The images that it was fitted to, or chose from.
         held_out: Their spots, each by a model that has seen neither the image nor those related to it.
     """
@@ -59,6 +63,7 @@ class LocalScore:
     decision: layers.LocalDecision
     naming: layers.DefectDecision | None
     map_range: list[float]
+    doubted: np.ndarray
     held_out_rows: np.ndarray
     held_out: Spots
 
@@ -101,26 +106,31 @@ def fit_local_score(config: LocalConfig, task: LocalTask) -> LocalScore:
 
     is_good, is_plausible = _good_images(sample, is_labeled, top)
     held_out = sample.held_out(is_good, np.ones(len(rows), bool))
-    patch_model = sample.fit(is_good, types >= 0)
+    peaks, labels = _peaks(held_out["distances"], top), range(classes.max() + 1)
+    centers, spreads = np.array([_center_and_spread(peaks[is_plausible & (classes == each)]) for each in labels]).T
 
-    peaks, num_classes = _peaks(held_out["distances"], top), int(classes.max()) + 1
-    scales = [_center_and_spread(peaks[is_plausible & (classes == label)]) for label in range(num_classes)]
-    centers, spreads = np.array(scales).T
-    decision = layers.LocalDecision(top, SLOPE * config.margin * (num_classes == 1))
-    decision.build((None, num_classes))
-    decision.set_weights([SLOPE / spreads, centers + ZERO_AT * spreads])
+    doubted = is_labeled & (peaks > (centers + config.doubted_from * spreads)[classes]) & ~np.isin(rows, task.checked)
+    if doubted.sum() > MOST_DOUBTED * is_labeled.sum():  # So many are another kind of good part.
+        doubted[:] = False
+    patch_model = sample.fit(is_good & ~doubted, types >= 0)
 
-    naming = None
-    if defective:
-        centers_of_types, spreads_of_types = _center_and_spread(held_out["evidence"][is_plausible])
-        naming = layers.DefectDecision(task.good)
-        naming.build((None, len(defective)))
-        zeros = centers_of_types + config.defects.named_from * spreads_of_types
-        naming.set_weights([NAMING_SLOPE / spreads_of_types, zeros])
-
+    slopes, zeros = SLOPE / spreads, centers + ZERO_AT * spreads
+    decision = layers.LocalDecision(top, config.whole_share)
+    decision.build((None, len(slopes)))
+    decision.set_weights([slopes, zeros])
+    naming = _naming(config.defects, held_out["evidence"][is_plausible], task.good) if defective else None
     own = classes[is_plausible, None]
-    black = float(np.median(SLOPE * ((held_out["distances"][is_plausible] - centers[own]) / spreads[own] - ZERO_AT)))
-    return LocalScore(patch_model, decision, naming, [round(black, 3), round(-black, 3)], rows, held_out)
+    black = round(float(np.median(slopes[own] * (held_out["distances"][is_plausible] - zeros[own]))), 3)
+    return LocalScore(patch_model, decision, naming, [black, -black], rows[doubted], rows, held_out)
+
+
+def _naming(config: DefectConfig, of_good_images: np.ndarray, good: int) -> layers.DefectDecision:
+    """Return the layer that names a type once its evidence is far above that of good images, (N, types)."""
+    centers, spreads = _center_and_spread(of_good_images)
+    layer = layers.DefectDecision(good)
+    layer.build(of_good_images.shape)
+    layer.set_weights([NAMING_SLOPE / spreads, centers + config.named_from * spreads])
+    return layer
 
 
 @dataclass(frozen=True)
