@@ -31,7 +31,7 @@ def row_of(task: Path, backbone: str, with_pool: bool) -> str:
     train = sorted(task.glob("labeled/good/*")) + (sorted(task.glob("unlabeled/*")) if with_pool else [])
     test = sorted(task.glob("test/*/*"))
     torch.manual_seed(0)
-    np.random.seed(0)  # noqa: NPY002 (anomalib's random projection draws from it)
+    np.random.seed(0)  # anomalib's random projection draws from it.
 
     began = perf_counter()
     peer = Patchcore(backbone=backbone)

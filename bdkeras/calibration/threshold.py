@@ -24,6 +24,7 @@ USUAL_CATCH = 0.9
 SOURCES = {
     "cross-validation": "cross-validating the whole pipeline on {}",
     "frozen-cross-validation": "cross-validating the frozen stage, not the fine-tuned model, on {}",
+    "pool-cross-validation": "cross-validating the whole pipeline on the labels and the pool, which are worth {}",
     "validation": "{} given as --val",
     "calibrate": "{} given to `bdkeras calibrate`",
 }

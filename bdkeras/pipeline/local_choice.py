@@ -21,9 +21,9 @@ from bdkeras.screener.local.deciding import good_class_among, is_one_product_eac
 from bdscreen.common import console
 from bdscreen.common.errors import UsageError
 
-GOOD_NAMES = re.compile(
-    r"good|ok|okay|normal|pass(ed)?|healthy|intact|flawless|(no|non)[\W_]?defect(ive|s)?|defect[\W_]?free"
-)
+GOOD_NAMES = re.compile(r"good|ok|okay|pass(ed)?|intact|flawless|(no|non)[\W_]?defect(ive|s)?|defect[\W_]?free")
+# These are also the names of one diagnosis among others, so they count only under --defects.
+WEAKER_NAMES = re.compile("normal|healthy")
 # With fewer, nothing shows how far apart two good images lie.
 FEWEST_GOOD = 3
 MOST_CLASSES_TRIED = 50
@@ -84,7 +84,7 @@ def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
 
     if good is not None:
         others = console.some_of(name for name in names if name != names[good])
-        return Choice(*opened, f"on, with {names[good]} taken for good, and {others} for its defects", good)
+        return Choice(*opened, f"on, and takes {others} for defects of '{names[good]}'", good)
     why = "the images look like one product" if len(names) == 1 else "each class looks like one product"
     return Choice(*opened, "on, as --defects asks" if asked else f"on, as {why}; --no-defects turns it off")
 
@@ -94,7 +94,8 @@ def _judged(
 ) -> tuple[int | None, bool]:
     """Return the class of which the others are defects, if any; and whether the images seem to be of products."""
     config, names = ScreenerConfig.of(inputs.settings).local, inputs.listing.class_names
-    called_good = [number for number, name in enumerate(names) if GOOD_NAMES.fullmatch(name.casefold())]
+    patterns = [GOOD_NAMES, WEAKER_NAMES] if inputs.settings.defects.enabled else [GOOD_NAMES]
+    called_good = [n for n, name in enumerate(names) if any(each.fullmatch(name.casefold()) for each in patterns)]
     called = called_good[0] if len(called_good) == 1 else None
     own, (files, labels) = config.deciding, _encoded_sample(inputs, cache, config.deciding.labels[1])
     if len(np.unique(labels)) < min(len(names), MOST_CLASSES_TRIED):  # Their files have gone, which is an error later.

@@ -51,7 +51,8 @@ def with_local_answers(held_out: HeldOut, local: LocalScore, encoded: Encoded, g
         held_out,
         labeled=decided(held_out.labeled, 0),
         examples=decided(held_out.examples, count),
-        pool=decided(held_out.pool, count),
+        # The others have not been held out together with their relatives.
+        pool=decided(held_out.pool.part(np.isin(count + held_out.pool.images, local.held_out_rows)), count),
         calibrating=held_out.calibrating & is_good,
     )
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from bdkeras.calibration.known_in_pool import known_sample_with_pool
 from bdkeras.calibration.threshold import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
 from bdkeras.data.results import readable
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.pipeline.steps import Inputs, Trained
+from bdkeras.screener.config import ScreenerConfig
 from bdscreen.common import console
 from bdscreen.common.errors import Error
 from bdscreen.model.metadata import Metadata
@@ -19,6 +21,9 @@ def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Meta
     settings = inputs.settings.novelty
     if settings.threshold == "calibrated" and len(novelty := _validation_novelty(inputs, trained)):
         metadata = calibrated(metadata, novelty, supported_share(settings.keep_known, len(novelty)), "validation")
+    elif settings.threshold == "calibrated" and (known := _known_with_pool(inputs, trained, metadata)) is not None:
+        share = supported_share(settings.keep_known, len(known))
+        metadata = calibrated(metadata, known, share, "pool-cross-validation")
     elif settings.threshold == "calibrated" and trained.held_out:
         metadata = calibrated_on_held_out(metadata, trained.held_out, settings.keep_known)
     elif trained.method.threshold is None and not len(trained.images.dataset.unlabeled.rows):
@@ -33,6 +38,14 @@ def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Meta
     if settings.catch_novel:
         console.warn("no novel example could be held out, so --catch-novel has no effect.")
     return metadata
+
+
+def _known_with_pool(inputs: Inputs, trained: Trained, metadata: Metadata) -> np.ndarray | None:
+    """Return the novelty of known images as the labels and the pool show it, if there is only one good class."""
+    good = [number for number, name in enumerate(metadata.class_names) if name not in (metadata.defect_classes or ())]
+    if len(good) > 1 or not trained.held_out:
+        return None
+    return known_sample_with_pool(ScreenerConfig.of(inputs.settings).novel_share, trained.held_out, good[0])
 
 
 def _validation_novelty(inputs: Inputs, trained: Trained) -> np.ndarray:

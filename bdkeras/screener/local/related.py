@@ -3,6 +3,8 @@
 A bank that has seen a part finds nothing strange in it, and a threshold from such images would reject new parts.
 """
 
+import math
+
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 
@@ -32,10 +34,10 @@ def related_folds(patches: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def _groups(patches: np.ndarray) -> np.ndarray:
-    if len(patches) <= GROUPS:
+    if (count := min(GROUPS, math.ceil(len(patches) / 2))) < FOLDS:
         return np.arange(len(patches))
     vectors = unit_length(patches[..., :CHANNELS].astype(np.float32)).reshape(len(patches), -1)
     vectors = unit_length(vectors - vectors.mean(axis=0))
     distances = np.sqrt(np.maximum(2 - 2 * (vectors @ vectors.T)[np.triu_indices(len(vectors), 1)], 0))
-    groups = fcluster(linkage(distances, "ward"), GROUPS, "maxclust") - 1
-    return groups if groups.any() else np.arange(len(patches)) % GROUPS
+    groups = fcluster(linkage(distances, "ward"), count, "maxclust") - 1
+    return groups if groups.any() else np.arange(len(patches)) % count

@@ -1,0 +1,35 @@
+"""Letting a pool of mostly one class help to set the threshold, which would otherwise hang on one or two labels."""
+
+import numpy as np
+
+from bdkeras.calibration.config import NovelShareConfig
+from bdkeras.calibration.held_out import HeldOut
+from bdkeras.calibration.novel_share import NovelShare
+
+# A pool image may be novel, and has relatives in the pool, so this many are worth one label...
+IMAGES_FOR_A_LABEL = 6
+# ...and all of them no more than this many labels.
+MOST_WORTH = 50
+# So many labels do better alone.
+ENOUGH_LABELS = 100
+# Among more novel images, too many would pass for known.
+LARGEST_NOVEL_SHARE = 0.15
+# In the labels' standard deviations. A few labels cannot show how many images are novel, but these plainly are.
+SURELY_NOVEL = 4
+
+
+def known_sample_with_pool(config: NovelShareConfig, held_out: HeldOut, good: int) -> np.ndarray | None:
+    """Return evenly spaced quantiles of the novelty of the class `good`, as many as its evidence is worth.
+
+    A pool image counts by its chance of being known. Returns None if the pool is too small or too mixed to help.
+    """
+    labeled = held_out.labeled.novelty[held_out.calibrating & held_out.fair]
+    pool = held_out.pool.novelty[held_out.pool.closest == good]
+    worth = min(len(pool) // IMAGES_FOR_A_LABEL, MOST_WORTH)
+    curves = NovelShare.of(config, labeled, pool) if worth and len(labeled) < ENOUGH_LABELS else None
+    if curves is None or np.mean(1 - (chances := curves.chance_known(pool))) > LARGEST_NOVEL_SHARE:
+        return None
+    chances[pool > max(labeled.max(), labeled.mean() + SURELY_NOVEL * labeled.std(ddof=1))] = 0
+    count, weights = len(labeled) + worth, np.concatenate([np.ones(len(labeled)), chances])
+    shares = np.arange(1, count + 1) / (count + 1)
+    return np.quantile(np.concatenate([labeled, pool]), shares, weights=weights, method="inverted_cdf")
