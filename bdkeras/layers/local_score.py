@@ -157,9 +157,11 @@ class DefectDecision(Layer):
     def call(self, evidence: Tensor, novelty: Tensor, unexplained: Tensor) -> Tensors:
         logits = self.slopes * (evidence - self.zeros)
         best = ops.max(logits, axis=1, keepdims=True)
-        parts = (logits[:, : self.good], -best, logits[:, self.good :])
+        # Sigmoids of a plain defect's logits would all round to 1, and tie.
+        of_types = ops.sigmoid(best) * ops.exp(logits - best)
+        parts = (of_types[:, : self.good], ops.sigmoid(-best), of_types[:, self.good :])
         named = ops.clip(best[:, 0], 0, 1)
         return {
-            "scores": ops.sigmoid(ops.concatenate([part for part in parts if part.shape[1]], axis=1)),
+            "scores": ops.concatenate([part for part in parts if part.shape[1]], axis=1),
             "novelty": novelty + named * (unexplained - novelty),
         }

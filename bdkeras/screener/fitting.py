@@ -56,7 +56,10 @@ def fit_screener(
     penalties = []
     if config.penalties:
         # The kernel score raises the threshold, and an image unlike any in training must still pass that.
-        far_penalty = config.distance.penalty + config.kernel_score.penalty * pseudo_labels.has_novel
+        # The relative distance to a lone class has no such limit, and needs no other help.
+        far_penalty = (
+            config.distance.penalty * (data.num_classes > 1) + config.kernel_score.penalty * pseudo_labels.has_novel
+        )
         penalties.append(distance_layer(config.distance, projection, far_penalty))
         if pseudo_labels.doubts_any:
             penalties.append(fit_kernel_score(config.kernel_score, positions, pseudo_labels.after(data.labels)))

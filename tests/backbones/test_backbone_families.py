@@ -1,16 +1,19 @@
 """What every family of pretrained backbones must do. A new file in backbones/families is tested without being named."""
 
 import json
+import math
 import shutil
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 from keras_hub.src.utils.transformers.safetensor_utils import SafetensorLoader
 
+from bdkeras import patches
 from bdkeras.backbones import HubFamily
-from bdkeras.backbones.encoder import family_of, load_encoder, unfreeze
-from bdkeras.backbones.family import network_of
+from bdkeras.backbones.encoder import family_of, load_encoder, unfreeze, with_patches
+from bdkeras.backbones.family import Pretrained, network_of
 from bdkeras.backbones.pretrained import find_weights
 from bdkeras.backbones.registry import shipped_families
 from bdkeras.exporting.onnx_format import encoder_graph
@@ -89,4 +92,18 @@ def test_thawing_frees_exactly_the_last_blocks(encoder, family):
 def test_its_onnx_graph_gives_the_same_tokens(encoder):
     (tokens,) = open_session(encoder_graph(encoder).SerializeToString()).run(["tokens"], {"image": IMAGES})
     expected = encoder(IMAGES).numpy()
+    np.testing.assert_allclose(tokens, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_patches_follow_the_same_tokens_in_keras_and_in_onnx(encoder, family, monkeypatch):
+    monkeypatch.setattr(patches, "WIDEST_PATCH", widest := 8)  # So that they are folded.
+    rescaling = next(layer for layer in encoder.layers if isinstance(layer, keras.layers.Rescaling))
+    deviation = 1 / (255 * np.array(rescaling.scale))
+    weights = Pretrained(family, Path(), tuple(-np.array(rescaling.offset) * deviation), tuple(deviation), "")
+    extended = with_patches(encoder, weights, GRID)
+    expected, count = extended(IMAGES).numpy(), encoder.output.shape[1]
+    np.testing.assert_allclose(expected[:, :count], encoder(IMAGES), atol=1e-3, rtol=1e-3)
+    assert math.isqrt(expected.shape[1] - count) ** 2 == expected.shape[1] - count >= 4
+    assert expected[:, count:, :widest].any() and not expected[:, count:, widest:].any()
+    (tokens,) = open_session(encoder_graph(extended).SerializeToString()).run(["tokens"], {"image": IMAGES})
     np.testing.assert_allclose(tokens, expected, atol=1e-4 * np.abs(expected).max())

@@ -353,9 +353,9 @@ def test_a_run_cut_by_its_time_limit_resumes_with_the_same_pool(arguments, tmp_p
         patch.setattr(frozen, "frozen_result", Mock(side_effect=KeyboardInterrupt))
         bdkeras.fit(**arguments)
     result = bdkeras.fit(**arguments)
-    # The batch that held the last labelled images had room for three more files.
-    assert result["findings"]["pool_left_out"] == 161 - 3
-    assert result["provenance"]["unlabeled_count"] <= 3
+    # All labelled images but one were encoded beforehand, so its batch had room for seven more files.
+    assert result["findings"]["pool_left_out"] == 161 - 7
+    assert result["provenance"]["unlabeled_count"] <= 7
 
     again = bdkeras.fit(tmp_path / "run" / "config.yaml", out=tmp_path / "again")
     assert again["model_id"] == result["model_id"]

@@ -23,7 +23,7 @@ class DefectConfig(Section):
     """A type's query is the mean of this many patches of each of its labelled images."""
     sharpness: float = 4.0
     """Of the attention. A good patch's logits have a standard deviation of about 1."""
-    named_from: float = 3.75
+    named_from: float = 4.0
     """An image is named once its evidence is this many standard deviations above the good images'."""
 
 

@@ -118,18 +118,25 @@ def fit_local_score(config: LocalConfig, task: LocalTask) -> LocalScore:
     decision = layers.LocalDecision(top, config.whole_share)
     decision.build((None, len(slopes)))
     decision.set_weights([slopes, zeros])
-    naming = _naming(config.defects, held_out["evidence"][is_plausible], task.good) if defective else None
+    naming = _naming(config.defects, held_out["evidence"], is_plausible, types, task.good) if defective else None
     own = classes[is_plausible, None]
     black = round(float(np.median(slopes[own] * (held_out["distances"][is_plausible] - zeros[own]))), 3)
     return LocalScore(patch_model, decision, naming, [black, -black], rows[doubted], rows, held_out)
 
 
-def _naming(config: DefectConfig, of_good_images: np.ndarray, good: int) -> layers.DefectDecision:
-    """Return the layer that names a type once its evidence is far above that of good images, (N, types)."""
-    centers, spreads = _center_and_spread(of_good_images)
+def _naming(
+    config: DefectConfig, evidence: np.ndarray, is_good: np.ndarray, types: np.ndarray, good: int
+) -> layers.DefectDecision:
+    """Return the layer that names a type once its evidence is far above the good images', given held-out ones'.
+
+    For a type that is plain to see, the bar rises to halfway between the good images and its own.
+    """
+    centers, spreads = _center_and_spread(evidence[is_good])
+    of_types = np.array([np.median(evidence[types == number, number]) for number in range(len(centers))])
+    bars = np.maximum(centers + config.named_from * spreads, (centers + of_types) / 2)
     layer = layers.DefectDecision(good)
-    layer.build(of_good_images.shape)
-    layer.set_weights([NAMING_SLOPE / spreads, centers + config.named_from * spreads])
+    layer.build(evidence.shape)
+    layer.set_weights([NAMING_SLOPE / spreads, bars])
     return layer
 
 
