@@ -52,6 +52,6 @@ class TrainingSet:
         )
 
     def of_one_class(self, label: int) -> "TrainingSet":
-        """Return the set of one class's labelled images, as class 0, and the whole pool."""
+        """Return the set of one class's labelled images, as class 0, and the whole pool with nothing known of it."""
         part = self.part(np.flatnonzero(self.labels == label), np.arange(len(self.pool)))
-        return replace(part, labels=np.zeros_like(part.labels))
+        return replace(part, labels=np.zeros_like(part.labels), novel_count=0)

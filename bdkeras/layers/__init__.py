@@ -19,6 +19,7 @@ from bdkeras.layers.fitted import RelativeDistance as RelativeDistance
 from bdkeras.layers.fitted import WhitenedTokens as WhitenedTokens
 from bdkeras.layers.local_score import DefectAttention as DefectAttention
 from bdkeras.layers.local_score import DefectDecision as DefectDecision
+from bdkeras.layers.local_score import ExamplePenalty as ExamplePenalty
 from bdkeras.layers.local_score import LocalDecision as LocalDecision
 from bdkeras.layers.local_score import PatchBank as PatchBank
 from bdkeras.layers.local_score import SplitPatches as SplitPatches

@@ -76,30 +76,36 @@ class DefectAttention(Layer):
 
     Takes what `PatchBank` returns. A patch's logit for a type is its product with the type's query, times its
     distance. Returns each type's evidence, (N, types), which is the mean of those logits under their own softmax,
-    and the distances, (N, P), less the part that the best of the types accounts for.
+    and the distances, (N, P), less the part that the best of the named types accounts for.
 
     Args:
         types: Their number.
+        named: The number of those that are classes. Any other is of the examples of "none of these".
         sharpness: Multiplies the logits in the softmax. They are about 1 at a labelled defect.
     """
 
-    def __init__(self, types: int, sharpness: float, **kwargs: Any) -> None:
+    def __init__(self, types: int, named: int, sharpness: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.types = types
+        self.named = named
         self.sharpness = sharpness
 
     def build(self, distances_shape: tuple[int, ...], whitened_shape: tuple[int, ...]) -> None:
         self.queries = self.add_weight(name="queries", shape=(whitened_shape[-1], self.types), **FITTED)
-        # The cosine with its query from which a patch is fully of a type, times that query's length.
-        self.full_match = self.add_weight(name="full_match", shape=(self.types,), **FITTED)
+        # Takes a patch's direction times a query to 1 at a typical labelled defect.
+        self.match_gains = self.add_weight(name="match_gains", shape=(self.types,), **FITTED)
 
     def call(self, distances: Tensor, whitened: Tensor) -> tuple[Tensor, Tensor]:
         _, count, width = whitened.shape
         products = ops.reshape(ops.matmul(ops.reshape(whitened, (-1, width)), self.queries), (-1, count, self.types))
         logits = products * distances[:, :, None]
         evidence = ops.sum(ops.softmax(self.sharpness * logits, axis=1) * logits, axis=1)
-        lengths = ops.sqrt(ops.sum(whitened * whitened, axis=2, keepdims=True) + 1e-12)
-        explained = ops.clip(ops.max(products / lengths / self.full_match, axis=2), 0, 1)
+        if not self.named:
+            return evidence, distances
+        matches = products / ops.sqrt(ops.sum(whitened * whitened, axis=2, keepdims=True) + 1e-12) * self.match_gains
+        best = ops.max(matches[:, :, : self.named], axis=2)
+        # A patch that is more like the examples is not explained. A step would fail the export's check near a tie.
+        explained = ops.clip(best - 4 * (ops.max(matches, axis=2) - best), 0, 1)
         return evidence, distances * (1 - explained * explained)
 
 
@@ -143,19 +149,21 @@ class DefectDecision(Layer):
     way to the `unexplained` one, so that a known defect is not also novel. No image passes as good through that.
 
     Args:
-        good: The number of the good class, among the types.
+        types: The number of types that have a name. Their evidence comes first.
+        good: The good class's place among them.
     """
 
-    def __init__(self, good: int, **kwargs: Any) -> None:
+    def __init__(self, types: int, good: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.types = types
         self.good = good
 
     def build(self, evidence_shape: tuple[int | None, ...]) -> None:
-        self.slopes = self.add_weight(name="slopes", shape=evidence_shape[-1:], **FITTED)
-        self.zeros = self.add_weight(name="zeros", shape=evidence_shape[-1:], **FITTED)
+        self.slopes = self.add_weight(name="slopes", shape=(self.types,), **FITTED)
+        self.zeros = self.add_weight(name="zeros", shape=(self.types,), **FITTED)
 
     def call(self, evidence: Tensor, novelty: Tensor, unexplained: Tensor) -> Tensors:
-        logits = self.slopes * (evidence - self.zeros)
+        logits = self.slopes * (evidence[:, : self.types] - self.zeros)
         best = ops.max(logits, axis=1, keepdims=True)
         # Sigmoids of a plain defect's logits would all round to 1, and tie.
         of_types = ops.sigmoid(best) * ops.exp(logits - best)
@@ -165,3 +173,19 @@ class DefectDecision(Layer):
             "scores": ops.concatenate([part for part in parts if part.shape[1]], axis=1),
             "novelty": novelty + named * (unexplained - novelty),
         }
+
+
+@keras.saving.register_keras_serializable("bdkeras")
+class ExamplePenalty(Layer):
+    """Adds to the novelty, (N), how far the evidence of the last type is above `zero`, times `slope`.
+
+    That type is the examples of "none of these", which are defects without a name.
+    """
+
+    def __init__(self, slope: float, zero: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.slope = slope
+        self.zero = zero
+
+    def call(self, evidence: Tensor, novelty: Tensor) -> Tensor:
+        return novelty + self.slope * ops.relu(evidence[:, -1] - self.zero)

@@ -42,7 +42,7 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     choice = choose_local_score(inputs, weights)
     deadline = encoding_deadline(inputs, choice.cache, step_count)
     encoded = encode_images(inputs, weights, choice.cache, step_count, deadline)
-    # A small defect hardly changes the whole image, so the screener knows only the class of which it is one.
+    # A small defect hardly changes the whole image, so the screener learns only the good class.
     data = encoded.data if choice.good is None else encoded.data.of_one_class(choice.good)
     trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
     survey = survey_of(config, data)

@@ -35,7 +35,7 @@ class Choice:
 
     Attributes:
         reason: The choice in words, which the model file keeps.
-        good: The number of the class of which all the others are defects, if there is one.
+        good: Under a local score, the number of the only good class, if there is one. Any others are its defects.
     """
 
     encoder: keras.Model
@@ -86,7 +86,8 @@ def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
         others = console.some_of(name for name in names if name != names[good])
         return Choice(*opened, f"on, and takes {others} for defects of '{names[good]}'", good)
     why = "the images look like one product" if len(names) == 1 else "each class looks like one product"
-    return Choice(*opened, "on, as --defects asks" if asked else f"on, as {why}; --no-defects turns it off")
+    reason = "on, as --defects asks" if asked else f"on, as {why}; --no-defects turns it off"
+    return Choice(*opened, reason, 0 if len(names) == 1 else None)
 
 
 def _judged(

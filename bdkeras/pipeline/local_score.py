@@ -14,19 +14,23 @@ from bdkeras.screener.local.fitting import LocalScore, LocalTask, fit_local_scor
 
 
 def local_score_of(config: LocalConfig, encoded: Encoded, screener: Screener, good: int | None) -> LocalScore:
-    """Fit the local score. The screener is of the `good` class alone, if the others are its defects."""
-    data, survey = encoded.data, screener.survey
-    labeled = good_rows(data, good)
-    classes = np.full(len(data.tokens), -1)
+    """Fit the local score. The screener is of the `good` class alone, if there is just one."""
+    data, targets = encoded.data, screener.survey.pseudo_labels.targets
+    labeled, (examples, pool) = good_rows(data, good), np.split(np.arange(len(targets)), [data.novel_count])
+    count, classes = len(data.labels), np.full(len(data.tokens), -1)
     classes[labeled] = data.labels[labeled] if good is None else 0
-    targets = survey.pseudo_labels.targets
-    classes[len(data.labels) :] = targets.argmax(axis=1)
-    pool = len(data.labels) + np.flatnonzero(targets.sum(axis=1) > 0.5)
+    classes[count + pool] = targets[pool].argmax(axis=1)
     types = data.labels[:0] if good is None else np.setdiff1d(data.labels, good)
-    defective = [np.flatnonzero(data.labels == label) for label in types]
-    checked = np.union1d(data.confirmed, np.flatnonzero(~data.fair))
-    patches_of = partial(_patches_of, encoded)
-    task = LocalTask(patches_of, classes, labeled[survey.trusted], pool, checked, defective, good or 0)
+    task = LocalTask(
+        patches_of=partial(_patches_of, encoded),
+        classes=classes,
+        labeled=labeled[screener.survey.trusted],
+        pool=count + pool[targets[pool].sum(axis=1) > 0.5],
+        checked=np.union1d(data.confirmed, np.flatnonzero(~data.fair)),
+        defective=[np.flatnonzero(data.labels == label) for label in types],
+        examples=examples[:0] if good is None else count + examples,
+        good=good or 0,
+    )
     return fit_local_score(config, task)
 
 

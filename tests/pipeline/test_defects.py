@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
 SIZE = 32
 SMALL = {"data.image_size": SIZE, "frozen.grid": 2, "novelty.folds": 2, "steps": 10}
 SPOTS = {"stain": (200, 30, 30), "chip": (30, 30, 200), "mould": (30, 200, 30)}
+COLORS = SPOTS | {"rust": (20, 20, 20)}
 
 
 def write_parts(folder, count, seed, spot=None, masks=None):
@@ -29,7 +30,7 @@ def write_parts(folder, count, seed, spot=None, masks=None):
         pixels, mask = generator.normal(128, 12, (SIZE, SIZE, 1)) * np.ones(3), np.zeros((SIZE, SIZE), np.uint8)
         if spot:
             top, left = 4 * generator.integers(8, size=2)
-            pixels[top : top + 4, left : left + 4], mask[top : top + 4, left : left + 4] = SPOTS[spot], 255
+            pixels[top : top + 4, left : left + 4], mask[top : top + 4, left : left + 4] = COLORS[spot], 255
         for home, picture in ((folder, pixels), (masks, mask)):
             if home:
                 home.mkdir(parents=True, exist_ok=True)
@@ -113,9 +114,12 @@ def test_calibrating_keeps_the_map_s_scale(one_class, parts, tmp_path):
 
 
 def test_a_few_labels_name_their_defects_and_an_unseen_one_is_still_flagged(arguments, parts, tmp_path):
-    run = bdkeras.fit(out=tmp_path, settings=SMALL, **arguments | {"labeled": parts / "labeled"})
+    write_parts(tmp_path / "examples", 4, 30, "rust")
+    changes = {"labeled": parts / "labeled", "novel": tmp_path / "examples"}
+    run = bdkeras.fit(out=tmp_path / "run", settings=SMALL, **arguments | changes)
+    assert min(run["calibration"]["novel_novelty"]) > run["threshold"]
     assert run["defect_classes"] == ["chip", "stain"] and run["findings"]["cross_validation"]["accuracy"] > 0.85
-    result = bdkeras.evaluate(tmp_path, parts / "test")
+    result = bdkeras.evaluate(tmp_path / "run", parts / "test")
     assert result["class_recall"]["chip"] == result["class_recall"]["stain"] == result["novel_recall"] == 1
     assert result["parts"]["rejected"] <= 0.2
 

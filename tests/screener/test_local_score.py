@@ -26,13 +26,15 @@ def parts(count, seed, defect=None, noise=0.3):
     return as_bytes(patches)
 
 
-def fitted(labeled, pool=(), defective=(), checked=(), good=0):
-    images = np.concatenate([labeled, *pool, *defective])
-    sizes = [len(labeled), sum(map(len, pool)), *map(len, defective)]
-    of_labeled, of_pool, *of_types = np.split(np.arange(len(images)), np.cumsum(sizes)[:-1])
+def fitted(labeled, pool=(), defective=(), checked=(), good=0, examples=()):
+    images = np.concatenate([labeled, *pool, *defective, *examples])
+    sizes = [len(labeled), sum(map(len, pool)), *map(len, defective), sum(map(len, examples))]
+    of_labeled, of_pool, *of_types, of_examples = np.split(np.arange(len(images)), np.cumsum(sizes)[:-1])
     classes = np.where(np.arange(len(images)) < sum(sizes[:2]), 0, -1)
     of_pool = np.random.default_rng(0).permutation(of_pool)
-    task = LocalTask(images.__getitem__, classes, of_labeled, of_pool, np.array(checked, int), of_types, good)
+    task = LocalTask(
+        images.__getitem__, classes, of_labeled, of_pool, np.array(checked, int), of_types, of_examples, good
+    )
     return fit_local_score(CONFIG, task)
 
 
@@ -90,6 +92,17 @@ def test_it_names_the_known_types_and_flags_an_unseen_one_even_beside_them():
     both[:, 0] = parts(20, 6, defect=2)[:, SPOT]
     for unseen in (parts(20, 7, defect=2), both):
         assert outputs_of(local, unseen)["novelty"].min() > 10
+
+
+def test_examples_of_a_faint_defect_help_to_catch_it():
+    def faint(count, seed):
+        return np.rint(0.6 * parts(count, seed) + 0.4 * parts(count, seed, defect=0)).astype(np.int8)
+
+    def caught(local):
+        good, bad = (outputs_of(local, patches)["novelty"] for patches in (parts(100, 3), faint(100, 4)))
+        return np.mean(bad > np.quantile(good, 0.95))
+
+    assert caught(fitted(parts(25, 0), examples=[faint(10, 1)])) > caught(fitted(parts(25, 0))) + 0.2
 
 
 def test_the_views_of_one_part_share_a_fold():

@@ -25,6 +25,8 @@ class DefectConfig(Section):
     """Of the attention. A good patch's logits have a standard deviation of about 1."""
     named_from: float = 4.0
     """An image is named once its evidence is this many standard deviations above the good images'."""
+    examples_from: float = 2.0
+    """Evidence of being like the examples of "none of these" adds to the novelty, as far as it is above this many."""
 
 
 class DecidingConfig(Section):

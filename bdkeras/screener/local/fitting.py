@@ -36,6 +36,7 @@ class LocalTask:
         pool: Those of the pool images that do not seem novel as a whole, in random order.
         checked: Those of the labelled images that someone has looked at for what they show.
         defective: Those of the labelled images of each type of defect.
+        examples: Those of the examples of "none of these", if they are taken for defects too.
         good: With such types, the good class's number among all the classes.
     """
 
@@ -44,7 +45,8 @@ class LocalTask:
     labeled: np.ndarray
     pool: np.ndarray
     checked: np.ndarray
-    defective: Sequence[np.ndarray] = ()
+    defective: Sequence[np.ndarray]
+    examples: np.ndarray
     good: int = 0
 
 
@@ -61,6 +63,7 @@ class LocalScore:
 
     patch_model: PatchModel
     decision: layers.LocalDecision
+    penalty: layers.ExamplePenalty | None
     naming: layers.DefectDecision | None
     map_range: list[float]
     doubted: np.ndarray
@@ -70,6 +73,8 @@ class LocalScore:
     def decide(self, whole: Tensors, spots: Tensors) -> Tensors:
         """Return the outputs for some images, from the whole-image model's and the patch model's."""
         outputs = dict(whole) | self.decision(whole["scores"], spots["distances"], whole["novelty"])
+        if self.penalty:
+            outputs["novelty"] = self.penalty(spots["evidence"], outputs["novelty"])
         if self.naming:
             unexplained = self.decision(whole["scores"], spots["unexplained"])["novelty"]
             outputs |= self.naming(spots["evidence"], outputs["novelty"], unexplained)
@@ -95,14 +100,15 @@ class LocalScore:
 def fit_local_score(config: LocalConfig, task: LocalTask) -> LocalScore:
     """Fit the patch model to the labelled images and the best of the pool, and scale it by held-out good images."""
     labeled = _evenly(task.labeled, task.classes[task.labeled], config.images)
-    defective = [rows[: config.images // len(task.defective)] for rows in task.defective]
+    of_types = [rows for rows in (*task.defective, task.examples) if len(rows)]
+    defective, named = [rows[: max(2, config.images // len(of_types))] for rows in of_types], len(task.defective)
     rows = np.concatenate([labeled, task.pool[: config.images], *defective])
     patches, classes = task.patches_of(rows), task.classes[rows]
     types = np.full(len(rows), -1)
     for number, own in enumerate(defective):
         types[np.isin(rows, own)] = number
     is_labeled, top = np.arange(len(rows)) < len(labeled), config.top(patches.shape[1])
-    sample = _Sample(config, patches, classes, types)
+    sample = _Sample(config, patches, classes, types, named)
 
     is_good, is_plausible = _good_images(sample, is_labeled, top)
     held_out = sample.held_out(is_good, np.ones(len(rows), bool))
@@ -118,10 +124,15 @@ def fit_local_score(config: LocalConfig, task: LocalTask) -> LocalScore:
     decision = layers.LocalDecision(top, config.whole_share)
     decision.build((None, len(slopes)))
     decision.set_weights([slopes, zeros])
-    naming = _naming(config.defects, held_out["evidence"], is_plausible, types, task.good) if defective else None
+    penalty = naming = None
+    if len(task.examples):
+        center, spread = map(float, _center_and_spread(held_out["evidence"][is_plausible, -1]))
+        penalty = layers.ExamplePenalty(SLOPE / spread, center + config.defects.examples_from * spread)
+    if named:
+        naming = _naming(config.defects, held_out["evidence"][:, :named], is_plausible, types, task.good)
     own = classes[is_plausible, None]
     black = round(float(np.median(slopes[own] * (held_out["distances"][is_plausible] - zeros[own]))), 3)
-    return LocalScore(patch_model, decision, naming, [black, -black], rows[doubted], rows, held_out)
+    return LocalScore(patch_model, decision, penalty, naming, [black, -black], rows[doubted], rows, held_out)
 
 
 def _naming(
@@ -134,7 +145,7 @@ def _naming(
     centers, spreads = _center_and_spread(evidence[is_good])
     of_types = np.array([np.median(evidence[types == number, number]) for number in range(len(centers))])
     bars = np.maximum(centers + config.named_from * spreads, (centers + of_types) / 2)
-    layer = layers.DefectDecision(good)
+    layer = layers.DefectDecision(len(bars), good)
     layer.build(evidence.shape)
     layer.set_weights([NAMING_SLOPE / spreads, bars])
     return layer
@@ -148,12 +159,13 @@ class _Sample:
     patches: np.ndarray
     classes: np.ndarray
     types: np.ndarray
+    named: int
 
     def fit(self, good: np.ndarray, defective: np.ndarray) -> PatchModel:
         """Fit a model to the marked images. A type with none of them marked gives all its own."""
         of_types = [self.types == number for number in range(self.types.max() + 1)]
         examples = [self.patches[own & defective if (own & defective).any() else own] for own in of_types]
-        return fit_patch_model(self.config, self.patches[good], examples)
+        return fit_patch_model(self.config, self.patches[good], examples, self.named)
 
     def held_out(self, good: np.ndarray, measured: np.ndarray) -> Spots:
         """Return the spots of the `measured` images, each by a model of the `good` ones in the other folds."""

@@ -39,20 +39,25 @@ class PatchModel:
         return _in_batches(self, patches)
 
 
-def fit_patch_model(config: LocalConfig, good: np.ndarray, defective: Sequence[np.ndarray] = ()) -> PatchModel:
-    """Fit it to the patches of good images, and to those of some images of each type of defect."""
+def fit_patch_model(
+    config: LocalConfig, good: np.ndarray, defective: Sequence[np.ndarray] = (), named: int = 0
+) -> PatchModel:
+    """Fit it to the patches of good images, and to those of some images of each type of defect.
+
+    Only the first so many types are `named`, and account for a strange spot.
+    """
     bank = fit_bank(config.bank, good)
     if not defective:
         return PatchModel(bank, None)
     queries, matches = zip(*(_query(config.defects, *_in_batches(bank, each)) for each in defective), strict=True)
-    attention = layers.DefectAttention(len(defective), config.defects.sharpness)
+    attention = layers.DefectAttention(len(defective), named, config.defects.sharpness)
     attention.build(good.shape[:2], good.shape)
-    attention.set_weights([np.stack(queries, axis=1), np.array(matches)])
+    attention.set_weights([np.stack(queries, axis=1), 1 / np.array(matches)])
     return PatchModel(bank, attention)
 
 
 def _query(config: DefectConfig, distances: np.ndarray, whitened: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return a type's query and its `full_match`, given what the bank makes of its images.
+    """Return a type's query and its product with its spots' directions, given what the bank makes of its images.
 
     No label says where the defect is. So the query starts as the mean of each image's strangest patches, and then
     becomes the mean of those that it attends to, which are strange in the way that the images share.
