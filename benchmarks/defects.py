@@ -35,7 +35,7 @@ def defect_types(task: Path) -> list[str]:
 
 
 def run_case(task: Path, case: str, run: Path, settings: dict[str, Any]) -> Result:
-    arguments = {"labeled": task / "labeled", "unlabeled": task / "unlabeled"} | CASES[case](task)
+    arguments: dict[str, Any] = {"labeled": task / "labeled", "unlabeled": task / "unlabeled"} | CASES[case](task)
     model = bdkeras.fit(**arguments, out=run, settings=settings)
     refer = [name for name in model["class_names"] if name != "good"]
     return {"test": bdkeras.evaluate(run, task / "test", refer=refer), "local": model["provenance"]["local_score"]}
@@ -56,9 +56,17 @@ def caught_among(test: Result, wanted: Callable[[str], bool]) -> float | None:
     return float(np.average([each["caught_at_5_percent"] for each in own], weights=[each["defective"] for each in own]))
 
 
+def parts_by_referral(test: Result) -> Result:
+    """The figures on parts of a model that `evaluate` gives only those of `--refer`."""
+    recalls = test["novel_class_recall"] | {name: test["class_recall"][name] for name in test["referral"]["classes"]}
+    caught = np.average(list(recalls.values()), weights=[test["class_images"][name] for name in recalls])
+    by_class = {name: {"caught_at_5_percent": None} for name in recalls}
+    return {"rejected": test["false_flag_rate"], "caught": caught, "caught_at_5_percent": None, "by_class": by_class}
+
+
 def figures_of(result: Result) -> dict[str, float | None]:
     test, types = result["test"], result["types"]
-    parts = test["parts"]
+    parts = test["parts"] = test.get("parts") or parts_by_referral(test)
     shared = {
         "Good rejected": parts["rejected"],
         "Caught": parts["caught"],

@@ -4,6 +4,7 @@ python benchmarks/patchcore_peer.py TASK... [--backbone resnet50.a1_in1k] [--wit
 
 It has anomalib's defaults but for the backbone: 256 px, the second and third stages, a coreset of 10% and 9 neighbours.
 PatchCore takes all its training images for good, so it gets the labelled ones alone unless `--with-pool` is given.
+On Linux, set MALLOC_MMAP_THRESHOLD_=1000000000 and MALLOC_TRIM_THRESHOLD_=4000000000, or its coreset may take minutes.
 """
 
 import argparse

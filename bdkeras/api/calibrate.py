@@ -114,7 +114,8 @@ def _fresh_images(
     model: ModelFile, run: RunFolder | None, known_dir: Path, options: LabelOptions, keep_known: float
 ) -> list[Path]:
     trained_on = run.read_image_keys() if run else None
-    images = unseen(known_images(known_dir, model.metadata.class_names, options), trained_on or set())
+    known = known_images(known_dir, model.metadata.class_names, options, model.metadata.defect_classes)
+    images = unseen(known, trained_on or set())
     threshold_keeping(keep_known, [0.0] * len(images))  # Refuse an unsupported rate before the slow part.
     return images
 

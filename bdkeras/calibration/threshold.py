@@ -85,6 +85,8 @@ def calibrated_on_held_out(metadata: Metadata, held_out: HeldOut, keep_known: fl
     """
     novelty, fair = held_out.labeled.novelty[held_out.calibrating], held_out.fair[held_out.calibrating]
     count, source, unseen = int(fair.sum()), held_out.source, len(held_out.never_held_out)
+    if metadata.defect_classes:  # They have no say, so it does not matter if one could not be held out.
+        unseen = 0
     if fair.all() or keep_known <= highest_supported_share(count):
         return calibrated(metadata, smoothed_sample(novelty[fair]), supported_share(keep_known, count), source, unseen)
 

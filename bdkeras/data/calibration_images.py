@@ -1,5 +1,7 @@
 """Choosing the known images that may set a threshold."""
 
+import os
+from collections.abc import Sequence
 from itertools import chain, compress
 from pathlib import Path
 
@@ -19,12 +21,18 @@ from bdscreen.inputs.left_out import is_sorted_folder
 from bdscreen.inputs.scanning import require_existing
 
 
-def known_images(source: Path, class_names: list[str], options: LabelOptions = AUTOMATIC) -> list[Path]:
-    """Return the images in a folder or a label table that are of known classes.
+def known_images(
+    source: Path, class_names: list[str], options: LabelOptions = AUTOMATIC, defects: Sequence[str] | None = None
+) -> list[Path]:
+    """Return the images in a folder or a label table that are of known classes, but for the classes of `defects`.
 
     If no name in a folder is that of a class, all its images are taken as known.
     """
     require_existing([source])
+    if defects:
+        # A defect that the model fails to name is rightly flagged, and would lift the threshold above all defects.
+        images = known_images(source, class_names, options)
+        return _without_defects(images, source, class_names, defects, options)
     if not options.as_given and (of_good_parts := _good_parts(source, class_names)) is not None:
         return of_good_parts
     place = labels_within(source, "val", options, class_names, unwraps=True)
@@ -55,6 +63,27 @@ def known_images(source: Path, class_names: list[str], options: LabelOptions = A
     if not images:
         raise Error(f"Found no images of known classes in {place}.")
     return list(compress(images, in_split(images, source, place, "val", options)))
+
+
+def _without_defects(
+    images: list[Path], source: Path, class_names: list[str], defects: Sequence[str], options: LabelOptions
+) -> list[Path]:
+    """Leave out the images that a table labels as a defect, or that lie in a folder of a defect's name."""
+    place = source if categories_in(source) else labels_within(source, "val", options, class_names, unwraps=True)
+    if place.is_dir():
+        names = {path: (folder_name(place), *Path(os.path.relpath(path, place)).parts[:-1]) for path in images}
+    else:
+        rows = read_label_csv(place, needs_labels=False, options=options, purpose="val")
+        names = {label.path: (label.name,) for label in rows}
+    meant = matched_to(class_names, [class_name(portable(name)) for own in names.values() for name in own])
+    good = [path for path in images if all(meant[class_name(portable(name))] not in defects for name in names[path])]
+    if not good:
+        raise Error(f"{source} has only images of defects, and the threshold is set on good parts.")
+    if left_out := len(images) - len(good):
+        console.say(
+            f"The threshold is set on good parts, so {console.counted(left_out, 'defective image')} had no say."
+        )
+    return good
 
 
 def _good_parts(source: Path, class_names: list[str]) -> list[Path] | None:

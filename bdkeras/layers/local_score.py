@@ -57,6 +57,7 @@ class PatchBank(Layer):
         self.axes = self.add_weight(name="axes", shape=(width, width), **FITTED)
         self.gains = self.add_weight(name="gains", shape=(width,), **FITTED)
         self.bank = self.add_weight(name="bank", shape=(self.dimensions, self.size), **FITTED)
+        # Half the squared length of each patch in the bank.
         self.half_squares = self.add_weight(name="half_squares", shape=(self.size,), **FITTED)
 
     def call(self, patches: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,8 +67,10 @@ class PatchBank(Layer):
         to_nearest = ops.sum(coordinates * coordinates, axis=1) - 2 * nearness
         whitened = coordinates * self.gains
         # The floor keeps rounding out of the root, for a patch that is in the bank.
-        squared = ops.sqrt((ops.relu(to_nearest) + 1e-3) * ops.sum(whitened * whitened, axis=1))
-        return ops.reshape(ops.sqrt(squared), (-1, count)), ops.reshape(whitened, (-1, count, width))
+        product_of_squares = (ops.relu(to_nearest) + 1e-3) * ops.sum(whitened * whitened, axis=1)
+        return ops.reshape(ops.sqrt(ops.sqrt(product_of_squares)), (-1, count)), ops.reshape(
+            whitened, (-1, count, width)
+        )
 
 
 @keras.saving.register_keras_serializable("bdkeras")

@@ -11,6 +11,7 @@ import numpy as np
 
 from bdkeras.backbones.family import Pretrained
 from bdkeras.calibration.cross_validation import cross_validate
+from bdkeras.calibration.duplicates import suited_to
 from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.results import classify_stored
@@ -42,6 +43,8 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     choice = choose_local_score(inputs, weights)
     deadline = encoding_deadline(inputs, choice.cache, step_count)
     encoded = encode_images(inputs, weights, choice.cache, step_count, deadline)
+    if choice.is_on and choice.good is None:  # Each product's images would all count as near-duplicates.
+        config = config.model_copy(update={"duplicates": suited_to(config.duplicates, encoded.data)})
     # A small defect hardly changes the whole image, so the screener learns only the good class.
     data = encoded.data if choice.good is None else encoded.data.of_one_class(choice.good)
     trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
@@ -86,7 +89,11 @@ def cross_validate_screener(
     memory = inputs.run.scratch / f"folds-{digest[:16]}"
 
     held_out = None
-    if folds := make_folds(config.folds, config.duplicates, data, settings.novelty.folds):
+    # The good class alone sets the threshold, so all its labels may, however few the defects have.
+    all_count = config.folds.model_copy(update={"class_images": len(data.labels)})
+    if folds := make_folds(
+        config.folds if only_class is None else all_count, config.duplicates, data, settings.novelty.folds
+    ):
         fit = partial(fit_fold, config, data, trainer, survey, only_class=only_class)
         with console.progress("Cross-validating", len(folds)) as advance:
             held_out = cross_validate(fit, data, folds, memory, advance)
@@ -98,6 +105,7 @@ def cross_validate_screener(
             "method's own and not calibrated."
         )
     if held_out and len(held_out.never_held_out):
+        sets_threshold &= only_class is None or only_class in held_out.never_held_out
         names = ", ".join(dataset.class_names[label] for label in held_out.never_held_out)
         console.warn(
             f"these classes have only one distinct labelled image, so none could be held out: {names}. "

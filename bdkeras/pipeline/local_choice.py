@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache as remembered
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import keras
 import numpy as np
 
 from bdkeras.backbones.family import Pretrained
-from bdkeras.data.dataset import Keys
+from bdkeras.data.dataset import Keys, is_readable
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache
 from bdkeras.features.encoders import open_encoder, open_with_patches
@@ -19,7 +20,7 @@ from bdkeras.pipeline.steps import Inputs
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.local.deciding import good_class_among, is_one_product_each, is_varied, may_be_one_product
 from bdscreen.common import console
-from bdscreen.common.errors import UsageError
+from bdscreen.common.errors import Error, UsageError
 
 GOOD_NAMES = re.compile(r"good|ok|okay|pass(ed)?|intact|flawless|(no|non)[\W_]?defect(ive|s)?|defect[\W_]?free")
 # These are also the names of one diagnosis among others, so they count only under --defects.
@@ -58,6 +59,8 @@ def choose_local_score(inputs: Inputs, weights: Pretrained) -> Choice:
 
 def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
     settings, names = inputs.settings, inputs.listing.class_names
+    if len(names) == 1 and not _has_readable(inputs, names[0], 2):
+        raise Error(f"The only class, '{names[0]}', needs two or more different images that can be read.")
     plain = open_encoder(weights, settings, inputs.devices)
     asked = settings.defects.is_asked_for
     if settings.defects.enabled is False or not settings.novelty.guarded:
@@ -79,8 +82,8 @@ def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
     if not (opened := extended()):
         return off(f"{weights.family.title} gives no patches")
     for name in names if good is None else [names[good]]:
-        if len({inputs.keys[path] for path, label in inputs.listing.labeled if label == name}) < FEWEST_GOOD:
-            return off(f"the class '{name}' has fewer than {FEWEST_GOOD} labelled images")
+        if not _has_readable(inputs, name, FEWEST_GOOD):
+            return off(f"the class '{name}' has fewer than {FEWEST_GOOD} labelled images that can be read")
 
     if good is not None:
         others = console.some_of(name for name in names if name != names[good])
@@ -88,6 +91,12 @@ def _chosen(inputs: Inputs, weights: Pretrained) -> Choice:
     why = "the images look like one product" if len(names) == 1 else "each class looks like one product"
     reason = "on, as --defects asks" if asked else f"on, as {why}; --no-defects turns it off"
     return Choice(*opened, reason, 0 if len(names) == 1 else None)
+
+
+def _has_readable(inputs: Inputs, name: str, count: int) -> bool:
+    files = {inputs.keys[path]: path for path, label in inputs.listing.labeled if label == name}
+    readable = (path for path in files.values() if is_readable(path, inputs.settings.data.rendering))
+    return len(list(islice(readable, count))) == count
 
 
 def _judged(

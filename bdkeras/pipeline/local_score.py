@@ -17,6 +17,7 @@ def local_score_of(config: LocalConfig, encoded: Encoded, screener: Screener, go
     """Fit the local score. The screener is of the `good` class alone, if there is just one."""
     data, targets = encoded.data, screener.survey.pseudo_labels.targets
     labeled, (examples, pool) = good_rows(data, good), np.split(np.arange(len(targets)), [data.novel_count])
+    # The local score knows an image by its row in `data`, where the pool follows the `count` labelled ones.
     count, classes = len(data.labels), np.full(len(data.tokens), -1)
     classes[labeled] = data.labels[labeled] if good is None else 0
     classes[count + pool] = targets[pool].argmax(axis=1)
@@ -51,12 +52,13 @@ def with_local_answers(held_out: HeldOut, local: LocalScore, encoded: Encoded, g
 
     count = len(encoded.data.labels)
     is_good = np.isin(held_out.labeled.images, np.setdiff1d(good_rows(encoded.data, good), local.doubted))
+    # One class's pool helps to set the threshold, so only images that were held out with their relatives count.
+    in_pool = np.isin(count + held_out.pool.images, local.held_out_rows) | (good is None)
     return replace(
         held_out,
         labeled=decided(held_out.labeled, 0),
         examples=decided(held_out.examples, count),
-        # The others have not been held out together with their relatives.
-        pool=decided(held_out.pool.part(np.isin(count + held_out.pool.images, local.held_out_rows)), count),
+        pool=decided(held_out.pool.part(in_pool), count),
         calibrating=held_out.calibrating & is_good,
     )
 

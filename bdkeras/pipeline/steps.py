@@ -182,7 +182,8 @@ def train_job(inputs: Inputs, job: Job, monitor: loop.Monitor | None = None) -> 
         )
     reads_the_pool = any(view.stream == "unlabeled" for view in job.method.views.values())
     if reads_the_pool and not len(job.dataset.unlabeled.rows):
-        console.warn("there are no unlabelled images, so the labelled ones stand in for them.")
+        lack = "no unlabelled image is of use" if inputs.listing.unlabeled else "there are no unlabelled images"
+        console.warn(f"{lack}, so the labelled ones stand in for them.")
     loop.train(job, inputs.run, monitor)
 
 

@@ -1,9 +1,13 @@
 """Setting a trained model's threshold from whatever images were kept from its training."""
 
+from pathlib import Path
+
 import numpy as np
 
 from bdkeras.calibration.known_in_pool import known_sample_with_pool
 from bdkeras.calibration.threshold import calibrated, calibrated_on_held_out, supported_share, with_novel_examples
+from bdkeras.data.calibration_images import known_images
+from bdkeras.data.listing import options_of
 from bdkeras.data.results import readable
 from bdkeras.evaluation.scoring import novelty_of
 from bdkeras.pipeline.steps import Inputs, Trained
@@ -11,6 +15,7 @@ from bdkeras.screener.config import ScreenerConfig
 from bdscreen.common import console
 from bdscreen.common.errors import Error
 from bdscreen.model.metadata import Metadata
+from bdscreen.model.thresholds import highest_supported_share
 
 
 def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Metadata:
@@ -45,17 +50,30 @@ def _known_with_pool(inputs: Inputs, trained: Trained, metadata: Metadata) -> np
     good = [number for number, name in enumerate(metadata.class_names) if name not in (metadata.defect_classes or ())]
     if len(good) > 1 or not trained.held_out:
         return None
-    return known_sample_with_pool(ScreenerConfig.of(inputs.settings).novel_share, trained.held_out, good[0])
+    known = known_sample_with_pool(ScreenerConfig.of(inputs.settings).novel_share, trained.held_out, good[0])
+    # Where even these are too few, chosen labels must have their say.
+    is_enough = known is not None and inputs.settings.novelty.keep_known <= highest_supported_share(len(known))
+    return known if is_enough or trained.held_out.fair.all() else None
 
 
 def _validation_novelty(inputs: Inputs, trained: Trained) -> np.ndarray:
     """Return the novelty of the `--val` images. That none can be read by now must not cost the trained model."""
     if inputs.validation:
         try:
-            return novelty_of(trained.classify(inputs.validation), len(inputs.validation))
+            images = _good_validation_images(inputs, trained.defect_classes)
+            return novelty_of(trained.classify(images), len(images))
         except Error as error:
             console.warn(f"the threshold is set without --val; `bdkeras calibrate` can set it later. {error}")
     return np.empty(0)
+
+
+def _good_validation_images(inputs: Inputs, defects: list[str] | None) -> list[Path]:
+    """Return the `--val` images less those of `defects`, which were not known to be such when they were listed."""
+    if not defects:
+        return inputs.validation
+    data, names = inputs.settings.data, inputs.listing.class_names
+    good = {path for source in data.val for path in known_images(source, names, options_of(data), defects)}
+    return [path for path in inputs.validation if path in good]
 
 
 def _unseen_examples(inputs: Inputs, trained: Trained) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from bdscreen.model.shares import share_range
 SUSPECT_OWN_SCORE = 0.1
 SUSPECT_OTHER_SCORE = 0.7
 TRUSTED = 0.75
+NO_RIVAL = 0.01
 # A smaller class loses so much with a held-out label that the accuracy is only a lower bound.
 FEWEST_TO_SPARE_ONE = 3
 # Beyond this many classes, a logistic regression would take longer than the fit that it is compared with.
@@ -94,8 +95,9 @@ def suspect_examples(held_out: HeldOut, files: Sequence[Path | None], names: lis
 
 
 def _suspect(file: Path, label: str, scores: np.ndarray, names: list[str]) -> SuspectLabel:
-    # A lone class has no rival, and its label is doubted for a spot.
-    closest, confidence = (names[scores.argmax()], float(scores.max())) if scores.max() >= 0 else (NONE_OF_THESE, 1.0)
+    closest, confidence = names[scores.argmax()], float(scores.max())
+    if confidence < NO_RIVAL:  # It is doubted for a spot that no class accounts for.
+        closest, confidence = NONE_OF_THESE, 1 - max(confidence, 0)
     return {"path": str(file.absolute()), "label": label, "closest_class": closest, "confidence": confidence}
 
 

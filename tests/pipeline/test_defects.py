@@ -23,18 +23,20 @@ SPOTS = {"stain": (200, 30, 30), "chip": (30, 30, 200), "mould": (30, 200, 30)}
 COLORS = SPOTS | {"rust": (20, 20, 20)}
 
 
-def write_parts(folder, count, seed, spot=None, masks=None):
+def write_parts(folder, count, seed, spot=None, masks=None, tint=(0, 0, 0)):
     """Grey blotches, with a coloured square of one patch for a defect."""
     for number in range(count):
         generator = np.random.default_rng([seed, number])
-        pixels, mask = generator.normal(128, 12, (SIZE, SIZE, 1)) * np.ones(3), np.zeros((SIZE, SIZE), np.uint8)
+        pixels, mask = generator.normal(128, 12, (SIZE, SIZE, 1)) + tint, np.zeros((SIZE, SIZE), np.uint8)
         if spot:
             top, left = 4 * generator.integers(8, size=2)
             pixels[top : top + 4, left : left + 4], mask[top : top + 4, left : left + 4] = COLORS[spot], 255
         for home, picture in ((folder, pixels), (masks, mask)):
             if home:
                 home.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(picture.astype(np.uint8)).save(home / f"{spot or 'part'}-{seed}-{number}.png")
+                Image.fromarray(picture.clip(0, 255).astype(np.uint8)).save(
+                    home / f"{spot or 'part'}-{seed}-{number}.png"
+                )
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +125,32 @@ def test_a_few_labels_name_their_defects_and_an_unseen_one_is_still_flagged(argu
     assert result["class_recall"]["chip"] == result["class_recall"]["stain"] == result["novel_recall"] == 1
     assert result["parts"]["rejected"] <= 0.2
 
+    # A defect that the model cannot name must not lift the threshold.
+    shutil.copytree(parts / "test" / "good", tmp_path / "known" / "good")
+    shutil.copytree(parts / "test" / "mould", tmp_path / "known" / "Stain")
+    assert len(bdkeras.calibrate(tmp_path / "run", tmp_path / "known")["calibration"]["known_novelty"]) == 40
+    with pytest.raises(bdkeras.Error, match="only images of defects"):
+        bdkeras.calibrate(tmp_path / "run", tmp_path / "known" / "Stain")
+
+
+def test_several_products_get_one_calibrated_threshold_whatever_the_pool_holds(arguments, tmp_path):
+    for seed, (name, tint) in enumerate(
+        {"brass": (60, 30, -60), "steel": (-50, -20, 60), "other": (60, -70, 0)}.items()
+    ):
+        for folder, count, spot in (
+            (f"labeled/{name}", 15, None),
+            (f"test/{name}", 20, None),
+            ("test/bad", 6, "mould"),
+        ):
+            home = "pool" if name == "other" else folder
+            write_parts(tmp_path / home, count, 100 * seed + count, spot, tint=tint)
+    changes = {"labeled": tmp_path / "labeled", "unlabeled": tmp_path / "pool"}
+    run = bdkeras.fit(out=tmp_path / "run", settings=SMALL, **arguments | changes)
+    assert run["provenance"]["local_score"].startswith("on, as each class looks like one product")
+    assert run["calibration"]["source"] == "cross-validation" and len(run["calibration"]["known_novelty"]) == 30
+    parts = bdkeras.evaluate(tmp_path / "run", tmp_path / "test")["parts"]
+    assert parts["caught"] == 1 and parts["rejected"] <= 0.2
+
 
 def test_without_the_local_score_nothing_of_it_is_kept(arguments, one_class, parts, tmp_path, monkeypatch):
     monkeypatch.setenv("BDKERAS_CACHE", str(tmp_path / "cache"))
@@ -151,6 +179,10 @@ def test_what_cannot_be_trained_is_refused(arguments, changes, message, tmp_path
 
 
 def test_defects_need_three_good_images_and_a_backbone_with_patches(arguments, tmp_path, monkeypatch):
+    write_parts(tmp_path / "good", 1, 0)
+    (tmp_path / "good" / "broken.png").write_text("no")
+    with pytest.raises(bdkeras.Error, match="needs two or more different images that can be read"):
+        bdkeras.fit(out=tmp_path / "run", settings=SMALL, **arguments | {"labeled": tmp_path / "good"})
     write_parts(tmp_path / "good", 2, 0)
     with pytest.raises(bdkeras.Error, match="the class 'good' has fewer than 3 labelled images"):
         bdkeras.fit(out=tmp_path / "run", defects=True, settings=SMALL, **arguments | {"labeled": tmp_path / "good"})

@@ -71,3 +71,28 @@ def test_the_tutorial_takes_a_bare_folder_to_a_deployed_model(tmp_path, monkeypa
     assert 10 < validation["images"] <= 13 + 20 and validation["chosen"]  # Only the random draws measure.
     right = [kind_of(file) == file.parent.name.replace("novel", "trash") for file in Path("sorted").glob("*/*.png")]
     assert len(right) == 40 and np.mean(right) >= 0.85
+
+
+def test_the_page_on_defects_takes_good_parts_to_a_nightly_job(tmp_path, monkeypatch, unoptimized_graphs):
+    monkeypatch.chdir(tmp_path)
+    generator = np.random.default_rng(0)
+    for folder, count in {"good": 25, "line": 12, "today": 12, "test/good": 10, "test/stain": 5}.items():
+        Path(folder).mkdir(parents=True)
+        for number in range(count):
+            pixels = generator.normal(128, 12, (16, 16, 1)) * np.ones(3)
+            if folder == "test/stain" or (folder, number) == ("today", 0):
+                pixels[4:8, 8:12] = COLORS["plastic"]
+            Image.fromarray(pixels.astype(np.uint8)).save(f"{folder}/{number}.png")
+    (backbone := tmp_path / "backbone").mkdir()
+    write_tiny_dinov2(backbone, size=224, patch=56)
+    monkeypatch.setattr("bdkeras.backbones.pretrained._from_hub", lambda _: backbone)
+
+    printed = ""
+    for command in re.findall(r"```sh\n(.*?)\n```", (DOCS / "using" / "defects.md").read_text(encoding="utf-8")):
+        program, *words = shlex.split(command)
+        result = CliRunner().invoke(PROGRAMS[program], words, catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        printed += result.stdout
+    assert re.search(r"^Parts ", printed, re.MULTILINE)
+    stain = np.asarray(Image.open("maps/today/0.png.png"))
+    assert stain[4:8, 8:12].mean() > 128 > np.median(stain)

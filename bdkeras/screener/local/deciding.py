@@ -54,6 +54,7 @@ def good_class_among(
         return called_good if (by_spots - by_whole) / (len(classes) - 1) > -own.lead else None
 
     trials = np.stack([_told_from(config, vectors, patches, labels, folds, good) for good in classes], axis=1)
+    # In each, a row is a class taken for good, and a column one taken for its defect.
     by_spots, by_whole = trials / (len(classes) - 1)
     one_sidedness = by_spots.sum(axis=1) - by_spots.sum(axis=0)
     good = int(one_sidedness.argmax())

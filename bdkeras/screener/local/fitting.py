@@ -20,7 +20,8 @@ SLOPE, ZERO_AT = 10.0, 2.0
 NAMING_SLOPE = 2.0
 # Of a normal distribution, in standard deviations.
 QUARTILE_RANGE = 1.349
-MOST_DOUBTED = 0.15
+# Shares of the labels, and of a class's good images.
+MOST_DOUBTED, MOST_IN_A_FOLD = 0.15, 0.6
 
 # Takes some images' rows to their cached patches, (N, P, e).
 PatchesOf = Callable[[np.ndarray], np.ndarray]
@@ -131,18 +132,18 @@ def fit_local_score(config: LocalConfig, task: LocalTask) -> LocalScore:
     if named:
         naming = _naming(config.defects, held_out["evidence"][:, :named], is_plausible, types, task.good)
     own = classes[is_plausible, None]
-    black = round(float(np.median(slopes[own] * (held_out["distances"][is_plausible] - zeros[own]))), 3)
-    return LocalScore(patch_model, decision, penalty, naming, [black, -black], rows[doubted], rows, held_out)
+    ordinary = round(float(np.median(slopes[own] * (held_out["distances"][is_plausible] - zeros[own]))), 3)
+    return LocalScore(patch_model, decision, penalty, naming, [ordinary, -ordinary], rows[doubted], rows, held_out)
 
 
 def _naming(
-    config: DefectConfig, evidence: np.ndarray, is_good: np.ndarray, types: np.ndarray, good: int
+    config: DefectConfig, evidence: np.ndarray, is_plausible: np.ndarray, types: np.ndarray, good: int
 ) -> layers.DefectDecision:
     """Return the layer that names a type once its evidence is far above the good images', given held-out ones'.
 
     For a type that is plain to see, the bar rises to halfway between the good images and its own.
     """
-    centers, spreads = _center_and_spread(evidence[is_good])
+    centers, spreads = _center_and_spread(evidence[is_plausible])
     of_types = np.array([np.median(evidence[types == number, number]) for number in range(len(centers))])
     bars = np.maximum(centers + config.named_from * spreads, (centers + of_types) / 2)
     layer = layers.DefectDecision(len(bars), good)
@@ -170,12 +171,16 @@ class _Sample:
     def held_out(self, good: np.ndarray, measured: np.ndarray) -> Spots:
         """Return the spots of the `measured` images, each by a model of the `good` ones in the other folds."""
         folds = np.full(len(good), -1)
-        folds[measured] = related_folds(self.patches[measured], (self.classes - self.types)[measured])
-        if len(np.unique(folds[good])) < 2:  # The good images are all related, so they must test each other.
-            folds[good] = np.arange(good.sum()) % 2
+        kinds = np.where(self.types < 0, self.classes, self.classes.max() + 1 + self.types)
+        folds[measured] = related_folds(self.patches[measured], kinds[measured])
+        for label in np.unique(self.classes[good]):
+            # Among stranger images, a class's good ones may all share a fold, whose bank would then lack that class.
+            if np.bincount(folds[own := good & (self.classes == label)]).max() > MOST_IN_A_FOLD * own.sum():
+                folds[own] = related_folds(self.patches[own], self.classes[own])
         numbers = np.unique(folds[measured])
         parts = [self.fit(good & (folds != n), folds != n).measure(self.patches[folds == n]) for n in numbers]
-        return _part(_joined(parts), np.argsort(np.argsort(folds[measured], kind="stable")))
+        in_the_images_order = np.argsort(np.argsort(folds[measured], kind="stable"))
+        return _part(_joined(parts), in_the_images_order)
 
 
 def _good_images(sample: _Sample, is_labeled: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
