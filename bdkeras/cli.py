@@ -9,7 +9,6 @@ import click
 
 import bdkeras
 from bdkeras.plugins import load_plugin
-from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.text import aligned
 from bdkeras.runtime import hide_gpus
 from bdscreen import cli as screening
@@ -50,7 +49,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 def demo(directory: str, overwrite: bool) -> None:
     """Try it all on handwritten digits, with no download."""
     result = bdkeras.demo(directory, overwrite=overwrite)
-    echo(aligned(evaluation_lines(result)))
+    echo(_evaluation_text(result))
     echo("\n  ".join(["\nThe demo ran:", *result["commands"]]))
 
 
@@ -124,6 +123,12 @@ def label_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(LABEL_OPTIONS):
         command = option(command)
     return command
+
+
+def _evaluation_text(result: Any) -> str:
+    from bdkeras.reports.evaluation_text import evaluation_lines  # It loads rich, which --help must not wait for.
+
+    return aligned(evaluation_lines(result))
 
 
 def _print_model(description: Any, model: str) -> None:
@@ -241,7 +246,7 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     matched by name, and any other is novel.
     """
     result = bdkeras.evaluate(**arguments)
-    echo(json.dumps(result, indent=1) if as_json else aligned(evaluation_lines(result)))
+    echo(json.dumps(result, indent=1) if as_json else _evaluation_text(result))
 
 
 @main.command(way_on=SCORE_AGAIN)

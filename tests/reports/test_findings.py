@@ -34,7 +34,8 @@ def lines_of(findings, **validation):
     usual = {"images": 9, "accuracy": 1, "probe_accuracy": 1, "suspect_labels": []}
     findings = findings | {"cross_validation": usual | validation}
     model = {"threshold": 2, "calibration": CALIBRATION, "provenance": {"training": "frozen"}, "findings": findings}
-    return dict([*reversed(_finding_lines(findings, CALIBRATION)), *headline_lines(model)])
+    model["class_names"] = ["good", "bad"]
+    return dict([*reversed(_finding_lines(model)), *headline_lines(model)])
 
 
 def screened(flagged):
