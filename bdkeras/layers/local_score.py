@@ -66,8 +66,8 @@ class PatchBank(Layer):
         nearness = ops.max(ops.matmul(coordinates[:, : self.dimensions], self.bank) - self.half_squares, axis=1)
         to_nearest = ops.sum(coordinates * coordinates, axis=1) - 2 * nearness
         whitened = coordinates * self.gains
-        # The floor keeps rounding out of the root, for a patch that is in the bank.
-        product_of_squares = (ops.relu(to_nearest) + 1e-3) * ops.sum(whitened * whitened, axis=1)
+        # Nearer than the floor, the difference above is mostly rounding. No defect is so near to the bank.
+        product_of_squares = ops.maximum(to_nearest + 1e-3, 0.01) * ops.sum(whitened * whitened, axis=1)
         return ops.reshape(ops.sqrt(ops.sqrt(product_of_squares)), (-1, count)), ops.reshape(
             whitened, (-1, count, width)
         )

@@ -54,6 +54,12 @@ def test_a_distance_is_the_geometric_mean_of_the_nearest_patch_s_and_the_mahalan
     np.testing.assert_allclose(np.ravel(distances), ((nearest + 1e-3) * mahalanobis) ** 0.25, rtol=1e-3)
 
 
+def test_rounding_does_not_move_the_distance_of_a_patch_that_is_all_but_in_the_bank():
+    good = parts(5, 0).astype(np.float32)
+    bank = fit_bank(BankConfig(dimensions=WIDTH), good)
+    np.testing.assert_allclose(bank(good)[0], bank(good * 1.37)[0], rtol=5e-6)
+
+
 def test_the_bank_is_bounded_and_keeps_the_rare_sights():
     vectors = np.random.default_rng(0).normal(size=(3000, 8))
     vectors[-8:] += 20 * np.eye(8)
