@@ -1,7 +1,7 @@
 """Choosing the known images that may set a threshold."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 from pathlib import Path
 
@@ -57,8 +57,8 @@ def known_images(
         if place.is_file() or subfolders(place):
             console.warn(f"{place} names none of the classes, so all its images are taken as known.")
         known = [place] if place.is_dir() else [path for path, _ in named]
-    elif others := sorted({name for name in meant.values() if name not in class_names}):
-        console.warn(f"left out of the calibration, as not among the classes: {', '.join(others[:10])}.")
+    else:
+        _warn_of_others(meant.values(), class_names)
     images = list(chain(*images_under(known, {}, options.as_given))) if place.is_dir() else list(dict.fromkeys(known))
     if not images:
         raise Error(f"Found no images of known classes in {place}.")
@@ -100,12 +100,16 @@ def _good_parts(source: Path, class_names: list[str]) -> list[Path] | None:
         for folder in subfolders(place)
     }
     meant = matched_to(class_names, labels.values())
-    if others := sorted({name for name in meant.values() if name not in class_names}):
-        console.warn(f"left out of the calibration, as not among the classes: {', '.join(others[:10])}.")
+    _warn_of_others(meant.values(), class_names)
     known = [folder for folder, label in labels.items() if meant[label] in class_names]
     if not (images := list(chain(*images_under(known, {})))):
         raise Error(f"Found no images of known classes in {source}.")
     return images
+
+
+def _warn_of_others(names: Iterable[str], class_names: list[str]) -> None:
+    if others := sorted(set(names) - set(class_names)):
+        console.warn(f"left out of the calibration, as not among the classes: {', '.join(others[:10])}.")
 
 
 def unseen(images: list[Path], trained_on: set[bytes]) -> list[Path]:

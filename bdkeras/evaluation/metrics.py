@@ -95,6 +95,11 @@ def reaching_a_person(scores: np.ndarray, novelty: np.ndarray, threshold: float,
     return (novelty.astype(np.float64) > threshold) | np.isin(scores.argmax(axis=1), refer)
 
 
+def novelty_with_referrals(scored: Scored, refer: Sequence[int]) -> np.ndarray:
+    """Return the novelty, but infinite for an image taken for a referred class, which is sent at any threshold."""
+    return np.where(np.isin(scored.scores.argmax(axis=1), refer), np.inf, scored.novelty)
+
+
 def answered_right(truth: np.ndarray, closest: np.ndarray, sent: np.ndarray, refer: Sequence[int] = ()) -> np.ndarray:
     """Mark the novel and referred images that are `sent` to a person, and the others that get their class instead."""
     return np.where(np.isin(truth, [NOVEL_CLASS, *refer]), sent, ~sent & (closest == truth))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bdkeras.data.listing import NOVEL_CLASS
-from bdkeras.evaluation.metrics import Scored, reaching_a_person
+from bdkeras.evaluation.metrics import Scored, novelty_with_referrals, reaching_a_person
 from bdkeras.runs.findings import CaughtParts, PartFigures
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.shares import share_range
@@ -56,8 +56,7 @@ def _rejected_at_5_percent(scored: Scored, good: np.ndarray, defects: Sequence[i
     """Mark what the lowest threshold rejects that rejects at most 5% of the `good` parts; None if there is none."""
     if not good.any():
         return None
-    # A part that is taken for a defect is rejected at any threshold.
-    novelty = np.where(np.isin(scored.scores.argmax(axis=1), defects), np.inf, scored.novelty)
+    novelty = novelty_with_referrals(scored, defects)
     threshold = np.sort(novelty[good])[::-1][good.sum() // GOOD_PARTS_PER_REJECT]
     return None if threshold == np.inf else novelty > threshold
 

@@ -17,6 +17,7 @@ from bdkeras.evaluation.metrics import (
     answered_right,
     geometric_mean_range,
     mean_recall_range,
+    novelty_with_referrals,
     open_set_metrics,
     rarer_classes,
     reaching_a_person,
@@ -139,8 +140,7 @@ def _trade_off(scored: Scored, refer: list[int]) -> list[TradeOff]:
     novel, passing = scored.truth == NOVEL_CLASS, ~np.isin(scored.truth, [NOVEL_CLASS, *refer])
     if not (novel.any() and passing.any()):
         return []
-    # An image that is taken for a referred class reaches a person at any threshold.
-    novelty = np.where(np.isin(scored.scores.argmax(axis=1), refer), np.inf, scored.novelty)
+    novelty = novelty_with_referrals(scored, refer)
     lowest_caught = np.unique(-np.quantile(-novelty[novel], CATCH_RATES, method="inverted_cdf"))[::-1]
     return [
         {

@@ -107,6 +107,8 @@ def _judged(
     patterns = [GOOD_NAMES, WEAKER_NAMES] if inputs.settings.defects.enabled else [GOOD_NAMES]
     called_good = [n for n, name in enumerate(names) if any(each.fullmatch(name.casefold()) for each in patterns)]
     called = called_good[0] if len(called_good) == 1 else None
+    if len(names) == 1 and called is not None:  # No image could change that, so none is encoded without its patches.
+        return None, True
     own, (files, labels) = config.deciding, _encoded_sample(inputs, cache, config.deciding.labels[1])
     if len(np.unique(labels)) < min(len(names), MOST_CLASSES_TRIED):  # Their files have gone, which is an error later.
         return None, False
@@ -114,7 +116,7 @@ def _judged(
     first_tokens, good = cache.tokens_of(keys)[:, 0].astype(np.float32), None
 
     if len(names) == 1:
-        is_inspection = called is not None or not is_varied(own, first_tokens)
+        is_inspection = not is_varied(own, first_tokens)
     else:
         can_be_shown = len(names) <= own.most_classes and np.bincount(labels).min() >= own.labels[0]
         is_worth_trying = len(names) <= MOST_CLASSES_TRIED and (called is not None or can_be_shown)
