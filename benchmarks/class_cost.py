@@ -14,7 +14,8 @@ from PIL import Image
 
 from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import FEATURES, cache_folder
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.store import Store
+from bdscreen.common.content import content_key
 
 CLASSES, NOVEL_CLASSES, LABELS, POOL = 1000, 500, 10, 10_000
 

@@ -15,7 +15,8 @@ from time import monotonic
 import numpy as np
 
 from bdkeras.data.cache import FEATURES
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.store import Store
+from bdscreen.common.content import content_key
 from bdscreen.common.parallel import batched
 
 LARGE_POOL = 100_000

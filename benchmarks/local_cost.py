@@ -13,7 +13,8 @@ from PIL import Image
 
 from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import FEATURES, cache_folder, patch_store_beside
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.store import Store
+from bdscreen.common.content import content_key
 
 POOL, PATCHES = 10_000, 256
 

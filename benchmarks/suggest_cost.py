@@ -17,9 +17,10 @@ from PIL import Image
 
 from bdkeras.config.resolving import resolve
 from bdkeras.data.cache import FEATURES, cache_folder
-from bdkeras.data.store import Store, content_key
+from bdkeras.data.store import Store
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.labels_used import labeled_files
+from bdscreen.common.content import content_key
 
 SIZES, AT_ONCE, PICKS = (2000, 100_000), 1000, 50
 

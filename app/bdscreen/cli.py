@@ -144,6 +144,10 @@ overwrite_option = click.option(
 @click.option("--out", metavar="FILE", help="A .csv, .jsonl or .parquet file or URL. Otherwise CSV is printed.")
 @click.option("--resume", is_flag=True, help="Bring --out up to date: screen only new, changed and unread files.")
 @click.option("--scores", is_flag=True, help="Give each row the score of every class.")
+@click.option(
+    "--review", metavar="FILE.csv", help="List the images that need a person, most urgent first. .json: Label Studio."
+)
+@click.option("--top", type=int, metavar="N", help="Keep only the first N of that list.")
 @report_option
 @click.option("--sort-into", metavar="DIR", help="Link each image into DIR/CLASS or DIR/novel. Originals stay put.")
 @click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")

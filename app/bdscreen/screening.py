@@ -13,6 +13,7 @@ from bdscreen.common.destinations import Destinations
 from bdscreen.common.errors import UsageError
 from bdscreen.common.files import StrPath
 from bdscreen.common.storage import require_local
+from bdscreen.common.urls import is_url
 from bdscreen.inputs.sources import Inputs, checked_sources, root_of
 from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
@@ -30,6 +31,9 @@ from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, wi
 from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
 from bdscreen.report.gallery import GALLERY, Gallery
+from bdscreen.review.list_file import ListFile
+from bdscreen.review.short_list import ShortList
+from bdscreen.review.unlisted import Unlisted
 
 __all__ = ["Prediction", "Screening", "predict"]
 
@@ -40,6 +44,8 @@ def predict(
     *,
     out: StrPath | TextIO | None = None,
     resume: bool = False,
+    review: StrPath | None = None,
+    top: int | None = None,
     report: StrPath | None = None,
     sort_into: StrPath | None = None,
     copy: bool = False,
@@ -67,7 +73,10 @@ def predict(
         inputs: Folders, image files and globs, on disk or at URLs such as s3://. "-" reads a list from standard input.
         out: A .csv, .jsonl or .parquet file or URL, or a text stream for CSV. Without it the rows are returned.
         resume: Bring the rows in `out` up to date: screen only the files that are new or changed, or were unreadable.
-        report: An .html file for the gallery.
+        review: A .csv file that lists the newly screened images that need a person, the most urgent first. Filled in,
+            it goes to `update`. A .json file has the same list as tasks for Label Studio.
+        top: Keep only so many places on that list.
+        report: An .html file for the gallery, which opens on the same list.
         sort_into: A folder that gets a link to each image, under its class or under novel/.
         copy: Put copies there in place of links.
         embeddings: A .npy file that gets each row's embedding.
@@ -89,6 +98,7 @@ def predict(
     sources = checked_sources(inputs)
     out_path = out if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
+    _check_top(top, bool(review or report))
     for place in [sort_into, *sources] if sort_into else ():
         require_local(place, "With --sort-into, that folder and the images")
     found = Inputs(sources, shard, excluded=[Path(folder) for folder in (sort_into, maps) if folder])
@@ -111,8 +121,14 @@ def predict(
             outputs.append(Sorter(sort_into, copy, metadata, threshold, found, destinations))
         if maps:
             outputs.append(MapFolder(maps, model_file, result.refer, found, destinations))
-        if report:
-            outputs.append(Gallery(destinations.claim(report, GALLERY), model_file, result, found.source_of))
+        if review or report:
+            unlisted = Unlisted(Path(review if is_url(out_path) else out_path)) if review and out_path else None
+            outputs.append(short_list := ShortList(model_file, result, top, found.source_of, unlisted))
+            if review:
+                outputs.append(ListFile(review, short_list, unlisted, resume, destinations))
+            if report:
+                page = destinations.claim(report, GALLERY)
+                outputs.append(Gallery(page, model_file, result, found.source_of, short_list))
         row_place = RowPlace(out_path, resume, destinations) if out_path else None
         if embeddings:
             kind = embeddings_kind(model_file.embedding_width, found.shard, row_place)
@@ -184,6 +200,13 @@ def _check_options(out: StrPath | None, resume: bool, copy_alone: bool, max_nove
         raise UsageError("--copy needs --sort-into.")
     if max_novel_rate is not None and not 0 <= max_novel_rate <= 1:
         raise UsageError(f"--max-novel-rate must be between 0 and 1, such as 0.1, and not {max_novel_rate:g}.")
+
+
+def _check_top(top: int | None, has_list: bool) -> None:
+    if top is not None and not has_list:
+        raise UsageError("--top needs --review or --report, whose list it shortens.")
+    if top is not None and top < 1:
+        raise UsageError(f"--top must be 1 or more, and not {top}.")
 
 
 def _open_model(model: StrPath, device: Device, engine: str) -> ModelFile:

@@ -27,7 +27,6 @@ from bdkeras.calibration.folds import make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.calibration.threshold import smoothed_sample
 from bdkeras.config.resolving import resolve
-from bdkeras.data.store import key_of
 from bdkeras.data.training_set import TrainingSet
 from bdkeras.devices.backends import backend
 from bdkeras.runtime import keras_defaults
@@ -37,6 +36,7 @@ from bdkeras.screener.heads import HeadTrainer, default_steps
 from bdkeras.screener.survey import survey_of
 from bdkeras.settings.schema import Settings
 from bdkeras.vectors import ROWS_AT_ONCE
+from bdscreen.common.content import key_of
 from bdscreen.model.thresholds import highest_supported_share, supports, threshold_keeping
 
 # What "no label" becomes on its way through NumPy, pandas or a text file.

@@ -12,8 +12,8 @@ from bdkeras.data.label_csv import glance_at, read_label_csv
 from bdkeras.data.labels import AUTOMATIC, LabelOptions
 from bdkeras.data.layouts import in_split, labels_within, subfolders
 from bdkeras.data.one_class import folder_name
-from bdkeras.data.store import content_key
 from bdscreen.common import console
+from bdscreen.common.content import content_key
 from bdscreen.common.errors import Error
 from bdscreen.common.files import portable
 from bdscreen.images.formats import is_clutter, is_image_file

@@ -12,8 +12,9 @@ from bdkeras.data.batches import STREAMS, Sampling, Stream
 from bdkeras.data.conflicts import require_one_label_each
 from bdkeras.data.labels import Picked, with_draws_recognized
 from bdkeras.data.listing import Listing, class_numbers
-from bdkeras.data.store import Store, content_key, key_of
+from bdkeras.data.store import Store
 from bdscreen.common import console
+from bdscreen.common.content import content_key, key_of
 from bdscreen.common.errors import Error
 from bdscreen.common.parallel import batched, map_ahead
 from bdscreen.images.reading import Pixels, ResizeRule, Unreadable, read_image

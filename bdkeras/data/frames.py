@@ -6,10 +6,10 @@ from pathlib import Path
 from bdkeras.data.label_csv import labels_below, write_label_csv
 from bdkeras.data.labels import LabelOptions
 from bdkeras.data.splits import Split
-from bdkeras.data.store import content_key
 from bdkeras.data.tables.cells import DataFrame, frame_table
 from bdkeras.data.tables.header import Header
 from bdkeras.data.tables.locating import Locator
+from bdscreen.common.content import content_key
 from bdscreen.common.errors import Error
 from bdscreen.common.files import replacing
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bdkeras.data.store import content_key
 from bdscreen.common.console import NAMED_AT_MOST, counted, say
+from bdscreen.common.content import content_key
 from bdscreen.common.files import StrPath
 from bdscreen.inputs.scanning import require_existing
 

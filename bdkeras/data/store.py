@@ -1,10 +1,9 @@
 """Arrays of one shape on disk, found by the content of the file that they came from."""
 
-import hashlib
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +11,12 @@ from filelock import FileLock
 from numpy.typing import DTypeLike
 
 from bdscreen.common import console
+from bdscreen.common.content import KEY_BYTES
 from bdscreen.common.errors import Error
 from bdscreen.common.files import writing_to
 
-KEY_BYTES = 16
 # What the index holds for each row: its key and its checksum.
 ENTRY = struct.Struct(f"<{KEY_BYTES}sI")
-
-
-def key_of(content: bytes) -> bytes:
-    """Return the content key of a file that holds these bytes."""
-    return hashlib.sha256(content).digest()[:KEY_BYTES]
-
-
-def content_key(path: Path) -> bytes:
-    """Return a hash of a file's bytes, by which an image is known whatever it is called.
-
-    A file that cannot be opened gets a key from its name, and the reader later says what is wrong.
-    """
-    with suppress(OSError):
-        if path.is_file() and path.stat().st_size:
-            with path.open("rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
-    return key_of(b"unreadable " + bytes(Path(path.name)))
 
 
 class Store:

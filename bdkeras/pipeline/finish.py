@@ -8,7 +8,6 @@ import keras
 
 from bdkeras.backbones import name_without_path
 from bdkeras.data.dataset import content_fingerprint, content_keys
-from bdkeras.data.store import content_key
 from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
 from bdkeras.exporting.identity import model_id, versions
@@ -23,6 +22,7 @@ from bdkeras.runs.samples import write_samples
 from bdkeras.runtime import backend_name
 from bdkeras.screener.config import ScreenerConfig, screener_record
 from bdscreen.common import console
+from bdscreen.common.content import content_key
 from bdscreen.common.errors import Error
 from bdscreen.common.files import replacing
 from bdscreen.model.metadata import Metadata, Provenance

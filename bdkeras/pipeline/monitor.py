@@ -5,13 +5,13 @@ from functools import cache
 import keras
 
 from bdkeras.data.listing import class_numbers
-from bdkeras.data.store import content_key
 from bdkeras.evaluation.metrics import open_set_metrics
 from bdkeras.networks.inference import run_rows, runner
 from bdkeras.pipeline.steps import Inputs, store_pixels
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.metrics_log import read_metrics
 from bdkeras.training.loop import Monitor
+from bdscreen.common.content import content_key
 from bdscreen.common.errors import Error
 
 LOGGED = ("inlier_accuracy", "overall_accuracy", "auroc", "balanced_accuracy", "geometric_mean")

@@ -13,7 +13,6 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from bdkeras.data.labels import LabelOptions
-from bdkeras.data.store import KEY_BYTES, content_key
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.config_file import sources_in, write_config
 from bdkeras.runs.findings import Findings
@@ -22,6 +21,7 @@ from bdkeras.runs.saved_models import remove_saved_model
 from bdkeras.settings.recipes import PATH_KEYS, flattened
 from bdkeras.settings.schema import Settings
 from bdscreen.common.console import warn, warn_once
+from bdscreen.common.content import KEY_BYTES, content_key
 from bdscreen.common.errors import Error, UsageError, first_line
 from bdscreen.common.files import StrPath, replacing, write_text, writing_to
 from bdscreen.common.run_folders import RUN_FILES, is_a_run, is_foreign

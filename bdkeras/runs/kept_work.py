@@ -5,8 +5,8 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from bdkeras.data.store import content_key
 from bdscreen.common.console import warn_once
+from bdscreen.common.content import content_key
 from bdscreen.common.files import replacing
 
 

@@ -15,8 +15,9 @@ from bdkeras.data import store as stores
 from bdkeras.data.cache import store_of
 from bdkeras.data.dataset import assemble, decode, identify
 from bdkeras.data.listing import Listing
-from bdkeras.data.store import ENTRY, Store, key_of
+from bdkeras.data.store import ENTRY, Store
 from bdkeras.features.cache import FeatureCache
+from bdscreen.common.content import key_of
 from bdscreen.common.errors import Error
 from bdscreen.images.opening import SMALL_BYTES
 from bdscreen.images.reading import read_image

@@ -9,9 +9,9 @@ import pytest
 
 import bdkeras
 from bdkeras.data.label_csv import read_label_csv
-from bdkeras.data.store import content_key
 from bdkeras.labeling import picking
 from bdkeras.vectors import unit_length
+from bdscreen.common.content import content_key
 from color_model import write_color_model
 from helpers import invoke, write_image
 

@@ -119,10 +119,10 @@ class Destinations(ExitStack):
 
 
 def _objection_to_file(file: Path) -> str | None:
-    return "it has labels in it" if _holds_labels(file) else None
+    return "it has labels in it" if holds_labels(file) else None
 
 
-def _holds_labels(file: Path) -> bool:
+def holds_labels(file: Path) -> bool:
     """Tell whether a file is a CSV in whose `label` or `none_of_these` column a person has written.
 
     Beside `is_novel`, a label that repeats the model's guess is no person's.

@@ -49,6 +49,19 @@ def is_foreign(model_id: str, folder: Path) -> bool:
     return False
 
 
+def labeled_keys(model_id: str, folder: Path) -> set[bytes]:
+    """Return the content keys of the images whose labels trained a model, if this folder is its run and notes them."""
+    import numpy as np  # --help must not wait for it.
+
+    if not is_a_run(folder) or is_foreign(model_id, folder):
+        return set()
+    try:
+        with (folder / "labels_used.npz").open("rb") as file:
+            return set(map(bytes.fromhex, np.load(file)["key"].tolist()))
+    except Exception:  # A damaged archive raises many kinds, and costs only a second look at some images.
+        return set()
+
+
 def _holds(file: Path, *words: bytes) -> bool:
     content = file.read_bytes() if file.is_file() else b""
     return all(word in content for word in words)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import numpy as np
+from PIL import Image
 
 from bdscreen.common.console import warn
 from bdscreen.common.errors import Error, UsageError, first_line
@@ -36,8 +37,9 @@ ONNX_NAME = "model.onnx"
 OUTPUTS = ("scores", "novelty", "embedding")
 # The further output of a model with a local score.
 ANOMALY_MAP = "anomaly_map"
-# Not the model's, but `screen` gives it like an output: the width and the height of the upright image.
-UPRIGHT_SIZE = "upright_size"
+# Not the model's, but `screen` gives them like outputs: the upright image's width and height, and a tiny picture.
+UPRIGHT_SIZE, MINIATURE = "upright_size", "miniature"
+MINIATURE_SIZE = (16, 16)
 NO_MAP = "has no local score, so it cannot show where an image is strange. `bdkeras fit --defects` makes one that has."
 PIXELS_PER_CPU_BATCH = 224 * 224
 LARGEST_CPU_BATCH = 16
@@ -196,12 +198,14 @@ class ModelFile:
 
     def screen(self, paths: Sequence[Name | Download], names: Sequence[str] | None = None) -> Results[Name]:
         """Read and run one batch of files, and return each with its own row of the named outputs."""
-        own_names = [name for name in names or () if name != UPRIGHT_SIZE]
+        own_names = [name for name in names or () if name not in (UPRIGHT_SIZE, MINIATURE)]
 
         def run(images: Pixels) -> Outputs:
             # Some kernels round differently for another batch size, so a short batch is padded.
             padded = np.resize(images, (max(len(images), self._smallest_batch), *images.shape[1:]))
             outputs = self.run(padded, own_names)
+            if MINIATURE in (names or ()):
+                outputs[MINIATURE] = np.array([Image.fromarray(each).resize(MINIATURE_SIZE) for each in images])
             return {name: values[: len(images)] for name, values in outputs.items()}
 
         metadata, with_sizes = self.metadata, UPRIGHT_SIZE in (names or ())

@@ -60,6 +60,8 @@ class Provenance(TypedDict):
     backbone_digest: NotRequired[str]
     # Only where a local score was possible: why the model has one, or has none.
     local_score: NotRequired[str]
+    # Only from `update`: the ids of the models that came before it, the latest last.
+    updated_from: NotRequired[list[str]]
     # Only below fp32.
     reduced: NotRequired[Reduction]
 

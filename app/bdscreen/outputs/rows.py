@@ -81,6 +81,11 @@ def row_of(values: Mapping[str, Any]) -> Prediction:
     return (Referral if "referred" in values else Prediction)(**values)
 
 
+def image_of(row: Prediction) -> str:
+    """Return the name by which a row's image is read."""
+    return row.path
+
+
 def is_a_guess(row: Prediction) -> bool:
     """Tell whether a row's label is the model's own, and not one that a person has written there."""
     return row.label == (NOVEL if row.is_novel else row.closest_class)

@@ -20,11 +20,32 @@ CLASSES_LISTED = 20
 STANDARD_ERRORS_OF_TOO_MANY = 3
 
 
+@dataclass(frozen=True, kw_only=True)
+class Review:
+    """What the review list holds.
+
+    Attributes:
+        listed: Its number of places.
+        near_duplicates: The further images that those stand for.
+        beyond_top: The images that need a person, and for which `top` left no place.
+        false_alarms, false_alarm_range: How many of its flagged images are likely to be known ones, and the 90% range.
+            None if that is unknown.
+        lines: The same in words.
+    """
+
+    listed: int
+    near_duplicates: int
+    beyond_top: int
+    false_alarms: int | None
+    false_alarm_range: tuple[int, int] | None
+    lines: list[str]
+
+
 @dataclass(kw_only=True)
 class Screening:
     """What `predict` found. The counts include resumed rows; `rows` stays empty when they were written to `out`.
 
-    `drift` is of the newly screened images. `dropped` counts the earlier rows whose files have gone.
+    `drift` and `review` are of the newly screened images. `dropped` counts the earlier rows whose files have gone.
     """
 
     threshold: float
@@ -41,6 +62,7 @@ class Screening:
     refer: list[str] = field(default_factory=list)
     defect_classes: list[str] = field(default_factory=list)
     drift: Drift | None = None
+    review: Review | None = None
     rows: list[Prediction] = field(default_factory=list, repr=False)
     _calibration_images: int = field(default=0, repr=False)
     _resumed_readable: int = field(default=0, repr=False)
@@ -86,7 +108,13 @@ class Screening:
         found = f"Known: {', '.join(listed)}."
         if self.errors and not self._readable:
             found = "No file could be read, so nothing was classified. Each row's `error` gives the reason."
-        remarks = [*defects(self), *referrals(self), *flags(self), *drift(self)]
+        remarks = [
+            *defects(self),
+            *referrals(self),
+            *flags(self),
+            *drift(self),
+            *(self.review.lines if self.review else []),
+        ]
         return "\n".join([headline(self), found, *remarks, self._speed()])
 
     def _speed(self) -> str:

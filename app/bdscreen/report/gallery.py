@@ -20,6 +20,7 @@ from bdscreen.report.deck import Card, Deck, Judge, Shown
 from bdscreen.report.grouping import group_by_similarity
 from bdscreen.report.page import page_kind, write_page
 from bdscreen.report.sample import Sample, SampledImage
+from bdscreen.review.short_list import ShortList
 
 BINS = 100
 CLASSES_SHOWN = 30
@@ -42,7 +43,10 @@ class _Histogram(TypedDict):
 class Gallery(ScreeningOutput):
     """Keeps a sample of the rows as they pass, and writes the gallery page at the end."""
 
-    def __init__(self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf) -> None:
+    def __init__(
+        self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf, short_list: ShortList
+    ) -> None:
+        self._short_list = short_list
         self.arrays_needed = model.outputs_shown
         self._path = path
         self._model = model
