@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, nullcontext
-from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Literal, TextIO, cast
@@ -23,7 +22,7 @@ from bdscreen.outputs.drift_watch import DriftWatch
 from bdscreen.outputs.embeddings import embeddings_kind, open_embeddings
 from bdscreen.outputs.maps import MapFolder
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
-from bdscreen.outputs.resuming import checked
+from bdscreen.outputs.row_check import RowCheck
 from bdscreen.outputs.row_files import require_row_path
 from bdscreen.outputs.row_outputs import RowOutput, RowsToList, RowsToStream, is_terminal
 from bdscreen.outputs.row_places import RowPlace
@@ -73,6 +72,7 @@ def predict(
         inputs: Folders, image files and globs, on disk or at URLs such as s3://. "-" reads a list from standard input.
         out: A .csv, .jsonl or .parquet file or URL, or a text stream for CSV. Without it the rows are returned.
         resume: Bring the rows in `out` up to date: screen only the files that are new or changed, or were unreadable.
+            The rows of a model from which `update` made this one are kept.
         review: A .csv file that lists the newly screened images that need a person, the most urgent first. Filled in,
             it goes to `update`. A .json file has the same list as tasks for Label Studio.
         top: Keep only so many places on that list.
@@ -121,8 +121,8 @@ def predict(
             outputs.append(Sorter(sort_into, copy, metadata, threshold, found, destinations))
         if maps:
             outputs.append(MapFolder(maps, model_file, result.refer, found, destinations))
+        unlisted = Unlisted(Path(review if is_url(out_path) else out_path)) if review and out_path else None
         if review or report:
-            unlisted = Unlisted(Path(review if is_url(out_path) else out_path)) if review and out_path else None
             outputs.append(short_list := ShortList(model_file, result, top, found.source_of, unlisted))
             if review:
                 outputs.append(ListFile(review, short_list, unlisted, resume, destinations))
@@ -138,8 +138,7 @@ def predict(
         with ExitStack() as files:
             rows: RowOutput
             if row_place:
-                check = partial(checked, model_id=metadata.model_id, scores=scores, result=result)
-                rows = files.enter_context(row_place.open(columns, check))
+                rows = files.enter_context(row_place.open(RowCheck(metadata, threshold, result.refer, columns)))
             else:
                 rows = RowsToList(result.rows) if out is None else RowsToStream(cast(TextIO, out), columns)
             if embeddings:
@@ -148,6 +147,8 @@ def predict(
             outputs.append(rows)  # Last: a written row promises that all else is done for its file.
             for output in outputs:
                 output.start()
+            if unlisted and rows.earlier:  # A list has one scale, so it cannot take another model's rows.
+                rows.earlier.renew_inherited(unlisted.left)
             _screen(rows.to_screen(images, found), model_file, outputs, result, columns, not is_terminal(out))
             if resumed := rows.resumed():
                 for output in outputs:

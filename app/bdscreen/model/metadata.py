@@ -109,6 +109,11 @@ class Metadata:
         """The sorted novelty of examples of "none of these", each by a model that was not trained on it."""
         return self.calibration.get("novel_novelty", [])
 
+    def descends_from(self, model_id: str) -> bool:
+        """Tell whether `update` made this model from that one. A reduced export's id starts with its run's."""
+        ancestors = self.provenance.get("updated_from", [])
+        return model_id != self.model_id and any(f"{model_id}-".startswith(f"{each}-") for each in ancestors)
+
     def as_dict(self) -> dict[str, Any]:
         """Return the keys that are stored. The optional ones are left out unless they are set."""
         return {key: value for key, value in asdict(self).items() if value is not None}

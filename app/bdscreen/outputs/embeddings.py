@@ -100,6 +100,11 @@ class EmbeddingFile(ScreeningOutput):
         self._index.replace(resumed.fingerprints, np.where(places, in_order, 0), self._shard)
 
     def _resume(self, earlier: EarlierRows) -> None:
+        if any(earlier.inherited):
+            raise Error(
+                f"Cannot resume {self._file.path}: the model has been updated, and two models' embeddings cannot be "
+                "compared. Leave out --embeddings, or run once without --resume, which screens every image again."
+            )
         count, width = _shape_of(self._file.path)
         places = self._index.of(earlier.fingerprints)
         if self._index.setting is None:

@@ -99,6 +99,9 @@ class MapFolder(ScreeningOutput):
         lacking = sum(map(self._redraw, batched(self._without_their_maps(resumed), REDRAWN_AT_ONCE)))
         if lacking:
             console.warn(f"no map for {console.counted(lacking, 'earlier row')}, as the image cannot be read again.")
+        for row in resumed.inherited():  # This model's map would not explain another's verdict, so none is drawn.
+            if Origin.read(file := self._file_of(row)) == Origin.of(row):
+                self._current.add(str(file))
         for row in resumed.dropped():
             if str(file := self._file_of(row)) not in self._current:
                 self._remove(file)

@@ -69,7 +69,8 @@ def read(path: Path) -> Iterator[list[Prediction]]:
 def _restored(cells: dict[str, Any]) -> Prediction:
     scored = [column for column in cells if column.startswith(SCORE_PREFIX)]
     if scores := {column.removeprefix(SCORE_PREFIX): cells.pop(column) for column in scored}:
-        cells["scores"] = None if cells["status"] == "error" else scores
+        given = {name: score for name, score in scores.items() if score is not None}
+        cells["scores"] = None if cells["status"] == "error" else given
     path = cells["path"]
     return row_of(cells | {"path": os.fsdecode(path) if isinstance(path, bytes) else native(path)})
 

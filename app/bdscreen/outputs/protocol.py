@@ -24,9 +24,11 @@ class Resumed:
     """What became of an earlier job's rows.
 
     Attributes:
-        kept: Yields those that still hold.
-        latest: Yields so many of those, whose files are the newest. The rows' own order is that of their names.
-        verdicts: Counts those by their `label` and `is_novel`.
+        kept: Yields those of this job's model that still hold.
+        inherited: Yields those of the models before an `update`, which had other scales and perhaps other classes.
+        latest: Yields so many of both kinds, whose files are the newest. The rows' own order is that of their names.
+        verdicts: Counts both kinds by their `label` and `is_novel`.
+        inherited_verdicts: Counts the inherited ones alone.
         dropped: Yields those whose files have changed or gone, and the error rows that were tried again.
         gone: The number of those that no new row replaces.
         fingerprints: Those of all the rows that the job ends with, old and new, in their order.
@@ -34,8 +36,10 @@ class Resumed:
     """
 
     kept: Callable[[], Iterator[Prediction]]
+    inherited: Callable[[], Iterator[Prediction]]
     latest: Callable[[int], Iterator[Prediction]]
     verdicts: Counter[tuple[str | None, bool | None]]
+    inherited_verdicts: Counter[tuple[str | None, bool | None]]
     dropped: Callable[[], Iterator[Prediction]]
     gone: int
     fingerprints: np.ndarray

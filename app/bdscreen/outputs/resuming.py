@@ -8,35 +8,18 @@ import os
 from array import array
 from collections.abc import Iterable, Iterator
 from functools import cache
-from pathlib import PurePath
 
 import numpy as np
 
-from bdscreen.common.errors import Error
 from bdscreen.common.files import has_gone
 from bdscreen.common.urls import is_url, public
 from bdscreen.inputs.path_set import Identities, TemporaryDatabase
 from bdscreen.inputs.sources import Inputs
 from bdscreen.inputs.stamps import Stamp, stamp_of
 from bdscreen.outputs.row_notes import fingerprint
-from bdscreen.outputs.rows import Prediction, Referral, Scored, is_a_guess, with_referral
-from bdscreen.outputs.summary import Screening
-
-# Rows hold the novelty to six decimals.
-ROUNDING = 1e-6
+from bdscreen.outputs.rows import Prediction
 
 Stamped = tuple[str, Stamp | None]
-
-
-def checked(earlier: Iterable[Prediction], model_id: str, scores: bool, result: Screening) -> Iterator[Prediction]:
-    """Yield an earlier job's rows, and raise an Error if this job would not have written them."""
-    is_reachable = None
-    for row in earlier:
-        _check(row, model_id, scores, result)
-        is_reachable = is_reachable or _is_reachable(row.path)
-        yield row
-    if is_reachable is False:
-        raise Error("Cannot resume: the rows' paths lead nowhere from here. Use the same working directory as before.")
 
 
 class EarlierRows:
@@ -45,6 +28,7 @@ class EarlierRows:
     Attributes:
         fingerprints: Of each row.
         verdicts: Each row's `label` and `is_novel`.
+        inherited: For each row, whether a model wrote it that came before the one with `model_id`.
         usable: For each row, whether it may be kept if its file is unchanged. An error row never is.
         stamps: For each row, the number of the stamp that its file had, or 0 if that is not known.
         changed: For each row that is kept, when its file last changed, or 0 if that is not known.
@@ -52,10 +36,12 @@ class EarlierRows:
         has_secrets: Whether a row's path is a URL with a password or a signature.
     """
 
-    def __init__(self, rows: Iterable[Prediction]) -> None:
+    def __init__(self, rows: Iterable[Prediction], model_id: str) -> None:
+        self._model_id = model_id
         self.fingerprints = array("Q")
         self.verdicts: list[tuple[str | None, bool | None]] = []
         self._shared = cache(lambda *verdict: verdict)  # So that a row takes a pointer, and not its own text.
+        self.inherited = bytearray()
         self.usable = bytearray()
         self.stamps = array("Q")
         self.unchanged_since = 0.0
@@ -69,6 +55,11 @@ class EarlierRows:
         self.inputs_are_new = False
         self._found = bytearray(self.count)
         self._of_inputs, self._of_others = array("q"), array("q")
+
+    def renew_inherited(self, fingerprints: np.ndarray) -> None:
+        """Have the images of these rows screened again, if an earlier model wrote them."""
+        for number in np.flatnonzero(np.isin(self.fingerprints, fingerprints) & np.array(self.inherited, bool)):
+            self.usable[number] = False
 
     def outdated(self, images: Iterable[Stamped], inputs: Inputs) -> Iterator[Stamped]:
         """Yield the images that need a new row. Their rows must be appended in this order."""
@@ -128,30 +119,9 @@ class EarlierRows:
         self.has_secrets |= has_secret
         self.fingerprints.append(fingerprint(row))
         self.verdicts.append(self._shared(row.label, row.is_novel))
+        self.inherited.append(row.model != self._model_id)
         self.usable.append(row.status == "ok" and not has_secret)
         return self._key(row.path), len(self.fingerprints) - 1, os.fsencode(row.path)
 
     def _key(self, path: str) -> bytes:
         return os.fsencode(self._identity(path))
-
-
-def _check(row: Prediction, model_id: str, scores: bool, result: Screening) -> None:
-    if row.model != model_id:
-        raise Error(f"Cannot resume: the rows were written by another model, {row.model}. Choose another --out.")
-    margin = (row.novelty or 0) - result.threshold
-    if row.is_novel is not None and row.is_novel != (margin > 0) and abs(margin) > ROUNDING:
-        raise Error("Cannot resume: the rows were flagged at another threshold. Use that one, or another --out.")
-    if (result.refer or isinstance(row, Referral)) and row != with_referral(row, result.refer):
-        raise Error("Cannot resume: the rows were written with --refer set otherwise. Use that, or another --out.")
-    if isinstance(row, Scored) != scores:
-        raise Error("Cannot resume: the rows were written with --scores set otherwise. Use that, or another --out.")
-    if not is_a_guess(row) or not (row.closest_class is None or row.closest_class in result.known):
-        raise Error(
-            f"Cannot resume: the row of {row.path} has been edited, and its label would be lost. Choose another --out."
-        )
-
-
-def _is_reachable(path: str) -> bool:
-    # Its first folder is enough, as screened files and each day's folder may have been cleared away.
-    parts = PurePath(path).parts
-    return is_url(path) or len(parts) < 2 or os.path.lexists(parts[0])

@@ -3,7 +3,8 @@
 import csv
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import accumulate, chain, compress, repeat
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +14,7 @@ import numpy as np
 from bdscreen.common.destinations import Kind
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.common.files import AppendedFile, StrPath, copy_permissions, replacing
+from bdscreen.common.parallel import batched
 from bdscreen.common.urls import is_url
 from bdscreen.outputs import parquet
 from bdscreen.outputs.row_formats import Csv, JsonLines, RowFormat, columns_in
@@ -21,6 +23,7 @@ from bdscreen.outputs.rows import PLAIN, Columns, Prediction, is_a_guess
 SUFFIXES = (".csv", ".jsonl", ".parquet")
 JOURNAL_ENDING = ".unfinished"
 LONGEST_HEADER_BYTES = 2**24
+ROWS_RECAST_AT_ONCE = 1000
 # What reading a file raises that holds anything but rows.
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError, RecursionError, csv.Error)
 
@@ -75,6 +78,11 @@ class RowFile:
         self._file = file
         self._format = row_format
 
+    @property
+    def columns(self) -> Columns:
+        """The additions that the rows have."""
+        return self._format.columns
+
     def earlier(self, wanted: Iterable[int] | None = None) -> Iterator[Prediction]:
         """Yield the file's whole rows, or those with a mark in `wanted`. Raise an Error if they are not `predict`'s."""
         try:
@@ -86,6 +94,16 @@ class RowFile:
                 f"Cannot resume {self._file.path}: `predict` did not write it, or it has been edited since, or "
                 "--refer or --scores was set otherwise."
             ) from error
+
+    def recast(self, columns: Columns, mend: Callable[[Prediction], Prediction] | None) -> None:
+        """Give the rows these columns, all at once. `mend` may change each."""
+        row_format = type(self._format)(columns)
+        if mend or row_format.header != self._format.header:
+            with self._file.rewritten() as new:
+                new.write(row_format.header.encode())
+                for rows in batched(map(mend, self.earlier()) if mend else self.earlier(), ROWS_RECAST_AT_ONCE):
+                    new.write(_bytes(row_format.encode(rows)))
+        self._format = row_format
 
     def begin(self, keep: bool = False) -> None:
         """Empty the file and write its header. With `keep`, drop only a last row that a crash has cut off."""
@@ -115,7 +133,7 @@ class RowFile:
             return array("q", accumulate(lengths, initial=len(self._format.header.encode())))
 
     def _encoded(self, rows: Sequence[Prediction]) -> bytes:
-        return self._format.encode(rows).encode("utf-8", "surrogateescape")
+        return _bytes(self._format.encode(rows))
 
 
 def _records(lines: BinaryIO, row_format: RowFormat) -> Iterator[bytes]:
@@ -124,6 +142,19 @@ def _records(lines: BinaryIO, row_format: RowFormat) -> Iterator[bytes]:
     if not header.startswith(start):  # It may be empty, or cut off within the header.
         raise ValueError("other columns")
     return row_format.records(lines)
+
+
+def _format_of(file: AppendedFile, columns: Columns) -> Csv:
+    """Return the format of a CSV's earlier rows. With no whole header of `predict`'s, it is the one with `columns`."""
+    with file.from_start() as lines, suppress(*DAMAGE):
+        header = _text(next(Csv().records(iter(partial(lines.readline, LONGEST_HEADER_BYTES), b"")), b""))
+        if (found := Csv(columns_in(header))).header == header:
+            return found
+    return Csv(columns)
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
 
 
 def _text(record: bytes) -> str:
@@ -146,7 +177,10 @@ def open_rows(
     with AppendedFile(journal) as file:
         if is_parquet:
             copy_permissions(path, journal)
-        rows = make(file, Csv(columns) if path.suffix.lower() == ".csv" else JsonLines())
+        if path.suffix.lower() == ".csv":
+            rows = make(file, _format_of(file, columns) if resume else Csv(columns))
+        else:
+            rows = make(file, JsonLines(columns))
         size_before = journal.stat().st_size
         try:
             yield rows
@@ -156,7 +190,7 @@ def open_rows(
                 journal.unlink()
             raise
         if is_parquet:
-            parquet.write(rows.earlier, path, columns)
+            parquet.write(rows.earlier, path, rows.columns)
     if is_parquet:
         journal.unlink(missing_ok=True)
 

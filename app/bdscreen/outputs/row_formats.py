@@ -32,7 +32,7 @@ class Csv:
     """Rows as CSV, with a header. No cell is one that a spreadsheet would run as a formula."""
 
     def __init__(self, columns: Columns = PLAIN) -> None:
-        self._columns = columns
+        self.columns = columns
         text = io.StringIO()
         csv.writer(text).writerow(COLUMNS + ["referred"] * columns.refers + list(map(score_column, columns.scored)))
         self.header = text.getvalue()
@@ -52,7 +52,7 @@ class Csv:
                 row.error and as_text(row.error),
                 as_text(row.model),
                 *([str(row.referred).lower()] if isinstance(row, Referral) else []),
-                *(map((row.scores or {}).get, self._columns.scored) if isinstance(row, Scored) else []),
+                *(map((row.scores or {}).get, self.columns.scored) if isinstance(row, Scored) else []),
             )
             for row in rows
         )
@@ -74,15 +74,15 @@ class Csv:
         """Return the row that a CSV record holds."""
         cells = next(csv.reader([record]))
         row = self._prediction(*cells[: len(COLUMNS)])
-        if len(cells) == len(COLUMNS) and self._columns == PLAIN:
+        if len(cells) == len(COLUMNS) and self.columns == PLAIN:
             return row
         values, rest = vars(row).copy(), cells[len(COLUMNS) :]
-        if self._columns.refers:
+        if self.columns.refers:
             referred, *rest = rest
             values["referred"] = TRUTH[referred]
-        scores = dict(zip(self._columns.scored, rest, strict=True))
-        if scores:
-            values["scores"] = None if row.status == "error" else {name: float(cell) for name, cell in scores.items()}
+        scores = zip(self.columns.scored, rest, strict=True)
+        if self.columns.scored:  # A cell is empty if the row's model has no such class.
+            values["scores"] = None if row.status == "error" else {name: float(cell) for name, cell in scores if cell}
         return row_of(values)
 
     @staticmethod
@@ -110,6 +110,9 @@ class JsonLines:
     """Rows as one JSON object on each line."""
 
     header = ""
+
+    def __init__(self, columns: Columns = PLAIN) -> None:
+        self.columns = columns
 
     def encode(self, rows: Iterable[Prediction]) -> str:
         """Return a line for each row."""

@@ -18,6 +18,7 @@ from bdscreen.inputs.stamps import stamp_of
 from bdscreen.inputs.stored import with_answers
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.resuming import EarlierRows
+from bdscreen.outputs.row_check import RowCheck
 from bdscreen.outputs.row_files import RowFile
 from bdscreen.outputs.row_formats import Csv
 from bdscreen.outputs.row_notes import RowNotes, fingerprint
@@ -51,10 +52,12 @@ class RowsToFile(RowOutput):
         self._stamps = stamps
         self._waiting: deque[int] = deque()
         self._added = array("Q")
+        self._check: RowCheck | None = None
 
-    def resume(self, rows: Iterable[Prediction], first_written: float) -> None:
+    def resume(self, check: RowCheck, first_written: float) -> None:
         """Go on from the file's rows. If they came with no stamps, they hold for files older than `first_written`."""
-        self.earlier = earlier = EarlierRows(rows)
+        self._check = check
+        self.earlier = earlier = EarlierRows(check.checked(self.file.earlier()), check.model_id)
         earlier.stamps = array("Q", self._stamps.of(earlier.fingerprints).tobytes())
         setting = self._stamps.setting
         earlier.unchanged_since = first_written if setting is None else setting / MICROSECONDS
@@ -68,9 +71,11 @@ class RowsToFile(RowOutput):
             yield path
 
     def start(self) -> None:
-        """Cut the file back to its whole earlier rows, or to none."""
+        """Cut the file back to its whole earlier rows, in the columns that this job needs, or to none."""
         since = self.earlier.unchanged_since if self.earlier else 0
         self._stamps.begin(round(since * MICROSECONDS), keep=bool(self.earlier))
+        if check := self._check:
+            self.file.recast(check.columns, check.conformed if check.needs_conforming else None)
         self.file.begin(keep=bool(self.earlier))
 
     def add(self, batch: Sequence[Screened]) -> None:
@@ -88,6 +93,7 @@ class RowsToFile(RowOutput):
             return None
         order = earlier.order
         is_kept = np.isin(np.arange(earlier.count), order)
+        is_inherited = is_kept & np.array(earlier.inherited, bool)
 
         def rows(marks: np.ndarray) -> Iterator[Prediction]:
             marked = self.file.earlier(marks.tobytes()) if marks.any() else iter(())
@@ -98,9 +104,11 @@ class RowsToFile(RowOutput):
             return rows(np.isin(np.arange(earlier.count), by_time[is_kept[by_time]][-count:]))
 
         return Resumed(
-            kept=lambda: rows(is_kept),
+            kept=lambda: rows(is_kept & ~is_inherited),
+            inherited=lambda: rows(is_inherited),
             latest=latest,
             verdicts=Counter(compress(earlier.verdicts, is_kept.tobytes())),
+            inherited_verdicts=Counter(compress(earlier.verdicts, is_inherited.tobytes())),
             dropped=lambda: rows(~is_kept),
             gone=earlier.gone,
             fingerprints=np.array(earlier.fingerprints + self._added, np.uint64)[order],

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -15,14 +15,11 @@ from bdscreen.common.console import say
 from bdscreen.common.destinations import Destinations
 from bdscreen.common.files import AppendedFile, StrPath, beside
 from bdscreen.common.urls import is_url, on_disk
+from bdscreen.outputs.row_check import RowCheck
 from bdscreen.outputs.row_files import ROWS, can_resume, count_guesses, journal_of, open_rows
 from bdscreen.outputs.row_notes import RowNotes, notes_beside
 from bdscreen.outputs.row_outputs import RowsToFile
-from bdscreen.outputs.rows import Columns, Prediction
 from bdscreen.outputs.stored_rows import STAMPS_ENDING, StoredCopy, stored_copy
-
-# Yields the earlier rows, and raises an Error if they cannot be continued.
-Check = Callable[[Iterable[Prediction]], Iterator[Prediction]]
 
 
 class RowPlace:
@@ -49,14 +46,14 @@ class RowPlace:
         return count_guesses(self._latest_file()) or 0
 
     @contextmanager
-    def open(self, columns: Columns, check: Check) -> Iterator[RowsToFile]:
+    def open(self, check: RowCheck) -> Iterator[RowsToFile]:
         """Open the rows, and go on from the earlier ones if the job is resumed."""
         written = self._first_written() if self.is_resumed else 0  # Before a Parquet file's journal is made again.
         opening = self._copy.open if self._copy else partial(open_rows, self._file)
-        with opening(self.is_resumed, columns) as rows, _stamps_of(self._file) as stamps:
+        with opening(self.is_resumed, check.columns) as rows, _stamps_of(self._file) as stamps:
             output = RowsToFile(rows, stamps)
             if self.is_resumed:
-                output.resume(check(rows.earlier()), written)
+                output.resume(check, written)
             yield output
 
     def _first_written(self) -> float:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from bdscreen.common.console import counted, say
@@ -72,7 +73,8 @@ def _has_copies(way: str) -> bool:
 class Sorter(ScreeningOutput):
     """Keeps each image in its class's folder under `root`, which it claims, and in no other.
 
-    A folder that was sorted in another way is refused, or with `--overwrite` is emptied first.
+    A folder that was sorted in another way is refused, or with `--overwrite` is emptied first. One that
+    was sorted by a model before an `update` is carried on.
     """
 
     def __init__(
@@ -88,6 +90,7 @@ class Sorter(ScreeningOutput):
         self._copy = copy
         self._inputs = inputs
         self._may_sort_again = destinations.overwrite and not inputs.shard
+        self._metadata = metadata
         self._class_folders = folder_names(metadata.class_names)
         self._folder = SortedFolder(self._root, copy)
         self._way = json.dumps({"model": metadata.model_id, "threshold": threshold, "copy": copy})
@@ -99,7 +102,7 @@ class Sorter(ScreeningOutput):
             earlier = self._earlier_way()
             self._folder.placements.load(None if earlier is None else _has_copies(earlier))
             if earlier != self._way:
-                for placement in self._folder.placements:
+                for placement in () if self._is_inherited(earlier) else self._folder.placements:
                     self._folder.withdraw(placement)
                 write_text(self._root / SORTED_MARKER, self._way)
 
@@ -114,7 +117,7 @@ class Sorter(ScreeningOutput):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """Place the kept rows' images, as their job may have had no `--sort-into`, and take out those that went."""
-        for row in resumed.kept():
+        for row in chain(resumed.kept(), resumed.inherited()):
             self._place(row)
         for row in resumed.dropped():
             if has_gone(row.path):
@@ -136,15 +139,25 @@ class Sorter(ScreeningOutput):
         """Return how the folder has been sorted, if at all, or raise a UsageError if this job may not go on from it."""
         marker = self._root / SORTED_MARKER
         earlier = marker.read_text() if marker.exists() else None
-        if earlier not in (None, self._way) and not self._may_sort_again:
+        if earlier not in (None, self._way) and not (self._may_sort_again or self._is_inherited(earlier)):
             advice = "Choose a new folder" if self._inputs.shard else "Choose a new folder, or pass --overwrite"
             raise UsageError(
                 f"{self._root} was sorted by another model or threshold, or with --copy set otherwise. {advice}."
             )
         return earlier
 
+    def _is_inherited(self, way: str | None) -> bool:
+        with suppress(ValueError, KeyError, TypeError):
+            earlier = json.loads(way or "")
+            return earlier["copy"] == self._copy and self._metadata.descends_from(earlier["model"])
+        return False
+
     def _folder_of(self, row: Prediction) -> str | None:
-        return row.label and (NOVEL if row.is_novel else self._class_folders[row.label])
+        if row.is_novel or not row.label:
+            return row.label and NOVEL
+        if row.label not in self._class_folders:  # Only an earlier model had this class.
+            self._class_folders = folder_names([*self._class_folders, row.label])
+        return self._class_folders[row.label]
 
     def _place(self, row: Prediction) -> Unreadable | None:
         """Make the folders agree with one row, or return why its image can no longer be read."""

@@ -1,8 +1,9 @@
 """What a screening found, in counts and in words."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from bdscreen.common.console import NAMED_AT_MOST, counted, duration, say, warn, warn_unreadable
@@ -18,6 +19,9 @@ from bdscreen.outputs.rows import Prediction
 
 CLASSES_LISTED = 20
 STANDARD_ERRORS_OF_TOO_MANY = 3
+
+# Rows, counted by their `label` and `is_novel`.
+Verdicts = Counter[tuple[str | None, bool | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +50,8 @@ class Screening:
     """What `predict` found. The counts include resumed rows; `rows` stays empty when they were written to `out`.
 
     `drift` and `review` are of the newly screened images. `dropped` counts the earlier rows whose files have gone.
+    `inherited` counts those resumed rows that a model before an `update` wrote, and `former_classes` counts those of
+    them whose class this model lacks. `new` has the counts of the newly screened images alone.
     """
 
     threshold: float
@@ -53,6 +59,8 @@ class Screening:
     novel: int = 0
     errors: int = 0
     resumed: int = 0
+    inherited: int = 0
+    former_classes: dict[str, int] = field(default_factory=dict)
     dropped: int = 0
     unlisted_folders: int = 0
     expected_novel_rate: float | None = None
@@ -65,8 +73,13 @@ class Screening:
     review: Review | None = None
     rows: list[Prediction] = field(default_factory=list, repr=False)
     _calibration_images: int = field(default=0, repr=False)
-    _resumed_readable: int = field(default=0, repr=False)
-    _resumed_novel: int = field(default=0, repr=False)
+    _resumed: Verdicts = field(default_factory=Counter, repr=False)
+    _inherited: Verdicts = field(default_factory=Counter, repr=False)
+
+    @property
+    def new(self) -> "Screening":
+        """The result without the resumed rows."""
+        return self._without(self._resumed)
 
     @property
     def novel_rate(self) -> float | None:
@@ -85,37 +98,44 @@ class Screening:
 
     @property
     def too_many_novel(self) -> bool:
-        """Whether the flagged share is above `max_novel_rate`."""
-        return self.max_novel_rate is not None and (self.novel_rate or 0) > self.max_novel_rate
+        """Whether the flagged share of this model's rows, old and new, is above `max_novel_rate`."""
+        rate = self._without(self._inherited).novel_rate
+        return self.max_novel_rate is not None and (rate or 0) > self.max_novel_rate
 
     @property
     def too_few_flags(self) -> bool:
         """Whether clearly fewer of the newly screened images are flagged than false alarms alone would give."""
         if self.expected_novel_rate is None:
             return False
-        flagged, images = self.novel - self._resumed_novel, self._readable - self._resumed_readable
-        return falls_short(flagged, images, self.expected_novel_rate, max(1, self._calibration_images))
+        new = self.new
+        return falls_short(new.novel, new._readable, self.expected_novel_rate, max(1, self._calibration_images))
 
     @property
     def _readable(self) -> int:
-        return self.novel + sum(self.known.values())
+        return self.novel + sum(self.known.values()) + sum(self.former_classes.values())
+
+    def _without(self, verdicts: Verdicts) -> "Screening":
+        """Return the counts less some earlier rows, which include the inherited ones."""
+        rest = replace(self, known=dict(self.known), resumed=0, inherited=0, _resumed=Counter(), _inherited=Counter())
+        rest.former_classes = dict(self.former_classes)
+        for (label, is_novel), rows in verdicts.items():
+            _count(rest, label, is_novel, -rows)
+        rest.former_classes.clear()
+        return rest
 
     def __str__(self) -> str:
-        classes = sorted(self.known.items(), key=lambda pair: -pair[1])
-        listed = [f"{name} {count:,}" for name, count in classes[:CLASSES_LISTED]]
-        if len(classes) > CLASSES_LISTED:
-            listed.append(f"and {len(classes) - CLASSES_LISTED:,} more classes")
-        found = f"Known: {', '.join(listed)}."
-        if self.errors and not self._readable:
-            found = "No file could be read, so nothing was classified. Each row's `error` gives the reason."
-        remarks = [
-            *defects(self),
-            *referrals(self),
-            *flags(self),
-            *drift(self),
-            *(self.review.lines if self.review else []),
-        ]
-        return "\n".join([headline(self), found, *remarks, self._speed()])
+        new = self.new
+        remarks = [*flags(self), *drift(self), *(self.review.lines if self.review else [])]
+        if not self.resumed:
+            return "\n".join([headline(self), *_by_class(self), *remarks, self._speed()])
+        tonight = [f"New in this job: {_counts(new)}", *_by_class(new)]
+        if not new._readable + new.errors:
+            tonight = ["New in this job: no image."]
+        if new.too_many_novel and not self.too_many_novel:
+            remarks.append("The new images alone are above --max-novel-rate, which goes by the earlier rows too.")
+        share = f" Flagged: {self.novel_rate:.1%}." if self._readable else ""
+        all_nights = [f"With earlier jobs: {headline(self)}{share}", *_by_class(self), *inheritance(self)]
+        return "\n".join([*tonight, *remarks, *all_nights, self._speed()])
 
     def _speed(self) -> str:
         new = self._readable + self.errors - self.resumed
@@ -169,8 +189,8 @@ class Summary(ScreeningOutput):
         for (label, is_novel), rows in resumed.verdicts.items():
             _count(result, label, is_novel, rows)
             result.resumed += rows
-            result._resumed_readable += rows * (label is not None)
-            result._resumed_novel += rows * bool(is_novel)
+        result._resumed, result._inherited = resumed.verdicts, resumed.inherited_verdicts
+        result.inherited = resumed.inherited_verdicts.total()
         result.dropped = resumed.gone
         self._inputs_are_new = resumed.inputs_are_new
 
@@ -216,18 +236,42 @@ def _count(screening: Screening, label: str | None, is_novel: bool | None, rows:
         screening.errors += rows
     elif is_novel:
         screening.novel += rows
-    else:
+    elif label in screening.known:
         screening.known[label] += rows
+    else:
+        screening.former_classes[label] = screening.former_classes.get(label, 0) + rows
 
 
 def headline(screening: Screening) -> str:
     """Return the numbers of known, novel and unreadable images, and of any folders that could not be listed."""
-    known = sum(screening.known.values())
-    images = counted(screening._readable + screening.errors, "image")
-    unlisted = f" {counted(screening.unlisted_folders, 'folder')} could not be listed." * bool(
-        screening.unlisted_folders
-    )
-    return f"{images}: {known:,} known, {screening.novel:,} novel, {screening.errors:,} unreadable.{unlisted}"
+    folders = screening.unlisted_folders
+    return _counts(screening) + f" {counted(folders, 'folder')} could not be listed." * bool(folders)
+
+
+def _counts(screening: Screening) -> str:
+    images, known = counted(screening._readable + screening.errors, "image"), screening._readable - screening.novel
+    return f"{images}: {known:,} known, {screening.novel:,} novel, {screening.errors:,} unreadable."
+
+
+def _by_class(screening: Screening) -> list[str]:
+    classes = sorted((screening.known | screening.former_classes).items(), key=lambda pair: -pair[1])
+    listed = [f"{name} {count:,}" for name, count in classes[:CLASSES_LISTED]]
+    if len(classes) > CLASSES_LISTED:
+        listed.append(f"and {len(classes) - CLASSES_LISTED:,} more classes")
+    found = f"Known: {', '.join(listed)}."
+    if screening.errors and not screening._readable:
+        found = "No file could be read, so nothing was classified. Each row's `error` gives the reason."
+    return [found, *defects(screening), *referrals(screening)]
+
+
+def inheritance(screening: Screening) -> list[str]:
+    """Return a line that counts the rows from before an `update`, if there are any."""
+    if not screening.inherited:
+        return []
+    return [
+        f"Kept {counted(screening.inherited, 'row')} from before the model's update, as the earlier model judged them. "
+        "To screen every image with this model, run the same command without --resume."
+    ]
 
 
 def defects(screening: Screening) -> list[str]:
@@ -255,13 +299,12 @@ def drift(screening: Screening) -> list[str]:
 
 
 def flags(screening: Screening) -> list[str]:
-    """Return a line that compares the flagged share with the expected false alarms, if any image was read."""
+    """Return a line that compares the new images' flagged share with the expected false alarms, if any was read."""
+    of_which, screening = " of the new images" * bool(screening.resumed), screening.new
     rate, expected = screening.novel_rate, screening.expected_novel_rate
     if rate is None:
         return []
-    flagged = f"Flagged: {rate:.1%}"
-    if screening.resumed and (new := screening._readable - screening._resumed_readable):
-        flagged += f" ({(screening.novel - screening._resumed_novel) / new:.1%} of the new images)"
+    flagged = f"Flagged: {rate:.1%}{of_which}"
     if expected is None:
         return [f"{flagged}. The model is not calibrated, so its share of false alarms is unknown."]
     # Both shares are estimates, and the calibration's is usually the rougher.

@@ -29,6 +29,11 @@ class Unlisted:
             self._earlier = np.unique(np.frombuffer(content, FINGERPRINT, len(content) // FINGERPRINT.itemsize))
             file.cut_to(len(content) - len(content) % FINGERPRINT.itemsize)
 
+    @property
+    def left(self) -> np.ndarray:
+        """The fingerprints that a stopped job left."""
+        return self._earlier
+
     def add(self, rows: Iterable[Prediction]) -> None:
         """Note rows, before they are written."""
         is_new = not self._path.exists()
