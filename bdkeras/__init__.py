@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bdkeras.api.fit import fit
     from bdkeras.api.info import info
     from bdkeras.api.suggest import suggest
+    from bdkeras.api.update import update
     from bdscreen import predict, serve
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "predict",
     "serve",
     "suggest",
+    "update",
 ]
 
 

@@ -228,6 +228,36 @@ def fit(**arguments: Any) -> None:
     _print_model(bdkeras.fit(**arguments), arguments["out"])
 
 
+@main.command(way_on=RESUME)
+@click.argument("run")
+@click.option(
+    "--labeled",
+    multiple=True,
+    required=True,
+    metavar="PATH",
+    help="A filled-in review list, or other new labels. They correct those of RUN. Repeatable.",
+)
+@click.option("--unlabeled", multiple=True, metavar="PATH", help="A folder to add to the pool of RUN. Repeatable.")
+@click.option("--test", metavar="PATH", help="Labelled images on which to compare the two runs.")
+@click.option("--out", required=True, metavar="RUN2", help="The new run folder.")
+@label_options
+@set_option
+@device_option
+@plugin_option
+@json_option
+@click.option("--overwrite", is_flag=True, help="Replace the run that is in RUN2.")
+def update(as_json: bool, **arguments: Any) -> None:
+    """Train the next run with the reviewed images, and compare the two.
+
+    RUN gives its labels, its pool and its settings, and stays as it is. The same command again resumes.
+    """
+    from bdkeras.reports.update_text import update_lines
+
+    result = bdkeras.update(**arguments)
+    lines = update_lines(result["run"], result["comparison"], arguments["run"], arguments["out"])
+    echo(json.dumps(result, indent=1) if as_json else aligned(lines))
+
+
 @main.command(way_on=SCORE_AGAIN)
 @click.argument("model")
 @click.argument("test_dir")

@@ -31,10 +31,13 @@ class LabelSources(ExitStack):
         """Return the path of a label source. `purpose` is as in `read_label_csv`."""
         if not isinstance(given, DataFrame):
             return one_path(given, argument, A_TABLE)
-        folder = self.enter_context(TemporaryDirectory(prefix=TEMPORARY_PREFIX))
-        file = Path(folder, f"{argument.partition('[')[0]}.csv")
+        file = self.temporary_table(argument.partition("[")[0])
         self._frames.append((given, file, argument, purpose))
         return file
+
+    def temporary_table(self, name: str) -> Path:
+        """Return the path for a label table that lasts until the `with` block's end. A run keeps a copy of it."""
+        return Path(self.enter_context(TemporaryDirectory(prefix=TEMPORARY_PREFIX)), f"{name}.csv")
 
     def several(self, given: object, argument: str, purpose: Split) -> list[Path]:
         """Return the paths of any number of label sources."""

@@ -1,14 +1,16 @@
 """From a recipe and overrides to checked settings, with the chosen method's own defaults and checks."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from bdkeras.backbones import is_pretrained
 from bdkeras.config.migrations import reject_removed, without_removed
+from bdkeras.data.moves import moves_of
 from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap, under_own_name
 from bdkeras.settings.kinds import kinds_by_key
 from bdkeras.settings.profiles import with_profile_spelled_out
-from bdkeras.settings.recipes import SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe
+from bdkeras.settings.recipes import PATH_KEYS, SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe, recipe_file
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import FinetuneSettings, TrainSettings
 from bdscreen.common.console import warn
@@ -38,7 +40,7 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     """
     overrides = with_profile_spelled_out(dict(flattened(overrides)))
     reject_removed(overrides)
-    from_recipe = {} if recipe is None else without_removed(_without_empty_sections(read_recipe(recipe)))
+    from_recipe = {} if recipe is None else without_removed(_without_empty_sections(_moved_along(recipe)))
     if overrides.get("backbone"):
         from_recipe.pop("profile", None)
     from_recipe = with_profile_spelled_out(from_recipe)
@@ -73,6 +75,20 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
             )
         METHODS[name].check(settings)
     return settings
+
+
+def _moved_along(recipe: StrPath) -> dict[str, Any]:
+    """Return a recipe's settings. The paths in a run's config.yaml follow its project, if that has been moved."""
+    values, followed = read_recipe(recipe), moves_of(recipe_file(recipe).parent).followed
+    for key in (f"data.{name}" for name in PATH_KEYS):
+        if values.get(key):
+            values[key] = list(map(followed, values[key]))
+    for key in ("data.folder", "data.image_folder", "backbone"):
+        # A backbone goes by its path in a run's record, so a copy must not replace one that is still there.
+        if values.get(key) and not (key == "backbone" and Path(values[key]).exists()):
+            place = Path(values[key])
+            values[key] = str(followed(place)) if followed(place) != place else values[key]
+    return values
 
 
 def _without_empty_sections(recipe: Mapping[str, Any]) -> dict[str, Any]:

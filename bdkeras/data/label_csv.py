@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bdkeras.data.labels import AUTOMATIC, Label, LabelOptions
+from bdkeras.data.moves import Moves, moves_of
 from bdkeras.data.splits import SERVING, Split, split_named
 from bdkeras.data.tables.answers import Answers
 from bdkeras.data.tables.cells import tables_in
@@ -38,15 +39,20 @@ class Glance(NamedTuple):
 
 
 def read_label_csv(
-    file: Path, needs_labels: bool = True, options: LabelOptions = AUTOMATIC, purpose: Split = "train"
+    file: Path,
+    needs_labels: bool = True,
+    options: LabelOptions = AUTOMATIC,
+    purpose: Split = "train",
+    moves: Moves | None = None,
 ) -> list[Label]:
     """Return the labels in a table. docs/using/label-tables.md has the rules.
 
     Without `needs_labels`, it is read as a list of examples of "none of these": a row needs no label, and gets the
     name "" if it has none. If it has the column `none_of_these`, only the rows that are marked there count.
     `purpose` decides among sheets, or images of one name, that belong to different splits.
+    Its paths follow the `moves`; by default, those of the run that it lies in, if any.
     """
-    locator, tables = Locator(file, options.image_folder, purpose), tables_in(file)
+    locator, tables = Locator(file, options.image_folder, purpose, moves or moves_of(file.parent)), tables_in(file)
     sheets = ([each for each in tables if split_named(each.sheet or "") == split] for split in SERVING[purpose])
     if (header := find_header(next(filter(None, sheets), tables), options, locator, needs_labels)) is None:
         raise Error(f"{file} is empty. It needs a header row with the columns 'path' and 'label'.")

@@ -21,6 +21,7 @@ from bdkeras.data.finding import PassedOver, images_under
 from bdkeras.data.label_csv import read_label_csv
 from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, Picked, label_options, with_corrections
 from bdkeras.data.layouts import in_split, labels_within, split_folders, subfolders, tables_of_images, warn_of_tables
+from bdkeras.data.moves import Moves
 from bdkeras.data.one_class import folder_name, take_for_one_class, take_for_only_class
 from bdkeras.data.splits import Split
 from bdkeras.settings.data import DataSettings
@@ -136,6 +137,11 @@ def list_labeled(sources: Iterable[Path], options: LabelOptions = AUTOMATIC, unw
     return [(label.path, label.name) for label in labels]
 
 
+def read_labels(sources: Sequence[Path], options: LabelOptions, moves: Moves | None = None) -> list[Label]:
+    """Return the labels of class folders and tables, where a table corrects the sources before it."""
+    return _labels_of(sources, "train", options, {}, corrections=True, moves=moves)[0]
+
+
 def fair_test_images(
     sources: Iterable[Path],
     class_names: Sequence[str] = (),
@@ -185,10 +191,12 @@ def _labels_of(
     unwraps: bool = False,
     corrections: bool = False,
     class_names: Sequence[str] = (),
+    moves: Moves | None = None,
 ) -> tuple[list[Label], dict[Path, list[Path]]]:
     """Return the labels of folders and tables, and the images of each class folder that was named by its parent.
 
-    With `corrections`, a table overrules the sources before it. The other arguments are as in `labels_within`.
+    With `corrections`, a table overrules the sources before it. `moves` is as in `read_label_csv`, and the other
+    arguments are as in `labels_within`.
     """
     by_source: list[list[Label]] = []
     class_folders: dict[Path, list[Path]] = {}
@@ -196,7 +204,7 @@ def _labels_of(
     good_classes = class_of_good([category for _, _, category in parts if category], class_names)
     for source, place, category in parts:
         if not place.is_dir():
-            found = read_label_csv(place, options=options, purpose=purpose)
+            found = read_label_csv(place, options=options, purpose=purpose, moves=moves)
         elif subfolders(place):
             folders = _class_folders(place, options.as_given, passed_over)
             found = [Label(path, portable(folder.name)) for folder, paths in folders.items() for path in paths]

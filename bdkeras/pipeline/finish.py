@@ -1,6 +1,7 @@
 """What follows training in every mode: calibrating the threshold, scoring, saving and exporting."""
 
 import gc
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,13 +31,16 @@ from bdscreen.model.metadata import Metadata, Provenance
 GUARD_NOTE = ", after the penalties"
 
 
-def finish(inputs: Inputs, trained: Trained, keep_model: bool = True) -> Findings:
+def finish(inputs: Inputs, trained: Trained, keep_model: bool = True, ancestors: Sequence[str] = ()) -> Findings:
     """Turn a trained classifier into the run's files, and return the run's findings.
 
     Without `keep_model` it stops after scoring, and a later call can finish the run from its last checkpoint.
+    `ancestors` has the ids of the models that it updates.
     """
     run, record, config = inputs.run, trained.record, ScreenerConfig.of(inputs.settings)
     metadata = with_threshold(inputs, trained, _describe_model(inputs, trained))
+    if ancestors:
+        metadata.provenance["updated_from"] = list(ancestors)
     findings = trained.findings.copy()
     try:
         findings |= _score(inputs, trained, metadata)

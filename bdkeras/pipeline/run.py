@@ -4,7 +4,7 @@ Keras takes seconds to load, so it is imported only once the input has passed it
 """
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -48,6 +48,7 @@ def fit_run(
     keep_model: bool = True,
     needs_test: bool = False,
     device: Device = "auto",
+    ancestors: Sequence[str] = (),
 ) -> Findings:
     """Begin, resume or complete the run that the settings describe, and return its findings.
 
@@ -59,6 +60,7 @@ def fit_run(
         keep_model: Without it, stop after scoring the test images.
         needs_test: Refuse to train without test images, as a benchmark does.
         device: Work on the GPUs, on the CPU, or on the GPUs if there are any.
+        ancestors: The ids of the models that this one updates, the latest last.
     """
     require_known_device(device)
     _require_possible(settings, run)
@@ -78,7 +80,7 @@ def fit_run(
             devices()
         if needs_test:
             _require_benchmark_images(settings, listing)
-        findings = _fit_as_chief(settings, run, listing, devices, overwrite, began, keep_model)
+        findings = _fit_as_chief(settings, run, listing, devices, overwrite, began, keep_model, ancestors)
         run.remove_scratch()
     return findings
 
@@ -91,6 +93,7 @@ def _fit_as_chief(
     overwrite: bool,
     began: float,
     keep_model: bool,
+    ancestors: Sequence[str],
 ) -> Findings:
     listing, keys = _identify(settings, listing)
     record = record_to_continue(settings, run, listing, keys, overwrite)
@@ -122,7 +125,7 @@ def _fit_as_chief(
 
         inputs = Inputs(settings, run, trained_on, keys, validation, devices, began, record, held_back)
         if not finished:
-            return finish(inputs, train(inputs), keep_model)
+            return finish(inputs, train(inputs), keep_model, ancestors)
         restore(inputs, train(inputs), damaged)
     complete(run, finished, settings, keys, restored=True)
     return finished.findings

@@ -23,7 +23,8 @@ def next_steps(run: RunFolder, description: Description) -> Lines:
         return []
     if description["status"] == "not exported":
         return [("Next, to export it", command("export", run.path))]
-    outputs = ["--out", "rows.csv", "--report", "rows.html", *["--maps", "maps"] * ("map_range" in description)]
+    outputs = ["--out", "rows.csv", "--review", "review.csv", "--top", "20", "--report", "rows.html"]
+    outputs += ["--maps", "maps"] * ("map_range" in description)
     steps = [("to screen images", command("predict", run.path, "FOLDER", *outputs))]
     if pool := [shortened(source) for source in run.read_sources()["unlabeled"]]:
         picks = f"{run.path.resolve().name}-picks"

@@ -13,6 +13,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from bdkeras.data.labels import LabelOptions
+from bdkeras.data.moves import moves_of
 from bdkeras.runs.checkpoints import Checkpoints
 from bdkeras.runs.config_file import sources_in, write_config
 from bdkeras.runs.findings import Findings
@@ -135,7 +136,8 @@ class RunFolder:
         sources = sources_in(self.config)
         if sources is None and self.config.exists():
             warn_once(f"{self.config} is damaged. The run's own `bdkeras fit` command writes it again.")
-        return sources or {key: [] for key in PATH_KEYS}
+        followed = moves_of(self.path).followed
+        return {key: list(map(followed, sources[key] if sources else [])) for key in PATH_KEYS}
 
     def read_image_keys(self) -> set[bytes] | None:
         """Return the content keys of the images that this run trains on, or None if they are not written yet."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from bdkeras.data.label_csv import write_label_csv
+from bdkeras.data.moves import moves_of
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import keep_beside, kept
 from bdscreen.model.file import ANOMALY_MAP, OUTPUTS, Outputs
@@ -40,9 +41,10 @@ def write_groups(run: RunFolder, flagged: list[tuple[str, Outputs]], class_names
 def read_groups(run: RunFolder) -> Groups:
     """Return a run's groups, or none if it has no readable record of them."""
     arrays, groups = kept(run.group_record), Groups()
+    followed = moves_of(run.path).followed
     for index, number in enumerate(arrays.get("group", [])):
         outputs = {name: arrays[name][index] for name in _kept_among(arrays)}
-        groups.setdefault(int(number), []).append((str(arrays["path"][index]), outputs))
+        groups.setdefault(int(number), []).append((str(followed(Path(arrays["path"][index]))), outputs))
     return groups
 
 

@@ -1,6 +1,6 @@
 """The labels that a run was trained on: as a label CSV for people, and as arrays for `suggest` and `compare`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.label_csv import COLUMNS, write_label_csv
 from bdkeras.data.labels import NONE_OF_THESE, Label, LabelOptions
 from bdkeras.data.listing import list_labeled
+from bdkeras.data.moves import moves_of
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import keep_beside, kept
 from bdscreen.common.errors import Error
@@ -25,10 +26,9 @@ class UsedLabel(NamedTuple):
     novelty: float
 
 
-def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
-    """Write both files."""
-    labels = [entry.label for entry in used]
-    rows = [
+def write_label_table(file: Path, labels: Iterable[Label]) -> None:
+    """Write labels as a CSV that gives the same labels when it is read."""
+    rows = (
         {
             "path": label.path,
             "label": "" if label.name == NONE_OF_THESE else label.name,
@@ -36,9 +36,15 @@ def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
             "how_picked": label.picked,
             "label_checked": "yes" if label.checked else "",
         }
-        for label in sorted(labels, key=lambda label: (label.name, label.path))
-    ]
-    write_label_csv(run.labels_used, COLUMNS, rows)
+        for label in labels
+    )
+    write_label_csv(file, COLUMNS, rows)
+
+
+def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
+    """Write both files."""
+    labels = [entry.label for entry in used]
+    write_label_table(run.labels_used, sorted(labels, key=lambda label: (label.name, label.path)))
     columns = {
         "path": [str(label.path.absolute()) for label in labels],
         "name": [label.name for label in labels],
@@ -47,6 +53,7 @@ def write_labels_used(run: RunFolder, used: Sequence[UsedLabel]) -> None:
         "key": [entry.key.hex() for entry in used],
         "closest_class": [entry.closest_class for entry in used],
         "novelty": [entry.novelty for entry in used],
+        "folder": str(run.path.resolve()),  # It shows later whether the run has been moved.
     }
     keep_beside(run.labels_used, run.label_record, {name: np.array(values) for name, values in columns.items()})
 
@@ -58,8 +65,9 @@ def read_labels_used(run: RunFolder) -> list[UsedLabel]:
     columns = (
         arrays[name].tolist() for name in ("path", "name", "picked", "checked", "key", "closest_class", "novelty")
     )
+    followed = moves_of(run.path).followed
     return [
-        UsedLabel(Label(Path(path), name, picked, checked), bytes.fromhex(key), closest_class, novelty)
+        UsedLabel(Label(followed(Path(path)), name, picked, checked), bytes.fromhex(key), closest_class, novelty)
         for path, name, picked, checked, key, closest_class, novelty in zip(*columns, strict=True)
     ]
 

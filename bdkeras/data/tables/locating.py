@@ -10,6 +10,7 @@ from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
+from bdkeras.data.moves import NO_MOVES, Moves
 from bdkeras.data.splits import Split, split_named
 from bdkeras.settings.decoding import decoded
 from bdscreen.common.errors import Error
@@ -41,7 +42,10 @@ class Locator:
     One way serves the whole table, so that a missing image is never replaced by another of the same name.
     """
 
-    def __init__(self, table: Path, image_folder: Path | None = None, purpose: Split = "train") -> None:
+    def __init__(
+        self, table: Path, image_folder: Path | None = None, purpose: Split = "train", moves: Moves = NO_MOVES
+    ) -> None:
+        self._moves = moves
         self._purpose = purpose
         self._table = table
         self._image_folder = image_folder
@@ -107,7 +111,7 @@ class Locator:
         """Return the file at a path. Backslashes, outer spaces, accents and letter case count only if they must."""
         tidied = cell.strip().replace("\\", "/")
         for spelling in dict.fromkeys((cell, cell.strip(), tidied)):
-            if exists(path := start / spelling):
+            if exists(path := self._moves.followed(start / spelling)):
                 return None if path.is_dir() else path
         path = start
         for part in Path(tidied).parts:

@@ -1,0 +1,70 @@
+"""Adding the answers of a review to a run's labels."""
+
+import os
+from collections import Counter
+from difflib import get_close_matches
+from pathlib import Path
+
+from bdkeras.data.class_names import matched_to
+from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, with_corrections
+from bdkeras.data.listing import read_labels
+from bdkeras.data.moves import moves_of
+from bdkeras.runs.folder import RunFolder
+from bdscreen.common.console import counted, say, some_of, warn
+from bdscreen.common.errors import Error, UsageError
+from bdscreen.inputs.scanning import require_existing
+
+# What a reviewer types for an image of no class, unless a class has that name.
+WORDS_FOR_NONE = ("novel", "none of these", NONE_OF_THESE)
+LIKE_A_SLIP = 0.8
+
+
+def labels_after_review(run: RunFolder, classes: list[str], sources: list[Path], options: LabelOptions) -> list[Label]:
+    """Return a run's labels with those in `sources`, which correct them. Say what is new.
+
+    A review sees the strangest images, so its labels count as chosen unless they say that they are random draws.
+    """
+    if not sources:
+        raise UsageError("Give the filled-in review list, or other new labels, as --labeled.")
+    require_existing(sources)
+    answers = _present(read_labels(sources, options, moves_of(run.path)), some_of(map(str, sources)))
+    names = {label.name for label in answers}
+    for_none = {name for name in names - set(classes) if name.casefold() in WORDS_FOR_NONE}
+    meant = {} if options.as_given else matched_to(classes, names - for_none)
+    meant |= dict.fromkeys(for_none, NONE_OF_THESE)
+    answers = [
+        label._replace(
+            name=meant.get(label.name, label.name), picked="random" if label.picked == "random" else "chosen"
+        )
+        for label in answers
+    ]
+    _describe(answers, classes)
+    return with_corrections(_present(_labels_of(run), str(run.path)), answers, "The review")
+
+
+def _labels_of(run: RunFolder) -> list[Label]:
+    if run.labels_used.exists():
+        return read_labels([run.labels_used], LabelOptions(as_given=True))
+    require_existing(sources := run.read_sources()["labeled"])
+    return read_labels(sources, AUTOMATIC, moves_of(run.path))
+
+
+def _present(labels: list[Label], origin: str) -> list[Label]:
+    """Return the labels whose images are still there, or raise an Error if most have gone."""
+    missing = {label.path for label in labels if not os.path.exists(label.path)}  # noqa: PTH110
+    if missing:
+        problem = f"{len(missing):,} of the {len(labels):,} labelled images of {origin}, such as {min(missing)}"
+        if 2 * len(missing) > len(labels):
+            raise Error(f"Cannot find {problem}. Put them back, or move the project's folders together.")
+        warn(f"left out {problem}, which have gone.")
+    return [label for label in labels if label.path not in missing]
+
+
+def _describe(answers: list[Label], classes: list[str]) -> None:
+    counts = Counter(label.name for label in answers)
+    new = [name for name in counts if name not in (*classes, NONE_OF_THESE)]
+    parts = (f"{name} {count:,}{' (a new class)' * (name in new)}" for name, count in counts.most_common())
+    say(f"Read {counted(len(answers), 'answer')}: {', '.join(parts)}.")
+    for name in new:
+        if alike := get_close_matches(name, classes, 1, LIKE_A_SLIP):
+            warn(f"'{name}' becomes a class beside '{alike[0]}'. If that is a slip, correct it and add --overwrite.")
