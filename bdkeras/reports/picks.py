@@ -61,7 +61,8 @@ def write_picks_page(
     rendering: Rendering,
 ) -> None:
     """Write the page on which the picks are labelled. Its download takes the place of the CSV `file`."""
-    deck = Deck(Judge(model.metadata, model.metadata.threshold, examples_of(model)) if model else None, rendering)
+    judge = Judge(model.metadata, model.metadata.threshold, examples_of(model)) if model else None
+    deck = Deck(path, judge, rendering)
     images = [Shown(row["path"], own, row["reason"], row["how_picked"]) for row, own in zip(rows, outputs, strict=True)]
     write_page(
         path,
@@ -71,5 +72,5 @@ def write_picks_page(
         file=file,
         next_command=next_command,
         has_model=model is not None,
-        data=deck.data(file.name, classes),
+        data=deck.data(file.name, classes, contents="\n".join(row["path"] for row in rows)),
     )

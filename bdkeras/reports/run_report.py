@@ -43,7 +43,7 @@ def write_run_report(run: RunFolder, description: Description, metadata: Metadat
 
     With `path`, the page is written there for now.
     """
-    deck = Deck(Judge(metadata, metadata.threshold, examples_in(run.path, metadata.model_id)))
+    deck = Deck(run.report, Judge(metadata, metadata.threshold, examples_in(run.path, metadata.model_id)))
     findings = description["findings"]
     validation = findings.get("cross_validation")
     suspects = [

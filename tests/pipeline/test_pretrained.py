@@ -131,7 +131,7 @@ def test_the_pool_s_groups_are_on_the_page_and_in_a_label_file(frozen_run):
     assert len(rows) == round(160 * bdkeras.info(frozen_run)["findings"]["pool"]["flagged_share"])
     assert len(novel) > 0.9 * max(40, len(in_their_groups)) and {row["label"] for row in rows} == {""}
     page = (frozen_run / "report.html").read_text(encoding="utf-8")
-    assert all(f'alt="{Path(row["path"]).name}"' in page for row in rows)
+    assert all(f'{Path(row["path"]).name}", "picture": "data:' in page for row in rows)
 
 
 def test_evaluate_fills_the_cache_and_then_decodes_nothing(frozen_run, images, tmp_path, monkeypatch):

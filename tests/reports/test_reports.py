@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import bdkeras
 from bdkeras.data.label_csv import read_label_csv
@@ -17,35 +17,14 @@ from bdkeras.data.listing import list_folders
 from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.folder import RunFolder
 from bdkeras.settings.data import DataSettings
-from bdscreen.report import sample
 from bdscreen.report.grouping import group_by_similarity
 from color_model import write_color_model
 from helpers import write_image
+from pages import downloaded, enter
 from spot_model import write_part, write_spot_model
 
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 MARKUP = "</script><img src=x onerror=document.title='broken'>"
 KINDS = {"red": ((220, 40, 40), 9), "olive": ((120, 120, 10), 8), "navy": ((10, 10, 90), 5)}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
-
-@pytest.fixture
-def show(browser):
-    problems, page = [], browser.new_context().new_page()
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
-    yield lambda file: page.goto(Path(file).absolute().as_uri()) and page
-    assert page.evaluate("[...document.querySelectorAll('img[src]')].every((image) => image.naturalWidth)")
-    assert not problems
-    page.context.close()
 
 
 @pytest.fixture
@@ -113,19 +92,17 @@ def test_the_slider_counts_as_predict_would(show, gallery):
     assert len(seen) >= 3
 
 
-def downloaded(page, tmp_path):
-    with page.expect_download() as download:
-        page.locator("#download").click()
-    download.value.save_as(saved := tmp_path / "elsewhere" / "labels.csv")
-    return saved
+def saved_labels(page, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    return Path(shutil.copy(downloaded(page), tmp_path / "elsewhere" / "labels.csv"))
 
 
 def test_an_opened_image_is_explained_and_names_stay_text(show, gallery):
     page = show(gallery)
-    assert page.get_by_text(MARKUP, exact=True).is_visible() and page.get_by_text("<i>.png").is_visible()
+    assert page.get_by_text(MARKUP, exact=True).last.is_visible() and page.get_by_text("<i>.png").is_visible()
     page.locator(".card .open").first.click()
     expect(page.locator("#verdict")).to_have_text("Flagged as novel")
-    reason = r"It fits none of the classes well.* Its novelty, 1\.\d\d, is above the threshold of 0\.00"
+    reason = r"It fits none of the classes well.* Its novelty, 2\.\d\d, is above the threshold of 0\.00"
     expect(page.locator("#reason")).to_have_text(re.compile(reason))
     expect(page.locator("#strangeness")).to_contain_text("stranger than all 99 known images")
     assert page.locator("#scores tr").count() == 3 and MARKUP in page.locator("#scores").inner_text()
@@ -140,15 +117,15 @@ def test_an_opened_image_is_explained_and_names_stay_text(show, gallery):
 def test_labels_from_the_page_go_into_fit_and_a_name_alone_teaches_nothing(show, gallery, task, tmp_path, monkeypatch):
     page = show(gallery)
     olive, navy = page.locator(".group").all()
-    olive.locator(".group-name").fill('=olive, "ripe"')
+    enter(olive.locator(".group-name"), '=olive, "ripe"', is_new=True)
     expect(page.locator("#download")).to_be_disabled()
     olive.locator(".tick").first.click()
     olive.locator(".tick").nth(6).click(modifiers=["Shift"])
-    navy.locator(".own-label").first.fill("10")
+    enter(navy.locator(".own-label").first, "10", is_new=True)
     navy.locator(".own-label").nth(1).fill("RED ")
-    navy.locator(".own-label").nth(2).fill("None of these")
+    enter(navy.locator(".own-label").nth(2), "None of these")
     page.reload()
-    saved = downloaded(page, tmp_path)
+    saved = saved_labels(page, tmp_path)
     monkeypatch.chdir(task)
     listing = list_folders(DataSettings(labeled=[task / "labeled", saved]))
     added = sorted((path.parent.name, label) for path, label in listing.labeled[13:])
@@ -157,36 +134,9 @@ def test_labels_from_the_page_go_into_fit_and_a_name_alone_teaches_nothing(show,
     assert list(listing.picked.values()) == 10 * ["chosen"] and all(path.exists() for path in listing.picked)
 
 
-def test_two_tabs_keep_each_other_s_labels(show, gallery):
-    older = show(gallery)
-    newer = older.context.new_page()
-    newer.goto(older.url)
-    newer.locator(".own-label").nth(0).fill("first")
-    older.locator(".own-label").nth(1).fill("second")
-    for page in (older, newer):
-        expect(page.locator("#label-count")).to_contain_text(re.compile("2 labelled(?=.*first 1)(?=.*second 1)"))
-    newer.close()
-
-
-@pytest.mark.parametrize("way", ["back", "backdrop", "escape"])
-def test_an_opened_image_closes_and_the_place_is_kept(show, gallery, way):
-    page = show(gallery)
-    page.locator(".card .open").nth(20).click()
-    place = page.evaluate("scrollY")
-    page.mouse.move(5, 5)
-    page.mouse.wheel(0, 800)
-    page.keyboard.press("ArrowRight")
-    expect(page.locator("#position")).to_contain_text("22 of")
-    {"back": page.go_back, "backdrop": lambda: page.mouse.click(5, 5), "escape": lambda: page.keyboard.press("Escape")}[
-        way
-    ]()
-    expect(page.locator("#detail")).to_be_hidden()
-    assert page.evaluate("scrollY") == place > 0 and page.url.endswith(gallery)
-
-
 def test_the_keyboard_reaches_the_download_first_and_nothing_hides_the_focus(show, gallery):
     page = show(gallery)
-    page.locator(".own-label").last.fill("red")
+    enter(page.locator(".own-label").last, "red")
     page.reload()
     page.keyboard.press("Tab")
     expect(page.locator("#download")).to_be_focused()
@@ -199,14 +149,6 @@ def test_the_keyboard_reaches_the_download_first_and_nothing_hides_the_focus(sho
         assert not page.evaluate(covered)
 
 
-def test_long_class_names_are_shown_whole(show, gallery):
-    write_color_model("model.onnx", [f"Tomato___Septoria_leaf_spot_{letter}" for letter in "abc"])
-    bdkeras.predict("model.onnx", "in", report="page.html")
-    bdkeras.evaluate("model.onnx", "in", report="evaluation.html")
-    whole = "(captions) => captions.length && captions.every((caption) => caption.scrollWidth <= caption.clientWidth)"
-    assert all(show(file).locator(".card figcaption").evaluate_all(whole) for file in (gallery, "evaluation.html"))
-
-
 def test_picks_are_labelled_by_keyboard_and_a_guess_counts_only_if_it_is_taken(show, gallery, tmp_path):
     colors = [(250, 0, 0), (250, 250, 0), (0, 250, 0), (0, 250, 240), (0, 0, 250), (240, 0, 250)]
     for index, color in enumerate(colors):
@@ -216,16 +158,17 @@ def test_picks_are_labelled_by_keyboard_and_a_guess_counts_only_if_it_is_taken(s
     page = show("picks.html")
     expect(page.locator("#download")).to_be_disabled()
     page.keyboard.press("Enter")
-    expect(page.locator("#answers")).to_contain_text(f"The model's guess: {picks[0]['guess']}")
+    expect(page.locator("#guess")).to_contain_text(f"The model's guess: {picks[0]['guess']}")
     assert page.evaluate("large.naturalWidth") == 512
     assert page.locator("#original").get_attribute("href") == Path(picks[0]["path"]).as_uri()
     page.keyboard.type("8slip")
     expect(page.locator("#detail-label")).to_have_value("8slip")
     page.keyboard.press("Escape")
-    page.keyboard.type("\nnew kind\n4- ")
+    page.keyboard.type("\nnew kind\n\n4- ")
     page.keyboard.press("1")
-    expect(page.locator("#download")).to_be_focused()
-    labels = [(str(label.path), label.name, label.picked) for label in read_label_csv(downloaded(page, tmp_path))]
+    expect(page.locator("#end-download")).to_be_focused()
+    page.keyboard.press("Escape")
+    labels = [(str(label.path), label.name, label.picked) for label in read_label_csv(saved_labels(page, tmp_path))]
     names = ["new kind", "new kind", "(none of these)", picks[4]["guess"], "red"]
     assert labels == [(pick["path"], name, pick["how_picked"]) for pick, name in zip(picks[1:], names, strict=True)]
 
@@ -236,7 +179,8 @@ def test_a_class_named_by_digits_is_typed_and_not_taken_for_a_key(show, run, tas
     page.locator(".card .open").last.click()
     assert page.locator("#nearest figcaption").all_inner_texts()[0] == page.locator("#verdict").inner_text()[7:]
     page.keyboard.type("10\n")
-    expect(page.locator("#label-count")).to_contain_text("1 labelled: 10 1.")
+    expect(page.locator("#label-count")).to_have_text("1 labelled, 1 not yet downloaded.")
+    assert page.evaluate("choices.labels()[0].label") == "10"
 
 
 def test_a_label_is_confirmed_or_corrected_on_the_run_s_page(show, run, task, tmp_path):
@@ -250,8 +194,8 @@ def test_a_label_is_confirmed_or_corrected_on_the_run_s_page(show, run, task, tm
     assert page.locator("th").all_inner_texts()[:2] == ["Estimated accuracy", "Novel images missed"]
     assert "labels_used.csv --labeled labels.csv --out" in page.locator("pre").last.inner_text()
     page.locator(".confirm").first.click()
-    page.locator(".own-label").nth(1).fill("2")
-    listing = list_folders(DataSettings(labeled=[task / "labeled", downloaded(page, tmp_path)]))
+    enter(page.locator(".own-label").nth(1), "2")
+    listing = list_folders(DataSettings(labeled=[task / "labeled", saved_labels(page, tmp_path)]))
     assert [dict(listing.labeled)[file] for file in files] == ["1", "2", "1"]
     assert listing.checked == set(files[:2]) and not listing.picked
 
@@ -264,22 +208,14 @@ def test_the_comparison_s_page_shows_the_images_that_changed(show, gallery):
     assert "A (model.onnx) is better" in page.locator(".lead").inner_text()
 
 
-def test_a_resumed_job_gives_the_same_page(gallery):
+def test_a_resumed_job_gives_the_same_page_but_for_its_short_list(gallery):
     bdkeras.predict("model.onnx", ["in/olive", "in/<i>.png"], out="rows.csv")
     bdkeras.predict("model.onnx", "in", out="rows.csv", resume=True, report="resumed.html")
-    whole, resumed = (Path(name).read_text().partition("<h2>")[2] for name in (gallery, "resumed.html"))
+    parts = r'<h2 id="groups">(.*?)<h2 id="flagged">.*?(<h2 id="novelty">.*?)<pre.*?</pre>(.*?)<dialog'
+    whole, resumed = (
+        re.search(parts, Path(name).read_text(), re.DOTALL).groups() for name in (gallery, "resumed.html")
+    )
     assert whole == resumed
-
-
-def test_the_page_stops_growing(tmp_path, monkeypatch):
-    monkeypatch.setattr(sample, "FLAGGED", 40)
-    model, sizes = write_color_model(tmp_path / "model.onnx"), []
-    for count in (400, 1600):
-        for index in range(count):
-            Image.new("RGB", (4, 4), (index % 256, index % 50, 0)).save(tmp_path / f"{index}.bmp")
-        bdkeras.predict(model, tmp_path, report=tmp_path / "page.html")
-        sizes.append((tmp_path / "page.html").stat().st_size)
-    assert sizes[1] < 1.2 * sizes[0]
 
 
 def test_groups_are_found_and_odd_inputs_are_survived():

@@ -1,7 +1,8 @@
-"""The images of a page that can be opened and labelled, and the data that its script reads."""
+"""The images of a page that can be opened and labelled, and the data that its scripts read."""
 
-import zlib
-from collections.abc import Collection, Sequence
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
@@ -14,11 +15,14 @@ from bdscreen.model.examples import Examples
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.report.explanation import Explanation, explain
+from bdscreen.report.originals import glance_at
 from bdscreen.report.overlay import Overlay, overlay_of
-from bdscreen.report.pictures import OPENED_SIDE, Picture, picture_of
+from bdscreen.report.pictures import OPENED_SIDE, SMALL_SIDE, Picture, picture_of
 
 NEAREST_SHOWN = 4
 LABELS_FILE = "labels.csv"
+# How many images of a page's long lists get a picture. It is what bounds the page's size.
+SMALL_PICTURES = 5000
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,14 @@ class Judge:
     refer: Collection[str] = ()
 
 
+class Verdict(TypedDict):
+    """What a card's caption says. `closest` is a class."""
+
+    flagged: bool
+    novelty: float
+    closest: str
+
+
 @dataclass(frozen=True)
 class Shown:
     """An image to put on a page.
@@ -41,6 +53,7 @@ class Shown:
         picked: "random" if it is a fair draw from the pool. It goes into the labels' `how_picked` column.
         label: The label that it has, if that is to be checked.
         source: Where to read it, if `path` is a URL without its secret.
+        verdict: The model's, if its outputs were not kept.
     """
 
     path: str
@@ -49,104 +62,142 @@ class Shown:
     picked: str = "chosen"
     label: str | None = None
     source: str | None = None
+    verdict: Verdict | None = None
 
 
-@dataclass(frozen=True)
-class Card:
-    """An image on a page. `number` is its index in the script's data."""
+class Card(TypedDict, total=False):
+    """An image as the scripts read it. If an earlier card of the page has its picture, it has only its `path`.
 
-    number: int
-    name: str
-    picture: str
-    shown: Shown
-    explanation: Explanation | None
-    overlay: Overlay | None
+    `stamp` tells it from another image under the same name, and `nearest` has indices of the model's examples.
+    """
 
-
-class _ImageData(TypedDict):
-    """`id` names the image in the browser's storage, and `nearest` has indices of the model's examples."""
-
-    id: str
     path: str
     link: str
+    stamp: str
+    is_viewable: bool
+    picture: str
+    is_small: bool
     note: str
     picked: str
-    label: str | None
-    explanation: Explanation | None
-    overlay: Overlay | None
+    label: str
+    verdict: Verdict
+    explanation: Explanation
+    overlay: Overlay
     nearest: list[int]
 
 
 class PageData(TypedDict):
-    """What labels.js and viewer.js read. `examples` has the label and the picture of each one that is shown."""
+    """What the scripts read besides the cards. choices.js explains `edition`.
 
-    scope: str
+    `page` stands for where the page is written. `examples` has the label and the picture of each one that is shown.
+    """
+
+    page: str
+    edition: str
+    model: str | None
     file: str
     classes: list[str]
-    images: list[_ImageData]
     examples: dict[int, tuple[str | None, str]]
 
 
 class Deck:
-    """Makes a page's cards. An image gets one, however many parts of the page show it.
+    """Makes the cards of the page at `path`. An image gets one picture, however many parts of the page show it.
 
     Pictures are read as the judge's model reads them, or with no judge by `rendering`.
     """
 
-    def __init__(self, judge: Judge | None, rendering: Rendering = AUTOMATIC) -> None:
+    def __init__(self, path: Path, judge: Judge | None, rendering: Rendering = AUTOMATIC) -> None:
+        self._path = path
         self._rendering = judge.metadata.rendering if judge else rendering
         self._judge = judge
-        self._cards: dict[str, Card] = {}
+        self._pictured: set[str] = set()
+        self._small_pictures = 0
+        self._examples_used: set[int] = set()
 
-    def cards(self, images: Sequence[Shown]) -> list[Card]:
-        """Return the cards of those images that can still be read."""
-        new = list({image.path: image for image in images if image.path not in self._cards}.values())
-        pictures = map_ahead(lambda image: picture_of(image.source or image.path, OPENED_SIDE, self._rendering), new)
-        for image, picture in zip(new, pictures, strict=True):
-            if picture:
-                name = portable(Path(image.path).name)
-                explanation, overlay = self._explained(image), self._overlay(image, picture)
-                self._cards[image.path] = Card(len(self._cards), name, picture.address, image, explanation, overlay)
-        return [self._cards[image.path] for image in images if image.path in self._cards]
+    def cards(self, images: Iterable[Shown]) -> list[Card]:
+        """Return cards with large pictures, of those images that can still be read."""
+        jobs = ((image, None if image.path in self._pictured else OPENED_SIDE) for image in images)
+        cards = [(image, self._card(image, picture)) for image, picture in map_ahead(self._read, jobs)]
+        return [card for image, card in cards if image.path in self._pictured]
 
-    def data(self, file: str = LABELS_FILE, classes: Sequence[str] = ()) -> PageData:
-        """Return the script's data. The labels are downloaded as `file`, and `classes` add to the model's own."""
+    def long_list(self, images: Iterable[Shown], large: int = 0) -> Iterator[Card]:
+        """Yield a card for every image, in bounded memory.
+
+        The first `large` get large pictures, and the rest small ones until the page has SMALL_PICTURES of those.
+        """
+
+        def jobs() -> Iterator[tuple[Shown, int | None]]:
+            for place, image in enumerate(images):
+                if image.path in self._pictured:
+                    yield image, None
+                elif place < large:
+                    yield image, OPENED_SIDE
+                else:
+                    self._small_pictures += 1
+                    yield image, SMALL_SIDE if self._small_pictures <= SMALL_PICTURES else None
+
+        return (self._card(image, picture) for image, picture in map_ahead(self._read, jobs()))
+
+    def data(self, file: str = LABELS_FILE, classes: Sequence[str] = (), contents: str = "") -> PageData:
+        """Return the scripts' data, once all the cards are made.
+
+        The labels are downloaded as `file`, and `classes` add to the model's own. Other `contents`, like another
+        model, begin a new round, whose download leaves out the hidden labels that were downloaded before.
+        """
         judge = self._judge
-        images = [self._image_data(card) for card in self._cards.values()]
-        used = {index for image in images for index in image["nearest"]}
-        examples = judge.examples if judge else None
+        model, examples = (judge.metadata.model_id, judge.examples) if judge else (None, None)
+        used = sorted(self._examples_used)
         return {
-            "scope": judge.metadata.model_id if judge else "no model",
+            "page": _digest(str(self._path.resolve())),
+            "edition": _digest(f"{model} {contents}"),
+            "model": model,
             "file": file,
             "classes": list(dict.fromkeys([*(judge.metadata.class_names if judge else []), *classes])),
-            "images": images,
-            "examples": {index: (examples.labels[index], examples.pictures[index]) for index in used}
-            if examples
-            else {},
+            "examples": {each: (examples.labels[each], examples.pictures[each]) for each in used} if examples else {},
         }
 
-    def _explained(self, image: Shown) -> Explanation | None:
-        judge = self._judge
-        return explain(image.outputs, judge.metadata, judge.threshold, judge.refer) if judge and image.outputs else None
+    def _read(self, job: tuple[Shown, int | None]) -> tuple[Shown, Picture | None]:
+        image, side = job
+        return image, picture_of(image.source or image.path, side, self._rendering) if side else None
 
-    def _overlay(self, image: Shown, picture: Picture) -> Overlay | None:
-        return overlay_of(image.outputs, picture, self._judge.metadata) if self._judge and image.outputs else None
+    def _card(self, image: Shown, picture: Picture | None) -> Card:
+        file = Path(image.path).absolute()
+        card: Card = {"path": image.path if is_url(image.path) else portable(str(file))}
+        if image.note:
+            card["note"] = image.note
+        if image.label is not None:
+            card["label"] = image.label
+        if image.picked != "chosen":
+            card["picked"] = image.picked
+        if image.path in self._pictured:
+            return card
+        card["link"] = image.path if is_url(image.path) else file.as_uri()
+        if not is_url(image.path) and (original := glance_at(file)):
+            card["stamp"], card["is_viewable"] = original
+        if picture:
+            card["picture"] = picture.address
+            self._pictured.add(image.path)
+            if max(picture.size) == SMALL_SIDE < max(picture.image_size):
+                card["is_small"] = True
+        return card | self._judgment(image, picture)
 
-    def _image_data(self, card: Card) -> _ImageData:
-        shown, file = card.shown, Path(card.shown.path).absolute()
-        path, link = (shown.path, shown.path) if is_url(shown.path) else (portable(str(file)), file.as_uri())
-        examples = self._judge.examples if self._judge else None
-        return {
-            # The picture counts too, so that another image under the same name does not inherit a label.
-            "id": f"{zlib.crc32(card.picture.encode()):x} {link}",
-            "path": path,
-            "link": link,
-            "note": shown.note,
-            "picked": shown.picked,
-            "label": shown.label,
-            "explanation": card.explanation,
-            "overlay": card.overlay,
-            "nearest": examples.nearest(shown.outputs["embedding"], NEAREST_SHOWN)
-            if examples and shown.outputs
-            else [],
-        }
+    def _judgment(self, image: Shown, picture: Picture | None) -> Card:
+        judge, outputs = self._judge, image.outputs
+        if not (judge and outputs):
+            return {"verdict": image.verdict} if image.verdict else {}
+        explanation = explain(outputs, judge.metadata, judge.threshold, judge.refer)
+        flagged, novelty, closest = explanation["flagged"], explanation["novelty"], explanation["scores"][0][0]
+        card: Card = {"verdict": {"flagged": flagged, "novelty": round(novelty, 6), "closest": closest}}
+        if not picture:
+            return card
+        card["explanation"] = explanation
+        if overlay := overlay_of(outputs, picture, judge.metadata):
+            card["overlay"] = overlay
+        if judge.examples:
+            card["nearest"] = judge.examples.nearest(outputs["embedding"], NEAREST_SHOWN)
+            self._examples_used.update(card["nearest"])
+        return card
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(os.fsencode(text), digest_size=8).hexdigest()

@@ -1,6 +1,6 @@
 """`predict --report`: the page that shows a screening, and collects new labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import TypedDict
@@ -11,22 +11,27 @@ from bdscreen.common import console
 from bdscreen.common.urls import public
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.examples import examples_of
-from bdscreen.model.file import ModelFile
+from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
+from bdscreen.outputs.rows import Prediction, image_of
 from bdscreen.outputs.summary import Screening, defects, drift, flags, headline, referrals
-from bdscreen.report.deck import Card, Deck, Judge, Shown
+from bdscreen.report.deck import Deck, Judge, Shown, Verdict
 from bdscreen.report.grouping import group_by_similarity
 from bdscreen.report.page import page_kind, write_page
-from bdscreen.report.sample import Sample, SampledImage
+from bdscreen.report.replaced import numbering_in
+from bdscreen.report.sample import AllFlagged, Sample, SampledImage
+from bdscreen.review.ranking import Entry, Ranking
 from bdscreen.review.short_list import ShortList
+from bdscreen.review.summary import REASONS
 
 BINS = 100
 CLASSES_SHOWN = 30
+LISTED_IN_LARGE = 240
 GALLERY = page_kind("a screening report", "Screening report")
 
-# Takes a row's path to where its image can be read, if anywhere.
+# Takes the name of a row's image to where that can be read, if anywhere.
 SourceOf = Callable[[str], str | None]
 
 
@@ -41,86 +46,121 @@ class _Histogram(TypedDict):
 
 
 class Gallery(ScreeningOutput):
-    """Keeps a sample of the rows as they pass, and writes the gallery page at the end."""
+    """Keeps what the gallery shows of the rows as they pass, and writes the page at the end.
+
+    `command` screens the same images again, and lacks only a threshold.
+    """
 
     def __init__(
-        self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf, short_list: ShortList
+        self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf, short_list: ShortList, command: str = ""
     ) -> None:
-        self._short_list = short_list
         self.arrays_needed = model.outputs_shown
         self._path = path
         self._model = model
         self._result = result
         self._source_of = source_of
+        self._short_list = short_list
+        self._command = command
+        self._for_a_person = {name for name, reason in Ranking.of(result).reasons.items() if reason}
         self._sample = Sample(model.metadata.class_names, result.threshold)
+        self._all_flagged = AllFlagged()
 
     def add_earlier(self, resumed: Resumed) -> None:
-        """Sample the rows of an earlier job too."""
+        """Take the rows of an earlier job too."""
         for row in resumed.kept():
-            self._sample.add(row, None)
+            self._add(row, None)
 
     def add(self, batch: Sequence[Screened]) -> None:
-        """Offer the batch's images to the sample."""
+        """Take the batch's images."""
         for row, arrays in batch:
+            self._add(row, arrays)
+
+    def _add(self, row: Prediction, arrays: Outputs | Unreadable | None) -> None:
+        is_inherited = row.model != self._model.metadata.model_id
+        if not is_inherited:
             self._sample.add(row, arrays)
+        if row.is_novel or row.closest_class in self._for_a_person:
+            self._all_flagged.add(row, is_inherited)
 
     def finish(self) -> None:
-        """Write one self-contained page with the screening's histogram and the images of its sample."""
-        sample, result, model, source_of = self._sample, self._result, self._model, self._source_of
+        """Write one page with the short list, all the flagged images, the histogram and the sample's images."""
+        sample, result, model = self._sample, self._result, self._model
         metadata = model.metadata
         classes = sorted(result.known, key=lambda name: -result.known[name])[:CLASSES_SHOWN]
         flagged = sample.flagged.in_order()
         most_novel = sample.most_novel.in_order()
         borderline = sample.just_flagged.in_order()[::-1] + sample.just_kept.in_order()
         by_class = {name: sample.by_class[name].in_order() for name in classes}
-        _fill_in_outputs(list(chain(most_novel, borderline, *by_class.values(), flagged)), model, source_of)
-        deck = Deck(Judge(metadata, result.threshold, examples_of(model), result.refer))
+        _fill_in_outputs(list(chain(most_novel, borderline, *by_class.values(), flagged)), model, self._source_of)
+        deck = Deck(self._path, Judge(metadata, result.threshold, examples_of(model), result.refer))
 
-        def cards_of(images: list[SampledImage]) -> list[Card]:
-            shown = (Shown(image.row.path, image.outputs, source=source_of(image.row.path)) for image in images)
-            return deck.cards([image for image in shown if image.outputs])
+        def shown(images: Iterable[SampledImage]) -> list[Shown]:
+            return [self._shown(image_of(image.row), image.outputs) for image in images if image.outputs]
 
-        candidates = cards_of(flagged)
+        candidates = shown(flagged)
         groups, ungrouped = _grouped(candidates)
+        listed = (self._shown(image_of(each.row), each.outputs, _note(each)) for each in self._short_list.entries())
+        explained = {image.path: image for image in shown(most_novel)}
+        everything = (
+            explained.get(name) or self._shown(name, note="by an earlier model" * is_inherited, verdict=verdict)
+            for name, verdict, is_inherited in self._all_flagged
+        )
         write_page(
             self._path,
             "bdscreen.report",
             "gallery.html",
+            replaced=numbering_in(self._path),
             result=result,
             metadata=metadata,
             headline=headline(result),
             remarks=defects(result) + referrals(result) + flags(result),
             drift=drift(result),
             histogram=_histogram(sample, metadata, classes),
-            groups=groups,
-            ungrouped=ungrouped,
+            command=self._command,
+            groups={number: cards for number, group in groups.items() if (cards := deck.cards(group))},
+            ungrouped=deck.cards(ungrouped),
             candidates=len(candidates),
-            most_novel=cards_of(most_novel),
-            borderline=cards_of(borderline),
-            by_class={name: cards_of(images) for name, images in by_class.items()},
+            own_flags=sample.flags,
+            borderline=deck.cards(shown(borderline)),
+            by_class={name: deck.cards(shown(images)) for name, images in by_class.items()},
             errors=sample.errors,
-            data=deck.data(),  # Last, once all the cards are made.
+            # These are made as the page is written.
+            short_list=deck.long_list(listed, LISTED_IN_LARGE),
+            all_flagged=deck.long_list(everything, len(explained)),
+            flagged_count=self._all_flagged.count,
+            data=deck.data,
         )
         console.say(f"Wrote {self._path}.")
 
+    def _shown(
+        self, name: str, outputs: Outputs | None = None, note: str = "", verdict: Verdict | None = None
+    ) -> Shown:
+        return Shown(name, outputs, note, source=self._source_of(name), verdict=verdict)
+
+
+def _note(entry: Entry) -> str:
+    """Return what a card on the short list says besides its verdict."""
+    parts = [REASONS[entry.reason]] * (entry.reason != "novel")
+    parts += [f"stands for {console.counted(entry.near_duplicates, 'near-duplicate')}"] * bool(entry.near_duplicates)
+    return "; ".join(parts)
+
 
 def _fill_in_outputs(images: list[SampledImage], model: ModelFile, source_of: SourceOf) -> None:
-    """Run the model again on the images of an earlier job, whose rows hold no scores or embedding."""
-    missing = list(filter(None, {source_of(image.row.path) for image in images if image.outputs is None}))
+    """Run the model again on the sampled images of an earlier job, whose rows hold no scores or embedding."""
+    missing = list(filter(None, {source_of(image_of(image.row)) for image in images if image.outputs is None}))
     results = console.tracked("Preparing the report", len(missing), model.run_files(missing, model.outputs_shown))
     found = {public(path): outputs for path, outputs in results if not isinstance(outputs, Unreadable)}
     for image in images:
-        image.outputs = image.outputs or found.get(image.row.path)
+        image.outputs = image.outputs or found.get(image_of(image.row))
 
 
-def _grouped(cards: list[Card]) -> tuple[dict[int, list[Card]], list[Card]]:
+def _grouped(images: list[Shown]) -> tuple[dict[int, list[Shown]], list[Shown]]:
     """Return the groups of similar images by their numbers, and the images that are in none."""
-    if not cards:
+    if not images:
         return {}, []
-    embeddings = [card.shown.outputs["embedding"] for card in cards if card.shown.outputs]
-    groups, rest = group_by_similarity(np.stack(embeddings))
-    numbered = {number: [cards[index] for index in group] for number, group in enumerate(groups, 1)}
-    return numbered, [cards[index] for index in rest]
+    groups, rest = group_by_similarity(np.stack([image.outputs["embedding"] for image in images if image.outputs]))
+    numbered = {number: [images[index] for index in group] for number, group in enumerate(groups, 1)}
+    return numbered, [images[index] for index in rest]
 
 
 def _histogram(sample: Sample, metadata: Metadata, classes: list[str]) -> _Histogram:

@@ -1,7 +1,6 @@
-// The gallery's slider. It comes after labels.js, whose helpers it uses.
+// The gallery's slider. It comes after labeling.js, whose helpers it uses.
 "use strict";
 const histogram = JSON.parse(one("#histogram-data").textContent);
-const count = (number) => number.toLocaleString("en");
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 
@@ -11,7 +10,7 @@ function showThreshold() {
   const total = sum(histogram.bars), known = kept(histogram.bars), expected = histogram.false_flags[stop];
   all("#histogram .bar").forEach((bar, index) => bar.classList.toggle("flagged", index > stop));
   one("#mark").style.left = `${(100 * (stop + 1)) / histogram.bars.length}%`;
-  one("#threshold").textContent = `--threshold ${Number(histogram.stops[stop].toFixed(6))}`;
+  one("#threshold").textContent = one("#command span").textContent = `--threshold ${histogram.stops[stop]}`;
   one("#flagged-count").textContent = `${count(total - known)} (${percent((total - known) / (total || 1))})`;
   one("#known-count").textContent = count(known);
   one("#false-flags").textContent = expected === null ? "" : `About ${percent(expected)} of known images would be flagged.`;

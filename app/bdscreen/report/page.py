@@ -11,16 +11,16 @@ TITLE_WITHIN_BYTES = 1024
 
 
 def write_page(path: Path, package: str, template: str, **values: Any) -> None:
-    """Render a Jinja template that lies in `package` and extends page.html, and write it to `path`."""
+    """Render a Jinja template that lies in `package` and extends page.html, and write it to `path` as it comes."""
     # Imported here, so that a screening with no report does not wait for Jinja.
     from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
     loader = ChoiceLoader([PackageLoader(package, "."), PackageLoader("bdscreen.report", ".")])
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     templates.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
-    page = templates.get_template(template).render(**values)
-    with replacing(path) as temporary:
-        temporary.write_bytes(page.encode("utf-8", "replace"))  # File names need not be valid Unicode.
+    # File names need not be valid Unicode.
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        file.writelines(templates.get_template(template).generate(**values))
 
 
 def page_kind(name: str, title: str) -> Kind:

@@ -14,6 +14,8 @@ from bdscreen.images.source import Size
 
 # The longer side of a labelled image that is shown for comparison, of a small picture, and of one that can be opened.
 EXAMPLE_SIDE, THUMBNAIL_SIDE, OPENED_SIDE = 128, 192, 512
+# That of the pictures of which a page may hold thousands.
+SMALL_SIDE = 160
 
 
 class Picture(NamedTuple):

@@ -1,17 +1,22 @@
-"""What the gallery keeps of a screening: two numbers for each image, and a bounded choice of rows."""
+"""What the gallery keeps of a screening: two numbers for each image, a few rows, and the flagged on disk."""
 
 import heapq
+import json
 import math
+import os
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bdscreen.common.files import path_hash
 from bdscreen.images.reading import Unreadable
+from bdscreen.inputs.path_set import TemporaryDatabase
 from bdscreen.model.file import Outputs
-from bdscreen.outputs.rows import Prediction
+from bdscreen.outputs.rows import Prediction, image_of
+from bdscreen.report.deck import Verdict
 
-MOST_NOVEL = 36
+MOST_NOVEL = 120
 FLAGGED = 360
 BORDERLINE_EACH_SIDE = 18
 OF_EACH_CLASS = 12
@@ -40,7 +45,7 @@ class TopK:
             return
         # Copied, because a row of an array would keep its whole batch alive.
         image = SampledImage(row, outputs and {name: values.copy() for name, values in outputs.items()})
-        tie_breaker = f"{row.path}\0{id(image)}"
+        tie_breaker = f"{image_of(row)}\0{id(image)}"
         push = heapq.heapreplace if is_full else heapq.heappush
         push(self._heap, (priority, tie_breaker, image))
 
@@ -49,11 +54,33 @@ class TopK:
         return [image for *_, image in sorted(self._heap, reverse=True)]
 
 
+class AllFlagged:
+    """The name and the verdict of every image that needs a person, in constant memory."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._database = TemporaryDatabase("CREATE TABLE images (inherited INT, novelty REAL, name BLOB, verdict TEXT)")
+
+    def add(self, row: Prediction, is_inherited: bool) -> None:
+        """Keep the image of a row that is no error. An inherited row is an earlier model's."""
+        verdict = json.dumps({"flagged": row.is_novel, "novelty": row.novelty, "closest": row.closest_class})
+        name = os.fsencode(image_of(row))
+        self._database.run("INSERT INTO images VALUES (?, ?, ?, ?)", is_inherited, row.novelty, name, verdict)
+        self.count += 1
+
+    def __iter__(self) -> Iterator[tuple[str, Verdict, bool]]:
+        """Yield them, the most novel first. The inherited come last, as their novelty is on another scale."""
+        query = "SELECT name, verdict, inherited FROM images ORDER BY inherited, novelty DESC, name"
+        for name, verdict, is_inherited in self._database.run(query):
+            yield os.fsdecode(name), json.loads(verdict), bool(is_inherited)
+
+
 class Sample:
     """The images that the gallery will show, and every image's novelty and closest class for its histogram."""
 
     def __init__(self, class_names: list[str], threshold: float) -> None:
         self.threshold = threshold
+        self.flags = 0
         self.novelty = array("d")
         self.closest = array("i")
         self.most_novel = TopK(MOST_NOVEL)
@@ -71,8 +98,9 @@ class Sample:
                 self.errors.append(row)
             return
         # By the name, so that a resumed job shows the same images as one that ran through.
-        random_priority = path_hash(row.path)
+        random_priority = path_hash(image_of(row))
         if row.is_novel:
+            self.flags += 1
             self.most_novel.offer(row.novelty, row, outputs)
             self.just_flagged.offer(-row.novelty, row, outputs)
             self.flagged.offer(random_priority, row, outputs)

@@ -1,148 +1,157 @@
-// The opened image: the model's verdict and map, and labelling by keyboard. It comes after labels.js.
+// The opened image: going through a list to its end, and labelling by key or by click.
 "use strict";
-const viewer = one("#detail"), labelBox = one("#detail-label");
-let position = 0, answerOfKey = new Map(), mapIsWanted = true;
+const viewer = one("#detail");
+const NUMBER_KEYS = [..."1234567890"];
+// `position` is one past the last image at the list's end.
+let openList = null, sequence = [], position = 0, answerOfKey = new Map(), drawnAnswers = "";
+const opened = () => sequence[position];
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+const labelBox = new NameBox({
+  className: "",
+  description: "Your label",
+  placeholder: "Type a class, then Enter",
+  current: () => (opened() ? choices.labelOf(opened()) : null),
+  choose: (label) => choices.label(opened(), label),
+  then: () => show(position + 1),
+});
+labelBox.input.id = "detail-label";
+one("#answers").before(labelBox.node);
+
+// Returns each class's number key. Where a name starts with a digit there are none, as a digit must then start a name.
+function numberKeys() {
+  const slots = choices.slots();
+  if (slots.some((name) => /^\d/.test(name))) return new Map();
+  return new Map(NUMBER_KEYS.map((key, index) => [slots[index], key]).filter(([name]) => name));
 }
 
-function showExplanation({ explanation, nearest }) {
-  one("#explanation").hidden = !explanation;
-  one("#nearest-part").hidden = !nearest.length;
-  if (!explanation) return;
-  for (const part of ["verdict", "reason", "strangeness"]) one(`#${part}`).textContent = explanation[part];
-  one("#verdict").className = explanation.flagged ? "novel" : "known";
-  const cell = (...children) => element("td", {}, ...children);
-  const scoreRow = ([name, value]) => element("tr", {}, cell(name), cell(element("meter", { value })), cell(value.toFixed(2)));
-  one("#scores").hidden = explanation.scores.length < 2; // A lone class has no rival to be compared with.
-  one("#scores").replaceChildren(...explanation.scores.map(scoreRow));
-  const example = ([label, src]) =>
-    element("figure", { className: "card" }, element("img", { src, alt: "" }), element("figcaption", {}, label ?? NONE));
-  one("#nearest").replaceChildren(...nearest.map((index) => example(data.examples[index])));
-}
-
-function showMap({ overlay }) {
-  one("#map-part").hidden = !overlay;
-  one("#map").style.display = overlay && mapIsWanted ? "" : "none";
-  if (!overlay) return;
-  one("#map-switch span").textContent = mapIsWanted ? "Hide the map" : "Show the map";
-  one("#map").setAttribute("viewBox", `0 0 ${overlay.size.join(" ")}`);
-  one("#map image").setAttribute("href", overlay.cells);
-  for (const part of all("#map > *")) {
-    ["x", "y", "width", "height"].forEach((name, index) => part.setAttribute(name, overlay.box[index]));
-  }
-  for (const part of all("#map rect, #map-crop")) part.style.display = overlay.is_cropped ? "" : "none";
-}
-
-function switchMap() {
-  const image = imageOf(cards[position]);
-  if (image.overlay) mapIsWanted = !mapIsWanted;
-  showMap(image);
-}
-
-function showAnswers(image) {
-  const names = classNames(), current = labels().get(image);
-  const guess = image.explanation && !image.explanation.flagged ? image.explanation.scores[0][0] : null;
-  // Where names start with digits, a digit must start a name, and not pick another class.
-  const numbered = names.some((name) => /^\d/.test(name)) ? [] : names.slice(0, 9);
-  answerOfKey = new Map([...numbered.map((name, index) => [String(index + 1), name]), ["-", NONE]]);
-  const keyOf = new Map([...answerOfKey].map(([key, name]) => [name, key]));
-  const button = (name, key, text = name) => {
-    const made = element("button", { onclick: () => answer(name) }, ...(key ? [element("kbd", {}, key)] : []), text);
-    made.ariaPressed = name === current;
-    return made;
+function drawAnswers(image) {
+  const keyOf = numberKeys().set(NONE, "-"), guess = image.verdict && !image.verdict.flagged ? image.verdict.closest : null;
+  const answers = [NONE, ...choices.classes()].map((name) => [name, keyOf.get(name), name]);
+  answerOfKey = new Map([...keyOf].map(([name, key]) => [key, name]));
+  if (guess !== null) answerOfKey.set(" ", guess);
+  const button = ([name, key, text]) => {
+    const properties = { className: "once", value: name, onclick: () => answer(name) };
+    return element("button", properties, ...(key ? [element("kbd", {}, key)] : []), breakable(text));
   };
-  const buttons = [...names, NONE].map((name) => button(name, keyOf.get(name)));
-  if (guess !== null) {
-    answerOfKey.set(" ", guess);
-    buttons.unshift(button(guess, "Space", `The model's guess: ${guess}`));
+  // The buttons stay as they are between images, so that a click never lands on one that has just moved there.
+  if (drawnAnswers !== JSON.stringify(answers)) one("#answers").replaceChildren(...answers.map(button));
+  drawnAnswers = JSON.stringify(answers);
+  if (one("#guess button")?.value !== guess) {
+    one("#guess").replaceChildren(...(guess === null ? [] : [button([guess, "Space", `The model's guess: ${guess}`])]));
   }
-  one("#answers").replaceChildren(...buttons);
+  for (const each of all("#answers button")) each.ariaPressed = each.value === choices.labelOf(image);
+}
+
+const unlabelledIn = (images) => images.filter((image) => choices.labelOf(image) === null);
+
+function drawEnd() {
+  const left = unlabelledIn(sequence).length;
+  one("#tally").textContent = `${count(sequence.length - left)} of ${counted(sequence.length, "image")} labelled.`;
+  one("#skipped").textContent = `Go back to the ${count(left)} with no label`;
+  one("#skipped").hidden = !left;
+  one("#end-download").disabled = !choices.labels().length;
+}
+
+function drawViewer() {
+  if (!viewer.open) return;
+  const last = choices.history.at(-1)?.image;
+  one("#last").textContent = last ? `Last: ${choices.labelOf(last) ?? "no label"}, for ${fileName(last.path)}` : "";
+  one("#viewer-undo").disabled = !choices.history.length;
+  labelBox.draw();
+  opened() ? drawAnswers(opened()) : drawEnd();
 }
 
 function show(index) {
+  labelBox.cancel();
   position = index;
-  const image = imageOf(cards[position]);
-  one("#large").src = one("img", cards[position]).src;
-  one("#position").textContent = `${position + 1} of ${cards.length}`;
+  const image = opened();
+  one("#position").textContent = image ? `${count(position + 1)} of ${count(sequence.length)}` : "The end";
   one("#previous").disabled = position === 0;
-  one("#next").disabled = position === cards.length - 1;
-  one("#original").href = image.link;
-  one("#detail-path").textContent = image.path;
-  one("#note").textContent = image.note;
-  labelBox.value = labels().get(image) ?? "";
-  showExplanation(image);
-  showMap(image);
-  showAnswers(image);
-  viewer.focus({ preventScroll: true });
+  one("#next").disabled = one("#image-part").hidden = one("#original").hidden = !image;
+  one("#end").hidden = Boolean(image);
+  if (image) showDetails(image);
+  drawViewer();
+  viewer.scrollTop = 0;
+  (image || one("#end-download").disabled ? viewer : one("#end-download")).focus({ preventScroll: true });
 }
 
-function openImage(index) {
+function openImage(list, image) {
+  [openList, sequence] = [list, imagesIn(list)];
+  history.scrollRestoration = "manual"; // Going back must not scroll away from the last image's card.
   history.pushState("opened", ""); // So that Back closes the image, and does not leave the page.
   viewer.showModal();
-  show(index);
+  show(sequence.indexOf(image));
 }
 
-const move = (steps) => cards[position + steps] && show(position + steps);
-
-function goOn() {
-  if (position + 1 < cards.length) return move(1);
-  viewer.close();
-  one("#download").focus({ preventScroll: true });
+function move(steps) {
+  const index = position + steps;
+  if (index >= 0 && index <= sequence.length && labelBox.settle()) show(index);
 }
 
 function answer(label) {
-  choose([imageOf(cards[position]).id], label);
-  goOn();
+  labelBox.cancel();
+  choices.label(opened(), label);
+  show(position + 1);
 }
 
-// A name counts only once it is finished, so that Esc can take back a slip.
-function keepTyped() {
-  const image = imageOf(cards[position]);
-  if (labelBox.value !== (labels().get(image) ?? "")) choose([image.id], labelBox.value);
+function undo() {
+  const index = sequence.indexOf(choices.undo());
+  if (viewer.open) show(index < 0 ? position : index);
 }
 
-function clear() {
-  const image = imageOf(cards[position]);
-  choose([image.id, tickKey(image)], "");
-  show(position);
+function closeViewer() {
+  if (!viewer.open) return;
+  labelBox.cancel();
+  viewer.close();
+  goToCard(openList, opened() ?? sequence.at(-1));
+  if (history.state === "opened") history.back();
 }
 
-viewer.onkeydown = (event) => {
-  const { key, target } = event;
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-  const onControl = target.matches("button, a");
-  let action;
+// Returns what a key does, if anything. A key that is held down must not label a run of images unseen.
+function actionOf({ key, target, repeat }) {
   // Any character may start a class's name, and the arrows scroll, so the map has a key that does neither.
-  if (key === "F2") action = () => event.repeat || switchMap();
-  else if (target === labelBox) action = { Enter: () => (keepTyped(), goOn()), Escape: () => show(position) }[key];
-  else if (onControl && [" ", "Enter"].includes(key)) return;
-  // A key that is held down must not label a run of images unseen.
-  else if (answerOfKey.has(key)) action = () => event.repeat || answer(answerOfKey.get(key));
-  else action = { ArrowLeft: () => move(-1), ArrowRight: () => move(1), Enter: goOn, Delete: clear, Backspace: clear }[key];
+  if (key === "F2") return () => repeat || switchMap();
+  if (target === labelBox.input) return key === "Escape" ? () => show(position) : null;
+  if (target.matches("button, a") && [" ", "Enter"].includes(key)) return null;
+  const moves = { ArrowLeft: () => move(-1), ArrowRight: () => move(1), Enter: () => repeat || move(1), Escape: closeViewer };
+  if (!opened() || key in moves) return moves[key];
+  if (answerOfKey.has(key)) return () => repeat || answer(answerOfKey.get(key));
+  return ["Delete", "Backspace"].includes(key) ? () => repeat || (labelBox.cancel(), choices.label(opened(), null)) : null;
+}
+
+addEventListener("keydown", (event) => {
+  if (!viewer.open || event.isComposing) return;
+  // AltGr, which types letters on many keyboards, comes as Ctrl with Alt.
+  if ((event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph")) return;
+  if (event.defaultPrevented && event.key !== "Escape") return; // The box has taken it.
+  const action = actionOf(event);
   if (action) {
     event.preventDefault();
     action();
-  } else if (target !== labelBox && /^\S$/u.test(key)) {
-    labelBox.focus();
-    labelBox.select();
+  } else if (opened() && event.target !== labelBox.input && /^\S$/u.test(event.key)) {
+    labelBox.input.focus();
+    labelBox.input.select();
   }
+});
+viewer.onmousedown = (event) => {
+  if (event.target === viewer) {
+    event.preventDefault();
+    closeViewer(); // All but the backdrop is within #sheet.
+  } else if (event.target.closest("button")) event.preventDefault(); // With the focus, it would take Space and Enter.
 };
-viewer.onmousedown = ({ target }) => target === viewer && viewer.close(); // All but the backdrop is within #sheet.
-viewer.onclose = () => !viewer.open && history.state === "opened" && history.back();
-addEventListener("popstate", () => viewer.close());
+viewer.oncancel = (event) => (event.preventDefault(), closeViewer());
+addEventListener("popstate", () => {
+  closeViewer();
+  setTimeout(() => viewer.open || (history.scrollRestoration = "auto"));
+});
 history.replaceState(null, ""); // A reload has closed the image.
-labelBox.onblur = keepTyped;
 one("#previous").onclick = () => move(-1);
 one("#next").onclick = () => move(1);
-one("#map-switch").onclick = switchMap;
-one("#map-switch").onmousedown = (event) => event.preventDefault(); // With the focus, it would take Space and Enter.
-one("#close").onclick = () => viewer.close();
-cards.forEach((card, index) => (one(".open", card).onclick = () => openImage(index)));
-one("#start")?.addEventListener("click", () => {
-  const given = labels();
-  openImage(Math.max(0, cards.findIndex((card) => !given.has(imageOf(card)))));
-});
+one("#close").onclick = () => labelBox.settle() && closeViewer();
+one("#viewer-undo").onclick = undo;
+one("#skipped").onclick = () => show(sequence.indexOf(unlabelledIn(sequence)[0]));
+for (const button of all("[data-start]")) {
+  const list = button.dataset.start, members = imagesIn(list);
+  button.onclick = () => openImage(list, unlabelledIn(members)[0] ?? members[0]);
+}
+drawers.push(drawViewer);

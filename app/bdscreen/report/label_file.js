@@ -1,0 +1,18 @@
+// Saving labels as a label table.
+"use strict";
+
+// A lone surrogate stands for a byte of a file name that is not UTF-8.
+const bytesOf = (text) =>
+  text.split(/([\udc80-\udcff])/u).map((part, index) => (index % 2 ? Uint8Array.of(part.charCodeAt(0) - 0xdc00) : part));
+
+function saveLabels(name, labels) {
+  const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
+  // A spreadsheet must not take a class for a formula.
+  const asText = (cell) => (/^(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]/.test(cell) ? `'${cell}` : cell);
+  const rows = labels.map(({ path, label, picked = "chosen", checked }) => {
+    const answer = label === NONE ? ",yes" : `${quoted(asText(label))},`;
+    return `${quoted(path)},${answer},${picked},${checked ? "yes" : ""}\r\n`;
+  });
+  const text = `\ufeffpath,label,none_of_these,how_picked,label_checked\r\n${rows.join("")}`;
+  element("a", { href: URL.createObjectURL(new Blob(bytesOf(text), { type: "text/csv" })), download: name }).click();
+}
