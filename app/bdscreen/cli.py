@@ -153,6 +153,7 @@ overwrite_option = click.option(
 @click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")
 @click.option("--embeddings", metavar="FILE.npy", help="Also save each row's embedding.")
 @click.option("--maps", metavar="DIR", help="Show where: write a grey PNG of each flagged or defective image.")
+@click.option("--every", type=float, metavar="SECONDS", help="Take videos too, and screen a frame this often.")
 @keep_known_option
 @catch_novel_option
 @threshold_option
@@ -167,7 +168,7 @@ overwrite_option = click.option(
 def main(model: str, inputs: tuple[str, ...], out: str | None, **options: Any) -> None:
     """Classify images, and flag those that belong to none of the classes.
 
-    MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image file, a quoted glob such as
+    MODEL is a run folder or an ONNX file. Each INPUT is a folder, an image or video file, a quoted glob such as
     'shots/**/*.jpg', a URL of any of those such as s3://bucket/shots, or - for a list on standard input.
     """
     result = bdscreen.predict(model, inputs, out=out or sys.stdout, **options)

@@ -1,5 +1,6 @@
 """`predict`: find the images, run the model on them, and pass each batch to a list of outputs."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, nullcontext
@@ -13,6 +14,8 @@ from bdscreen.common.errors import UsageError
 from bdscreen.common.files import StrPath
 from bdscreen.common.storage import require_local
 from bdscreen.common.urls import is_url
+from bdscreen.images.video.names import require_decoder
+from bdscreen.inputs.frames import Frames, VideoPart
 from bdscreen.inputs.sources import Inputs, checked_sources, root_of
 from bdscreen.model.file import ModelFile
 from bdscreen.model.ray_engine import RayModelFile
@@ -20,15 +23,17 @@ from bdscreen.model.sessions import Device
 from bdscreen.model.thresholds import choose_threshold, referred_classes, trade_off
 from bdscreen.outputs.drift_watch import DriftWatch
 from bdscreen.outputs.embeddings import embeddings_kind, open_embeddings
+from bdscreen.outputs.frame_files import FrameFolder
 from bdscreen.outputs.maps import MapFolder
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
 from bdscreen.outputs.row_check import RowCheck
 from bdscreen.outputs.row_files import require_row_path
 from bdscreen.outputs.row_outputs import RowOutput, RowsToList, RowsToStream, is_terminal
 from bdscreen.outputs.row_places import RowPlace
-from bdscreen.outputs.rows import Columns, Prediction, to_row, with_referral, with_scores
+from bdscreen.outputs.rows import Columns, Prediction, to_row, with_frame, with_referral, with_scores
 from bdscreen.outputs.sorting import Sorter
 from bdscreen.outputs.summary import Screening, Summary, empty_screening
+from bdscreen.report.command import command_to_repeat
 from bdscreen.report.gallery import GALLERY, Gallery
 from bdscreen.review.list_file import ListFile
 from bdscreen.review.short_list import ShortList
@@ -50,6 +55,7 @@ def predict(
     copy: bool = False,
     embeddings: StrPath | None = None,
     maps: StrPath | None = None,
+    every: float | None = None,
     keep_known: float | None = None,
     threshold: float | None = None,
     catch_novel: float | None = None,
@@ -82,6 +88,7 @@ def predict(
         embeddings: A .npy file that gets each row's embedding.
         maps: A folder that gets a grey PNG, light where it is strange, of each image that is flagged, referred or
             taken for a defect. It needs a model with a local score, as `fit(defects=True)` makes.
+        every: Take video files too, and screen a frame for each so many seconds. Rows gain `frame` and `seconds`.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
         catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.
@@ -95,13 +102,15 @@ def predict(
             Drift itself raises nothing, and is in the result's `drift` with or without this.
         overwrite: Let an output replace a file of another kind, and sort a folder again in another way.
     """
-    sources = checked_sources(inputs)
+    sources = checked_sources(inputs, takes_videos=every is not None)
     out_path = out if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
     _check_top(top, bool(review or report))
+    if every is not None:
+        _check_every(every, bool(sort_into), engine)
     for place in [sort_into, *sources] if sort_into else ():
         require_local(place, "With --sort-into, that folder and the images")
-    found = Inputs(sources, shard, excluded=[Path(folder) for folder in (sort_into, maps) if folder])
+    found = Inputs(sources, shard, [Path(folder) for folder in (sort_into, maps) if folder], every is not None)
 
     model_file = _open_model(model, device, engine)
     if maps:
@@ -111,7 +120,7 @@ def predict(
     if catch_novel is not None:
         console.say("\n".join(trade_off(metadata.calibration)))
     result = empty_screening(metadata, threshold, max_novel_rate, referred_classes(refer, metadata.class_names))
-    columns = Columns(refers=bool(result.refer), scored=tuple(metadata.class_names) if scores else ())
+    columns = Columns(bool(result.refer), tuple(metadata.class_names) if scores else (), has_frames=every is not None)
     summary = Summary(result, found.left_out)
     watch = DriftWatch(model_file, result, fail_on_drift, found.source_of)
     outputs: list[ScreeningOutput] = [summary, watch]  # Before the gallery, which shows what they find.
@@ -125,10 +134,14 @@ def predict(
         if review or report:
             outputs.append(short_list := ShortList(model_file, result, top, found.source_of, unlisted))
             if review:
-                outputs.append(ListFile(review, short_list, unlisted, resume, destinations))
+                saved_frames = FrameFolder(Path(review), destinations) if every else None
+                outputs.append(ListFile(review, short_list, unlisted, resume, destinations, saved_frames))
             if report:
                 page = destinations.claim(report, GALLERY)
-                outputs.append(Gallery(page, model_file, result, found.source_of, short_list))
+                files_again = {"out": out, "review": review, "report": report, "embeddings": embeddings, "maps": maps}
+                again = {"top": top, "refer": result.refer, "scores": scores, "sort_into": sort_into, "copy": copy}
+                command = command_to_repeat(model, sources, {**files_again, **again, "shard": shard, "every": every})
+                outputs.append(Gallery(page, model_file, result, found.source_of, short_list, command))
         row_place = RowPlace(out_path, resume, destinations) if out_path else None
         if embeddings:
             kind = embeddings_kind(model_file.embedding_width, found.shard, row_place)
@@ -138,7 +151,8 @@ def predict(
         with ExitStack() as files:
             rows: RowOutput
             if row_place:
-                rows = files.enter_context(row_place.open(RowCheck(metadata, threshold, result.refer, columns)))
+                check = RowCheck(metadata, threshold, result.refer, columns)
+                rows = files.enter_context(row_place.open(check, every))
             else:
                 rows = RowsToList(result.rows) if out is None else RowsToStream(cast(TextIO, out), columns)
             if embeddings:
@@ -149,7 +163,8 @@ def predict(
                 output.start()
             if unlisted and rows.earlier:  # A list has one scale, so it cannot take another model's rows.
                 rows.earlier.renew_inherited(unlisted.left)
-            _screen(rows.to_screen(images, found), model_file, outputs, result, columns, not is_terminal(out))
+            to_screen = rows.to_screen(images, found, Frames(every, metadata) if every else None)
+            _screen(to_screen, model_file, outputs, result, columns, not is_terminal(out))
             if resumed := rows.resumed():
                 for output in outputs:
                     output.add_earlier(resumed)
@@ -162,7 +177,7 @@ def predict(
 
 
 def _screen(
-    images: Iterable[str],
+    images: Iterable[str | VideoPart],
     model: ModelFile,
     outputs: Sequence[ScreeningOutput],
     result: Screening,
@@ -178,6 +193,11 @@ def _screen(
             batch: Sequence[Screened] = [
                 Screened(to_row(path, arrays, model.metadata, result.threshold), arrays) for path, arrays in files
             ]
+            if columns.has_frames:
+                places = [(each.frame, each.seconds) if isinstance(each, VideoPart) else () for each, _ in files]
+                batch = [
+                    Screened(with_frame(row, *at), arrays) for (row, arrays), at in zip(batch, places, strict=True)
+                ]
             for output in outputs:
                 batch = output.amended(batch)
             if columns.refers:
@@ -208,6 +228,16 @@ def _check_top(top: int | None, has_list: bool) -> None:
         raise UsageError("--top needs --review or --report, whose list it shortens.")
     if top is not None and top < 1:
         raise UsageError(f"--top must be 1 or more, and not {top}.")
+
+
+def _check_every(every: float, sorts: bool, engine: str) -> None:
+    if not 0 < every < math.inf:
+        raise UsageError(f"--every must be a number of seconds above 0, such as 0.5, and not {every:g}.")
+    if sorts:
+        raise UsageError("--sort-into cannot go with --every, as a frame is no file. --review saves the listed frames.")
+    if engine == "ray":
+        raise UsageError("--engine ray cannot go with --every. --shard spreads videos over several machines.")
+    require_decoder()
 
 
 def _open_model(model: StrPath, device: Device, engine: str) -> ModelFile:

@@ -12,6 +12,7 @@ from bdscreen.outputs.row_outputs import RowsToFile
 from bdscreen.review.list_file import ListFile
 from color_model import write_color_model
 from helpers import contents, write_image
+from spot_model import write_part, write_spot_model
 
 RED, GREEN, BLUE, DARK = (220, 40, 40), (40, 220, 40), (40, 40, 220), (60, 60, 60)
 
@@ -114,3 +115,15 @@ def test_the_rate_limit_leaves_out_an_earlier_models_flags():
     assert bdscreen.predict("old.onnx", "in", out="rows.csv", max_novel_rate=0.1).too_many_novel
     write_image(Path("in/e.png"), DARK, 6)
     assert not bdscreen.predict("new.onnx", "in", out="rows.csv", resume=True, max_novel_rate=0.1).too_many_novel
+
+
+def test_an_earlier_models_maps_and_flags_stay():
+    write_part("parts/a.png", (0.25, 0.25))
+    options = {"out": "rows.csv", "resume": True, "maps": "maps", "report": "page.html"}
+    bdscreen.predict(write_spot_model("old.onnx"), "parts", **options)
+    before = contents(Path("maps"))
+    write_part("parts/b.png", (0.75, 0.75))
+    updated = write_spot_model("new.onnx", model_id="mnext", provenance={"updated_from": ["mspots"]})
+    bdscreen.predict(updated, "parts", **options)
+    assert before.items() < contents(Path("maps")).items() and Path("maps/parts/b.png.png").exists()
+    assert "parts/a.png" in Path("page.html").read_text(encoding="utf-8")

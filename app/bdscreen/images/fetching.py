@@ -11,6 +11,7 @@ from bdscreen.images.in_memory import InMemory, Readable
 from bdscreen.images.limits import Refusal
 from bdscreen.images.opening import check_worth_opening
 from bdscreen.images.reading import Unreadable, reason_for
+from bdscreen.images.video.names import frame_in
 
 if TYPE_CHECKING:
     from multiprocessing.pool import AsyncResult, ThreadPool
@@ -32,7 +33,7 @@ class Downloads:
 
     def start(self, path: Named) -> "Named | Download":
         """Start the download of a URL, and return anything else as it is."""
-        if not is_url(path):
+        if not is_url(path) or frame_in(path):
             return path
         return Download(str(path), self, self._submit(str(path), ahead=True))
 
@@ -73,13 +74,24 @@ class Download:
 
 
 def at_hand(image: Readable | Download) -> Readable | Unreadable:
-    """Return what the reader can open: a URL's bytes, or anything else as it is.
+    """Return what the reader can open: a URL's bytes, a video frame's picture, or anything else as it is.
 
     A store that cannot be reached raises a StorageError, as that says nothing about the image.
     """
     if isinstance(image, Download):
         return image.job.wait_for(image)
+    if frame := frame_in(image):
+        return _decode(str(image), *frame)
     return (is_url(image) and _fetch(str(image), ahead=False)) or image
+
+
+def _decode(name: str, video: str, seconds: float) -> Fetched:
+    try:
+        from bdscreen.images.video.decoding import picture_at
+
+        return InMemory(name, picture_at(video, seconds))
+    except Exception as error:  # Decoders raise all kinds of things on damaged files.
+        return Unreadable(reason_for(error))
 
 
 def _fetch(url: str, ahead: bool) -> Fetched | None:

@@ -23,6 +23,7 @@ from bdscreen.images.in_memory import InMemory, Readable
 from bdscreen.images.limits import BYTES_A_PIXEL, Refusal, alone_if, check_memory, pillow_limits
 from bdscreen.images.ordinary import Decoded, Ordinary
 from bdscreen.images.source import Channels, Source
+from bdscreen.images.video.names import NEEDS_EVERY, VIDEO_SUFFIXES
 
 # Tells whether a file's bytes are those that were seen earlier.
 Unchanged = Callable[[bytes], bool]
@@ -110,6 +111,7 @@ def check_worth_opening(path: StrPath, length: int) -> None:
     if is_archive(path):
         raise Refusal("an archive: unpack it first")
     if length > limits.MOST_BYTES:
+        _refuse_video(path)
         raise Refusal(f"too large: the limit is {limits.MOST_BYTES // 2**30} GiB")
     if suffix_of(os.fspath(path)) in CAMERA_RAW_SUFFIXES:
         raise Refusal("camera raw files are not supported")
@@ -135,7 +137,15 @@ def _source(file: BinaryIO, path: StrPath, size: int | None, channels: Channels)
             check_memory(_webp_pixels(start))
         if not isinstance(error, UnidentifiedImageError):
             raise
-    raise Refusal(f"a damaged or unsupported {name} file" if name else "not an image in a supported format")
+    if name:
+        raise Refusal(f"a damaged or unsupported {name} file")
+    _refuse_video(path)
+    raise Refusal("not an image in a supported format")
+
+
+def _refuse_video(path: StrPath) -> None:
+    if suffix_of(os.fspath(path)) in VIDEO_SUFFIXES:
+        raise Refusal(f"a video: {NEEDS_EVERY}")
 
 
 def _dicom(file: BinaryIO) -> Source:

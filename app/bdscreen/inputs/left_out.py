@@ -9,12 +9,13 @@ from bdscreen.common.errors import Error
 from bdscreen.common.printing import on_one_line
 from bdscreen.common.urls import is_url, public, split_query
 from bdscreen.images.formats import is_archive, suffix_of
+from bdscreen.images.video.names import NEEDS_EVERY, is_video
 
 SUFFIXES_COUNTED = 20
 OTHER_FILES_NAMED = 3
 # The files by which a folder that `predict` filled is known, each with the option that did it.
-SORTED_MARKER, MAPS_MARKER = ".bdscreen-sorted", ".bdscreen-maps"
-FILLED_BY = {SORTED_MARKER: "--sort-into", MAPS_MARKER: "--maps"}
+SORTED_MARKER, MAPS_MARKER, FRAMES_MARKER = ".bdscreen-sorted", ".bdscreen-maps", ".bdscreen-frames"
+FILLED_BY = {SORTED_MARKER: "--sort-into", MAPS_MARKER: "--maps", FRAMES_MARKER: "--review"}
 
 
 class OtherFiles(Counter[str]):
@@ -25,6 +26,7 @@ class OtherFiles(Counter[str]):
         self.paths: list[str] = []
         self._named_at_most = named_at_most
         self._archive: str | None = None
+        self._video: str | None = None
 
     def add(self, path: str) -> None:
         """Count a file."""
@@ -34,6 +36,8 @@ class OtherFiles(Counter[str]):
             self.paths.append(public(path))
         if not self._archive and is_archive(path):
             self._archive = public(path)
+        if not self._video and is_video(path):
+            self._video = public(path)
 
     def sentence(self) -> str:
         """Return a sentence that counts the files and names a few, or "" if there are none."""
@@ -42,6 +46,7 @@ class OtherFiles(Counter[str]):
         kinds = ", ".join(f"{count:,} {suffix or 'other'}" for suffix, count in self.most_common(5))
         named = ", ".join(self.paths[:OTHER_FILES_NAMED]) + (" and others" if self.total() > OTHER_FILES_NAMED else "")
         advice = f" {self._archive} is an archive: unpack it to use its images." if self._archive else ""
+        advice += f" {self._video} is a video: {NEEDS_EVERY}." if self._video else ""
         files = counted(self.total(), "file")
         return on_one_line(f"Passed over {files} in no supported image format ({kinds}): {named}.{advice}")
 
@@ -72,7 +77,7 @@ class LeftOut:
 
 
 def is_sorted_folder(folder: Path) -> bool:
-    """Tell whether `--sort-into` or `--maps` filled a folder, and say that it is left out: it holds no new images."""
+    """Tell whether `predict` filled a folder, and say that it is left out: it holds no new images."""
     return any(is_marked(folder, marker) for marker in FILLED_BY)
 
 

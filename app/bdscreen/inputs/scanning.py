@@ -16,6 +16,7 @@ from bdscreen.common.files import path_hash
 from bdscreen.common.parallel import batched
 from bdscreen.common.urls import is_url, on_disk, public
 from bdscreen.images.formats import holds_clutter, is_archive, is_clutter, is_image_file, suffix_of
+from bdscreen.images.video.names import is_video
 from bdscreen.inputs.globs import EVERYTHING, Pattern, after, is_glob, is_named, split_glob
 from bdscreen.inputs.left_out import MAPS_MARKER, LeftOut, is_marked, is_sorted_folder
 from bdscreen.inputs.path_set import FileSet, PathSet
@@ -83,10 +84,14 @@ def listed_paths(stream: BinaryIO) -> Iterator[str]:
 class Scanner:
     """Finds image files in folders, globs and lists, and yields none twice.
 
-    `excluded` folders are not entered, nor is one that `predict` filled unless it is named.
+    `excluded` folders are not entered, nor is one that `predict` filled unless it is named. Videos count as
+    images if it `takes_videos`.
     """
 
-    def __init__(self, left_out: LeftOut | None = None, excluded: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, left_out: LeftOut | None = None, excluded: Iterable[Path] = (), takes_videos: bool = False
+    ) -> None:
+        self._takes_videos = takes_videos
         self.left_out = left_out or LeftOut()
         self.searched = Searched(self.left_out)
         self._seen = FileSet()
@@ -111,7 +116,7 @@ class Scanner:
     def stored(self, url: str) -> Iterator[str]:
         """Yield the images that a URL stands for, as `at` and `matching` do on disk."""
         if (path := on_disk(url)) == url:
-            return stored_images(url, self._seen.add, self.left_out, self.searched)
+            return stored_images(url, self._seen.add, self.left_out, self.searched, self._takes_videos)
         scheme = url.removesuffix(path)
         return (scheme + image for image in (self.matching if is_glob(path) else self.at)(path))
 
@@ -146,7 +151,7 @@ class Scanner:
                 if remaining and self._may_enter(path, real, is_named(name, patterns)):
                     yield from self._walk(path, remaining)
             elif () in remaining and self._seen.add(path):
-                if is_image_file(path):
+                if is_image_file(path) or (self._takes_videos and is_video(path)):
                     yield path
                 else:
                     self.left_out.other_files.add(path)

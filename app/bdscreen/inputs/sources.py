@@ -12,6 +12,7 @@ from bdscreen.common.errors import Error, UsageError
 from bdscreen.common.files import StrPath
 from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_query
 from bdscreen.images.formats import is_archive
+from bdscreen.images.video.names import NEEDS_EVERY, frame_in, is_video
 from bdscreen.inputs.globs import WILDCARD, is_glob, split_glob
 from bdscreen.inputs.handed import is_in_memory
 from bdscreen.inputs.left_out import LeftOut
@@ -23,8 +24,8 @@ STANDARD_INPUT = "-"
 SOURCES_NAMED = 5
 
 
-def checked_sources(inputs: StrPath | Iterable[StrPath]) -> list[str]:
-    """Return the inputs as a list of strings, and refuse one that does not exist, or nothing but archives."""
+def checked_sources(inputs: StrPath | Iterable[StrPath], takes_videos: bool = False) -> list[str]:
+    """Return the inputs as a list of strings, and refuse one that does not exist, or only archives or videos."""
     is_one = isinstance(inputs, str | os.PathLike) or not isinstance(inputs, Iterable) or _is_an_image(inputs)
     sources = [_as_text(source) for source in ([inputs] if is_one else inputs)]  # type: ignore[union-attr]
     for source in sources:
@@ -34,7 +35,13 @@ def checked_sources(inputs: StrPath | Iterable[StrPath]) -> list[str]:
             require_existing([Path(source)])
     if all(is_archive(source) and Path(source).is_file() for source in sources):
         require_unpacked(map(Path, sources))
+    if sources and not takes_videos and all(is_video(source) and _is_one_file(source) for source in sources):
+        raise UsageError(f"{public(sources[0])} is a video: {NEEDS_EVERY}, as in --every 1.")
     return sources
+
+
+def _is_one_file(source: str) -> bool:
+    return not WILDCARD.search(split_query(source)[0]) if is_url(source) else Path(source).is_file()
 
 
 def _is_an_image(inputs: object) -> bool:
@@ -60,14 +67,17 @@ def root_of(source: str) -> Path | None:
 class Inputs:
     """The images of one screening: those of its sources that are in its shard. `excluded` folders are not entered."""
 
-    def __init__(self, sources: list[str], shard: str | None, excluded: Iterable[Path]) -> None:
+    def __init__(
+        self, sources: list[str], shard: str | None, excluded: Iterable[Path], takes_videos: bool = False
+    ) -> None:
+        self._takes_videos = takes_videos
         self.shard = "" if shard is None else "{}-of-{}".format(*parsed_shard(shard))
         self.has_a_list = STANDARD_INPUT in sources
         self.found_any = False
         self.left_out = LeftOut(goes_on=True)
         self._sources = sources
         self._in_shard = shard_filter(shard)
-        self._scanner = Scanner(self.left_out, excluded)
+        self._scanner = Scanner(self.left_out, excluded, takes_videos)
         self._full_urls = TemporaryDatabase("CREATE TABLE urls (public BLOB PRIMARY KEY, full BLOB) WITHOUT ROWID")
 
     def images(self, may_be_empty: bool) -> Iterator[str]:
@@ -89,7 +99,9 @@ class Inputs:
         return Error(" ".join([f"Found no images in {named}.", *remarks]))
 
     def cover(self, path: str) -> bool:
-        """Tell, once all images are found, whether an image at this path would have been among them."""
+        """Tell, once all images are found, whether an image of this name would have been among them."""
+        if frame := frame_in(path):
+            return self._takes_videos and self.cover(frame[0])
         return self._in_shard(path) and self._scanner.searched.covers(path)
 
     def source_of(self, path: str) -> str | None:
@@ -119,5 +131,5 @@ class Inputs:
                 yield first
                 yield from images
             # An earlier input may have had all its images, which only a fresh search can tell.
-            elif may_be_empty and not any(find(Scanner(LeftOut(goes_on=True)), source)):
+            elif may_be_empty and not any(find(Scanner(LeftOut(goes_on=True), (), self._takes_videos), source)):
                 console.warn(f"no image {'matches' if is_a_glob else 'is in'} {public(source)}.")

@@ -14,6 +14,7 @@ from bdscreen.common.parallel import map_ahead, map_as_they_come
 from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_query
 from bdscreen.images.fetching import DOWNLOADS_AT_ONCE
 from bdscreen.images.formats import IMAGE_SUFFIXES, SIGNATURE_BYTES, format_of, is_clutter, is_image_file, suffix_of
+from bdscreen.images.video.names import is_video
 from bdscreen.inputs.globs import EVERYTHING, WILDCARD, Pattern, after, is_named
 from bdscreen.inputs.left_out import FILLED_BY, LeftOut, warn_of_marked
 from bdscreen.inputs.searched import Searched
@@ -63,7 +64,9 @@ def with_answers(ask: Callable[[str], Answer], paths: Iterable[str]) -> Iterator
             yield path, ask(path)
 
 
-def stored_images(url: str, is_new: Callable[[str], bool], left_out: LeftOut, searched: Searched) -> Iterator[str]:
+def stored_images(
+    url: str, is_new: Callable[[str], bool], left_out: LeftOut, searched: Searched, takes_videos: bool
+) -> Iterator[str]:
     """Yield the images under a folder or a glob, or an object itself whatever it holds, if `is_new` accepts them."""
     folder, pattern = _split(url)
     is_a_store_s_folder = not is_on_the_web(url) and (storage.visible(folder) or {}).get("type") == "directory"
@@ -74,7 +77,7 @@ def stored_images(url: str, is_new: Callable[[str], bool], left_out: LeftOut, se
     searched.add(folder, patterns)
     files = filter(is_new, _walk(folder, patterns, left_out, is_wanted=True))
     for file, is_image in map_ahead(lambda file: (file, _is_an_image(file)), files, threads=DOWNLOADS_AT_ONCE):
-        if is_image:
+        if is_image or (takes_videos and is_video(file)):
             yield file
         else:
             left_out.other_files.add(file)

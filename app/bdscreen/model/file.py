@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -26,7 +27,20 @@ from bdscreen.model.metadata import FORMAT_VERSION, ONNX_KEY, Metadata, too_new
 from bdscreen.model.sessions import CUDA, Device, NoGpuError, gpu_build, gpu_session, open_session, require_known_device
 from bdscreen.model.updates import finish_update
 
-Name = TypeVar("Name", bound=Readable)
+
+@dataclass(frozen=True)
+class Prepared:
+    """An image that is read and shrunk for the model already, so that it waits for its turn in little memory."""
+
+    name: str
+    pixels: Pixels | Unreadable
+    upright_size: Size | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Name = TypeVar("Name", bound=Readable | Prepared)
 # A model's outputs by name, for one image or for a batch.
 Outputs = dict[str, np.ndarray]
 Results = list[tuple[Name, Outputs | Unreadable]]
@@ -256,12 +270,17 @@ def _read_and_run(
     paths: Sequence[Name | Download],
     with_sizes: bool = False,
 ) -> Results[Name]:
-    batch = []
+    batch: list[tuple[Name, Pixels | Unreadable]] = []
     sizes: dict[int, Size] = {}
     for index, path in enumerate(paths):
-        file = at_hand(path)
         note = partial(sizes.__setitem__, index) if with_sizes else None
-        pixels = file if isinstance(file, Unreadable) else read_image(file, size, resize, None, rendering, note)
+        if isinstance(path, Prepared):
+            pixels = path.pixels
+            if note and path.upright_size:
+                note(path.upright_size)
+        else:
+            file = at_hand(cast("Readable | Download", path))
+            pixels = file if isinstance(file, Unreadable) else read_image(file, size, resize, None, rendering, note)
         batch.append((cast(Name, path.url) if isinstance(path, Download) else path, pixels))
     results = run_batch(run, batch)
     for index, upright_size in sizes.items():

@@ -8,6 +8,7 @@ from bdscreen.model.drift import FEWEST_IMAGES, Observed, judge
 from bdscreen.model.file import OUTPUTS, ModelFile, Outputs
 from bdscreen.model.training_summary import summary_of
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
+from bdscreen.outputs.rows import image_of
 from bdscreen.outputs.summary import Screening, fail
 
 IMAGES_JUDGED = 500
@@ -38,7 +39,7 @@ class DriftWatch(ScreeningOutput):
     def add_earlier(self, resumed: Resumed) -> None:
         """Note the latest images of an earlier job, if they may be needed."""
         if self._insists and self._summary and self._seen < FEWEST_IMAGES:
-            self._latest_earlier = [row.path for row in resumed.latest(EARLIER_IMAGES_JUDGED) if row.status == "ok"]
+            self._latest_earlier = [image_of(row) for row in resumed.latest(EARLIER_IMAGES_JUDGED) if not row.error]
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Offer the batch's images to the sample."""

@@ -23,7 +23,7 @@ from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.outputs.map_names import SUFFIX, map_name
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.row_notes import fingerprint
-from bdscreen.outputs.rows import MAP_OUTPUTS, Prediction, map_in
+from bdscreen.outputs.rows import MAP_OUTPUTS, Prediction, image_of, map_in
 from bdscreen.outputs.shared_folders import preparing
 
 # The name of a job's lock within the folder.
@@ -55,7 +55,7 @@ class Origin(NamedTuple):
     @classmethod
     def of(cls, row: Prediction) -> "Origin":
         """Return what the map of this row says."""
-        return cls(portable(row.path), row.model, fingerprint(row))
+        return cls(portable(image_of(row)), row.model, fingerprint(row))
 
     @classmethod
     def read(cls, file: Path) -> "Origin | None":
@@ -99,9 +99,6 @@ class MapFolder(ScreeningOutput):
         lacking = sum(map(self._redraw, batched(self._without_their_maps(resumed), REDRAWN_AT_ONCE)))
         if lacking:
             console.warn(f"no map for {console.counted(lacking, 'earlier row')}, as the image cannot be read again.")
-        for row in resumed.inherited():  # This model's map would not explain another's verdict, so none is drawn.
-            if Origin.read(file := self._file_of(row)) == Origin.of(row):
-                self._current.add(str(file))
         for row in resumed.dropped():
             if str(file := self._file_of(row)) not in self._current:
                 self._remove(file)
@@ -118,7 +115,7 @@ class MapFolder(ScreeningOutput):
         return bool(row.is_novel) or row.closest_class in self._classes
 
     def _file_of(self, row: Prediction) -> Path:
-        return self._root / map_name(row.path)
+        return self._root / map_name(image_of(row))
 
     def _is_of_these_inputs(self, file: Path) -> bool:
         """Tell whether a file is a map of an image that this job would have found. A user's copy of one is not."""
@@ -131,16 +128,17 @@ class MapFolder(ScreeningOutput):
         """Yield the kept rows whose maps are missing, and remove those maps that do not belong to their rows."""
         for row in resumed.kept():
             file = self._file_of(row)
-            if self._needs_map(row) and Origin.read(file) == Origin.of(row):
+            is_own = row.model == self._model.metadata.model_id
+            if (self._needs_map(row) or not is_own) and Origin.read(file) == Origin.of(row):
                 self._current.add(str(file))
                 continue
             self._remove(file)
-            if self._needs_map(row):
+            if self._needs_map(row) and is_own:  # This model's map would not explain an earlier model's verdict.
                 yield row
 
     def _redraw(self, rows: Sequence[Prediction]) -> int:
         """Run the model again for some earlier rows, and return the number whose images could not be read."""
-        by_source = {source: row for row in rows if (source := self._inputs.source_of(row.path))}
+        by_source = {source: row for row in rows if (source := self._inputs.source_of(image_of(row)))}
         results = self._model.run_files(list(by_source), MAP_OUTPUTS)
         before = self._written
         for source, arrays in console.tracked("Drawing earlier rows' maps", len(by_source), results):

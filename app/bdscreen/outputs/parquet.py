@@ -29,6 +29,8 @@ def write(rows: Callable[[], Iterable[Prediction]], path: Path, columns: Columns
 
     types = dict.fromkeys(COLUMNS, pa.string())
     types |= {"is_novel": pa.bool_(), "novelty": pa.float64(), "confidence": pa.float64()}
+    if columns.has_frames:
+        types |= {"frame": pa.int64(), "seconds": pa.float64()}
     if columns.refers:
         types["referred"] = pa.bool_()
     types |= dict.fromkeys(map(score_column, columns.scored), pa.float64())

@@ -24,10 +24,11 @@ class Resumed:
     """What became of an earlier job's rows.
 
     Attributes:
-        kept: Yields those of this job's model that still hold.
-        inherited: Yields those of the models before an `update`, which had other scales and perhaps other classes.
-        latest: Yields so many of both kinds, whose files are the newest. The rows' own order is that of their names.
-        verdicts: Counts both kinds by their `label` and `is_novel`.
+        kept: Yields those that still hold. Some are inherited from the models before an `update`, which had other
+            scales and perhaps other classes.
+        own: Yields those of them that this job's model wrote.
+        latest: Yields so many of the kept ones, whose files are the newest. The rows are in the order of names.
+        verdicts: Counts the kept ones by their `label` and `is_novel`.
         inherited_verdicts: Counts the inherited ones alone.
         dropped: Yields those whose files have changed or gone, and the error rows that were tried again.
         gone: The number of those that no new row replaces.
@@ -36,7 +37,7 @@ class Resumed:
     """
 
     kept: Callable[[], Iterator[Prediction]]
-    inherited: Callable[[], Iterator[Prediction]]
+    own: Callable[[], Iterator[Prediction]]
     latest: Callable[[int], Iterator[Prediction]]
     verdicts: Counter[tuple[str | None, bool | None]]
     inherited_verdicts: Counter[tuple[str | None, bool | None]]

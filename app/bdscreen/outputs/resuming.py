@@ -13,13 +13,19 @@ import numpy as np
 
 from bdscreen.common.files import has_gone
 from bdscreen.common.urls import is_url, public
+from bdscreen.images.video.names import PARTLY_READ
 from bdscreen.inputs.path_set import Identities, TemporaryDatabase
 from bdscreen.inputs.sources import Inputs
-from bdscreen.inputs.stamps import Stamp, stamp_of
+from bdscreen.inputs.stamps import Stamp, number_of, stamp_of
 from bdscreen.outputs.row_notes import fingerprint
-from bdscreen.outputs.rows import Prediction
+from bdscreen.outputs.rows import Framed, Prediction
 
 Stamped = tuple[str, Stamp | None]
+
+
+def part_stamp(stamp: Stamp, every: float | None, place: int, is_last: bool) -> int:
+    """Return the stamp of one of a video's rows. Together they show that all are there, and were taken this often."""
+    return number_of(f"{stamp.number} {float(every or 0)} {place} {is_last}")
 
 
 class EarlierRows:
@@ -29,14 +35,16 @@ class EarlierRows:
         fingerprints: Of each row.
         verdicts: Each row's `label` and `is_novel`.
         inherited: For each row, whether a model wrote it that came before the one with `model_id`.
-        usable: For each row, whether it may be kept if its file is unchanged. An error row never is.
+        usable: For each row, whether it may be kept if its file is unchanged. An error row never is, except
+            that of a video which was partly read.
         stamps: For each row, the number of the stamp that its file had, or 0 if that is not known.
         changed: For each row that is kept, when its file last changed, or 0 if that is not known.
         unchanged_since: With no stamp, a row holds if its file has not changed since this time.
         has_secrets: Whether a row's path is a URL with a password or a signature.
     """
 
-    def __init__(self, rows: Iterable[Prediction], model_id: str) -> None:
+    def __init__(self, rows: Iterable[Prediction], model_id: str, every: float | None) -> None:
+        self._every = every
         self._model_id = model_id
         self.fingerprints = array("Q")
         self.verdicts: list[tuple[str | None, bool | None]] = []
@@ -47,14 +55,17 @@ class EarlierRows:
         self.unchanged_since = 0.0
         self.has_secrets = False
         self._identity = Identities()
-        self._latest = TemporaryDatabase("CREATE TABLE rows (file BLOB PRIMARY KEY, number, path) WITHOUT ROWID")
-        self._latest.run_for_each("REPLACE INTO rows VALUES (?, ?, ?)", map(self._entry, rows))
+        self._latest = TemporaryDatabase(
+            "CREATE TABLE rows (file BLOB PRIMARY KEY, first, last, is_video, path) WITHOUT ROWID"
+        )
+        self._latest.run_for_each("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", self._entries(rows))
         self.count = self._next_number = len(self.fingerprints)
         self.changed = array("d", [0]) * self.count
         self.gone = 0
         self.inputs_are_new = False
         self._found = bytearray(self.count)
         self._of_inputs, self._of_others = array("q"), array("q")
+        self._growing = self._of_inputs
 
     def renew_inherited(self, fingerprints: np.ndarray) -> None:
         """Have the images of these rows screened again, if an earlier model wrote them."""
@@ -62,17 +73,24 @@ class EarlierRows:
             self.usable[number] = False
 
     def outdated(self, images: Iterable[Stamped], inputs: Inputs) -> Iterator[Stamped]:
-        """Yield the images that need a new row. Their rows must be appended in this order."""
+        """Yield the images that need new rows, which must be appended in this order. Call `expect_row` for each."""
         any_is_there = not inputs.has_a_list  # A list may name files that are missing.
         for path, stamp in images:
             any_is_there = any_is_there or stamp is not None or is_url(path)
-            found = self._latest.run("SELECT number FROM rows WHERE file = ?", self._key(path)).fetchone()
-            if not self._keeps(found[0] if found else None, stamp, self._of_inputs):
+            found = self._latest.run(
+                "SELECT first, last, is_video FROM rows WHERE file = ?", self._key(path)
+            ).fetchone()
+            if not (found and self._keeps(range(found[0], found[1] + 1), found[2], stamp, self._of_inputs)):
                 yield path, stamp
         self.inputs_are_new = 0 < len(self._of_inputs) == self._next_number - self.count
         yield from self._among_those_not_found(inputs)
         if self.count and not self._of_others and not (inputs.found_any and (any_is_there or not self.gone)):
             raise inputs.nothing_found()  # A disk that is not mounted must not cost every row.
+
+    def expect_row(self) -> None:
+        """Give a place in the order to one new row of the file that `outdated` yielded last."""
+        self._growing.append(self._next_number)
+        self._next_number += 1
 
     @property
     def order(self) -> np.ndarray:
@@ -86,42 +104,63 @@ class EarlierRows:
         """
         if all(self._found):
             return
-        for number, name in self._latest.run("SELECT number, path FROM rows ORDER BY number"):
-            if self._found[number]:
+        self._growing = self._of_others
+        for first, last, is_video, name in self._latest.run(
+            "SELECT first, last, is_video, path FROM rows ORDER BY first"
+        ):
+            if self._found[first]:
                 continue
-            path = os.fsdecode(name)
+            path, numbers = os.fsdecode(name), range(first, last + 1)
             if inputs.cover(path) or (inputs.has_a_list and not is_url(path) and has_gone(path)):
-                self.gone += 1
+                self.gone += len(numbers)
             elif is_url(path) or (stamp := stamp_of(path)) is None:
-                self._of_others.append(number)
-            elif not self._keeps(number, stamp, self._of_others):
+                self._of_others.extend(numbers)
+            elif not self._keeps(numbers, is_video, stamp, self._of_others):
                 yield path, stamp
 
-    def _keeps(self, number: int | None, stamp: Stamp | None, order: "array[int]") -> bool:
-        """Tell whether a file's earlier row still holds, and give that or its new row the next place in `order`."""
-        if number is not None:
+    def _keeps(self, numbers: range, is_video: bool, stamp: Stamp | None, order: "array[int]") -> bool:
+        """Tell whether all of a file's earlier rows still hold, and if so give them the next places in `order`."""
+        for number in numbers:
             self._found[number] = True
-            if stamp and self.usable[number] and self._is_unchanged(number, stamp):
-                self.stamps[number], self.changed[number] = stamp.number, stamp.changed or 0
-                order.append(number)
-                return True
-        order.append(self._next_number)
-        self._next_number += 1
-        return False
+        if not stamp or 0 in self.usable[numbers.start : numbers.stop]:
+            return False
+        if is_video:
+            expected = (
+                part_stamp(stamp, self._every, place, each == numbers[-1]) for place, each in enumerate(numbers)
+            )
+            if self.stamps[numbers.start : numbers.stop] != array("Q", expected):
+                return False
+        elif self._is_unchanged(numbers.start, stamp):
+            self.stamps[numbers.start] = stamp.number
+        else:
+            return False
+        for number in numbers:
+            self.changed[number] = stamp.changed or 0
+        order.extend(numbers)
+        return True
 
     def _is_unchanged(self, number: int, stamp: Stamp) -> bool:
         if self.stamps[number]:
             return self.stamps[number] == stamp.number
         return stamp.changed is not None and stamp.changed < self.unchanged_since
 
-    def _entry(self, row: Prediction) -> tuple[bytes, int, bytes]:
+    def _entries(self, rows: Iterable[Prediction]) -> Iterator[tuple[bytes, int, int, bool, bytes]]:
+        """Yield for each row its file's entry so far. A video's rows follow each other, with any error last."""
+        first, path, latest_frame = 0, "", None
+        for number, row in enumerate(rows):
+            frame = row.frame if isinstance(row, Framed) else None
+            goes_on = row.path == path and latest_frame is not None and (frame is None or frame > latest_frame)
+            first, path, latest_frame = first if goes_on else number, row.path, frame
+            self._note(row, may_be_kept=row.status == "ok" or (goes_on and str(row.error).startswith(PARTLY_READ)))
+            yield self._key(path), first, number, goes_on or frame is not None, os.fsencode(path)
+
+    def _note(self, row: Prediction, may_be_kept: bool) -> None:
         has_secret = public(row.path) != row.path
         self.has_secrets |= has_secret
         self.fingerprints.append(fingerprint(row))
         self.verdicts.append(self._shared(row.label, row.is_novel))
         self.inherited.append(row.model != self._model_id)
-        self.usable.append(row.status == "ok" and not has_secret)
-        return self._key(row.path), len(self.fingerprints) - 1, os.fsencode(row.path)
+        self.usable.append(may_be_kept and not has_secret)
 
     def _key(self, path: str) -> bytes:
         return os.fsencode(self._identity(path))

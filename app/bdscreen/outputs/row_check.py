@@ -10,7 +10,7 @@ from typing import NoReturn
 from bdscreen.common.errors import Error
 from bdscreen.common.urls import is_url
 from bdscreen.model.metadata import Metadata
-from bdscreen.outputs.rows import Columns, Prediction, Referral, Scored, is_a_guess, with_referral
+from bdscreen.outputs.rows import Columns, Framed, Prediction, Referral, Scored, is_a_guess, with_frame, with_referral
 
 # Rows hold the novelty to six decimals.
 ROUNDING = 1e-6
@@ -46,7 +46,9 @@ class RowCheck:
             )
 
     def conformed(self, row: Prediction) -> Prediction:
-        """Return a row that has `referred` just if this job's rows do. An update may bring the class to refer."""
+        """Return a row with this job's fields. A job may add `--every`, and an update may bring a class to refer."""
+        if self.columns.has_frames and not isinstance(row, Framed):
+            row = with_frame(row)
         return row if isinstance(row, Referral) == self.columns.refers else with_referral(row, self._refer)
 
     def _check(self, row: Prediction) -> None:
@@ -59,6 +61,9 @@ class RowCheck:
             raise Error(f"Cannot resume: the rows were written by another model, {row.model}. Choose another --out.")
         if isinstance(row, Scored) != bool(self.columns.scored):
             _set_otherwise("--scores")
+        if isinstance(row, Framed) and not self.columns.has_frames:
+            raise Error("Cannot resume: the rows were written with --every. Use that again, or another --out.")
+        self.needs_conforming |= self.columns.has_frames and not isinstance(row, Framed)
         if not is_a_guess(row) or (is_own and row.closest_class not in self._classes):
             raise Error(
                 f"Cannot resume: the row of {row.path} has been edited, and its label would be lost. "

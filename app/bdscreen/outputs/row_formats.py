@@ -8,9 +8,10 @@ from dataclasses import fields
 
 from bdscreen.common.files import native
 from bdscreen.outputs.cells import as_text, from_text, path_as_text
-from bdscreen.outputs.rows import PLAIN, Columns, Prediction, Referral, Scored, row_of, to_record
+from bdscreen.outputs.rows import PLAIN, Columns, Framed, Prediction, Referral, Scored, row_of, to_record
 
 COLUMNS = [field.name for field in fields(Prediction)]
+FRAME_COLUMNS = ["frame", "seconds"]
 TRUTH = {"true": True, "false": False}
 SCORE_PREFIX = "score_"
 JSON_ROW_START = b'{"path": '
@@ -25,7 +26,7 @@ def columns_in(header: str) -> Columns:
     """Return the additions that a CSV's first line would stand for, if `predict` wrote it."""
     added = next(csv.reader([header]), [])[len(COLUMNS) :]
     scored = (name.removeprefix(SCORE_PREFIX) for name in added if name.startswith(SCORE_PREFIX))
-    return Columns("referred" in added, tuple(scored))
+    return Columns("referred" in added, tuple(scored), "frame" in added)
 
 
 class Csv:
@@ -34,7 +35,8 @@ class Csv:
     def __init__(self, columns: Columns = PLAIN) -> None:
         self.columns = columns
         text = io.StringIO()
-        csv.writer(text).writerow(COLUMNS + ["referred"] * columns.refers + list(map(score_column, columns.scored)))
+        added = FRAME_COLUMNS * columns.has_frames + ["referred"] * columns.refers
+        csv.writer(text).writerow([*COLUMNS, *added, *map(score_column, columns.scored)])
         self.header = text.getvalue()
 
     def encode(self, rows: Iterable[Prediction]) -> str:
@@ -51,6 +53,7 @@ class Csv:
                 row.confidence,
                 row.error and as_text(row.error),
                 as_text(row.model),
+                *([row.frame, row.seconds] if isinstance(row, Framed) else []),
                 *([str(row.referred).lower()] if isinstance(row, Referral) else []),
                 *(map((row.scores or {}).get, self.columns.scored) if isinstance(row, Scored) else []),
             )
@@ -77,6 +80,9 @@ class Csv:
         if len(cells) == len(COLUMNS) and self.columns == PLAIN:
             return row
         values, rest = vars(row).copy(), cells[len(COLUMNS) :]
+        if self.columns.has_frames:
+            frame, seconds, *rest = rest
+            values |= {"frame": int(frame) if frame else None, "seconds": float(seconds) if seconds else None}
         if self.columns.refers:
             referred, *rest = rest
             values["referred"] = TRUTH[referred]

@@ -15,7 +15,7 @@ import numpy as np
 
 from bdscreen.common.files import AppendedFile, beside, copy_permissions, portable, replacing
 from bdscreen.inputs.stamps import number_of
-from bdscreen.outputs.rows import Prediction
+from bdscreen.outputs.rows import Prediction, image_of
 
 HEADER = struct.Struct("<8sQ")
 SIGNATURE = b"bdnotes1"
@@ -24,7 +24,7 @@ NOTE = np.dtype([("row", "<u8"), ("value", "<u8")])
 
 def fingerprint(row: Prediction) -> int:
     """Return a hash of a row's path and verdict, which is the same once the row has been written and read back."""
-    path = portable(row.path).removeprefix(f".{os.sep}")  # CSV puts that before a name that looks like a formula.
+    path = portable(image_of(row)).removeprefix(f".{os.sep}")  # CSV puts that before a name like a formula.
     return number_of(f"{path}\0{row.closest_class}\0{row.novelty}")
 
 

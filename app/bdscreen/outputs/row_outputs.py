@@ -5,19 +5,20 @@ from array import array
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
-from typing import TextIO
+from itertools import chain, compress, pairwise
+from typing import TextIO, cast
 
 import numpy as np
 
 from bdscreen.common.files import writing_to
 from bdscreen.common.printing import printable
 from bdscreen.common.urls import public
+from bdscreen.inputs.frames import Frames, VideoPart
 from bdscreen.inputs.sources import Inputs
 from bdscreen.inputs.stamps import stamp_of
 from bdscreen.inputs.stored import with_answers
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
-from bdscreen.outputs.resuming import EarlierRows
+from bdscreen.outputs.resuming import EarlierRows, part_stamp
 from bdscreen.outputs.row_check import RowCheck
 from bdscreen.outputs.row_files import RowFile
 from bdscreen.outputs.row_formats import Csv
@@ -32,9 +33,9 @@ class RowOutput(ScreeningOutput):
 
     earlier: EarlierRows | None = None
 
-    def to_screen(self, images: Iterable[str], inputs: Inputs) -> Iterable[str]:
-        """Return those of the images that need a row."""
-        return images
+    def to_screen(self, images: Iterable[str], inputs: Inputs, frames: Frames | None) -> Iterable[str | VideoPart]:
+        """Return all that needs a row. With `frames`, a video's parts take its place."""
+        return (each for path in images for each in frames.of(path) or [path]) if frames else images
 
     def resumed(self) -> Resumed | None:
         """Return what became of the earlier rows, if there are any, once all the images are screened."""
@@ -54,21 +55,31 @@ class RowsToFile(RowOutput):
         self._added = array("Q")
         self._check: RowCheck | None = None
 
-    def resume(self, check: RowCheck, first_written: float) -> None:
+    def resume(self, check: RowCheck, first_written: float, every: float | None) -> None:
         """Go on from the file's rows. If they came with no stamps, they hold for files older than `first_written`."""
         self._check = check
-        self.earlier = earlier = EarlierRows(check.checked(self.file.earlier()), check.model_id)
+        self.earlier = earlier = EarlierRows(check.checked(self.file.earlier()), check.model_id, every)
         earlier.stamps = array("Q", self._stamps.of(earlier.fingerprints).tobytes())
         setting = self._stamps.setting
         earlier.unchanged_since = first_written if setting is None else setting / MICROSECONDS
 
-    def to_screen(self, images: Iterable[str], inputs: Inputs) -> Iterator[str]:
-        """Yield the images that have no row that still holds."""
+    def to_screen(self, images: Iterable[str], inputs: Inputs, frames: Frames | None) -> Iterator[str | VideoPart]:
+        """Yield the images, and the parts of the videos, whose files have no rows that still hold."""
         # Stamped before it is read, so that a file which is still being written is read again next time.
         stamped = with_answers(stamp_of, images)
         for path, stamp in self.earlier.outdated(stamped, inputs) if self.earlier else stamped:
-            self._waiting.append(stamp.number if stamp else 0)
-            yield path
+            if frames and (parts := frames.of(path)):
+                for place, (part, following) in enumerate(pairwise(chain(parts, [None]))):
+                    self._expect_row(part_stamp(stamp, frames.every, place, following is None) if stamp else 0)
+                    yield cast(VideoPart, part)
+            else:
+                self._expect_row(stamp.number if stamp else 0)
+                yield path
+
+    def _expect_row(self, stamp: int) -> None:
+        self._waiting.append(stamp)
+        if self.earlier:
+            self.earlier.expect_row()
 
     def start(self) -> None:
         """Cut the file back to its whole earlier rows, in the columns that this job needs, or to none."""
@@ -104,8 +115,8 @@ class RowsToFile(RowOutput):
             return rows(np.isin(np.arange(earlier.count), by_time[is_kept[by_time]][-count:]))
 
         return Resumed(
-            kept=lambda: rows(is_kept & ~is_inherited),
-            inherited=lambda: rows(is_inherited),
+            kept=lambda: rows(is_kept),
+            own=lambda: rows(is_kept & ~is_inherited),
             latest=latest,
             verdicts=Counter(compress(earlier.verdicts, is_kept.tobytes())),
             inherited_verdicts=Counter(compress(earlier.verdicts, is_inherited.tobytes())),

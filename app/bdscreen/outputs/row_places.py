@@ -46,14 +46,14 @@ class RowPlace:
         return count_guesses(self._latest_file()) or 0
 
     @contextmanager
-    def open(self, check: RowCheck) -> Iterator[RowsToFile]:
+    def open(self, check: RowCheck, every: float | None) -> Iterator[RowsToFile]:
         """Open the rows, and go on from the earlier ones if the job is resumed."""
         written = self._first_written() if self.is_resumed else 0  # Before a Parquet file's journal is made again.
         opening = self._copy.open if self._copy else partial(open_rows, self._file)
         with opening(self.is_resumed, check.columns) as rows, _stamps_of(self._file) as stamps:
             output = RowsToFile(rows, stamps)
             if self.is_resumed:
-                output.resume(check, written)
+                output.resume(check, written, every)
             yield output
 
     def _first_written(self) -> float:

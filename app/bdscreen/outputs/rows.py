@@ -8,8 +8,9 @@ from bdscreen.common.files import portable
 from bdscreen.common.urls import public
 from bdscreen.images.in_memory import Readable
 from bdscreen.images.reading import Unreadable
+from bdscreen.images.video.names import frame_name
 from bdscreen.model.anomaly_map import AnomalyMap
-from bdscreen.model.file import ANOMALY_MAP, UPRIGHT_SIZE, Outputs
+from bdscreen.model.file import ANOMALY_MAP, UPRIGHT_SIZE, Outputs, Prepared
 from bdscreen.model.metadata import Metadata
 
 NOVEL = "novel"
@@ -52,6 +53,29 @@ class ScoredReferral(Scored, Referral):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Framed(Prediction):
+    """A row under `--every`. A video's `frame` and `seconds` count from its first frame. A still's are None."""
+
+    frame: int | None
+    seconds: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramedReferral(Referral, Framed):
+    """Such a row under `--refer`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramedScored(Scored, Framed):
+    """Such a row under `--scores`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FramedScoredReferral(ScoredReferral, Framed):
+    """Such a row under both."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Mapped(Scored):
     """A row from a `Predictor` that was asked for maps. `anomaly_map` is None in an `error` row."""
 
@@ -65,10 +89,11 @@ class MappedReferral(Mapped, Referral):
 
 @dataclass(frozen=True)
 class Columns:
-    """What rows have besides a `Prediction`'s own fields: `referred`, and the scores of the `scored` classes."""
+    """What rows have besides a `Prediction`'s own fields: `referred`, some classes' scores, `frame` and `seconds`."""
 
     refers: bool = False
     scored: tuple[str, ...] = ()
+    has_frames: bool = False
 
 
 PLAIN = Columns()
@@ -76,14 +101,23 @@ PLAIN = Columns()
 
 def row_of(values: Mapping[str, Any]) -> Prediction:
     """Return the row that has just these fields. The additions are subclasses, so that a plain row stays as it is."""
+    if "frame" in values and "scores" in values:
+        return (FramedScoredReferral if "referred" in values else FramedScored)(**values)
+    if "frame" in values:
+        return (FramedReferral if "referred" in values else Framed)(**values)
     if "scores" in values:
         return (ScoredReferral if "referred" in values else Scored)(**values)
     return (Referral if "referred" in values else Prediction)(**values)
 
 
 def image_of(row: Prediction) -> str:
-    """Return the name by which a row's image is read."""
-    return row.path
+    """Return the name by which a row's image is read: its path, or for a frame such as clip.mp4#t=4.5."""
+    return frame_name(row.path, row.seconds) if isinstance(row, Framed) and row.seconds is not None else row.path
+
+
+def with_frame(row: Prediction, frame: int | None = None, seconds: float | None = None) -> Prediction:
+    """Return the row as it is written under `--every`."""
+    return row_of(vars(row) | {"frame": frame, "seconds": seconds})
 
 
 def is_a_guess(row: Prediction) -> bool:
@@ -121,12 +155,12 @@ def map_in(outputs: Outputs, metadata: Metadata) -> AnomalyMap:
     return AnomalyMap.of(outputs[ANOMALY_MAP], tuple(outputs[UPRIGHT_SIZE]), metadata)
 
 
-def error_row(path: Readable, failure: Unreadable, model_id: str) -> Prediction:
+def error_row(path: Readable | Prepared, failure: Unreadable, model_id: str) -> Prediction:
     """Return the row of a file that has no result."""
     return Prediction(path=public(str(path)), status="error", error=failure.reason, model=model_id)
 
 
-def to_row(path: Readable, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
+def to_row(path: Readable | Prepared, result: Outputs | Unreadable, metadata: Metadata, threshold: float) -> Prediction:
     """Return a file's row, from the model's outputs for it or the reason why it has none."""
     if isinstance(result, Unreadable):
         return error_row(path, result, metadata.model_id)

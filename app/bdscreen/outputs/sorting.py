@@ -6,7 +6,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 from bdscreen.common.console import counted, say
@@ -117,7 +116,7 @@ class Sorter(ScreeningOutput):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """Place the kept rows' images, as their job may have had no `--sort-into`, and take out those that went."""
-        for row in chain(resumed.kept(), resumed.inherited()):
+        for row in resumed.kept():
             self._place(row)
         for row in resumed.dropped():
             if has_gone(row.path):

@@ -198,7 +198,7 @@ class Summary(ScreeningOutput):
         """Name the files that were skipped."""
         self._result.unlisted_folders = len(self._left_out.unlisted)
         if self._unreadable:
-            warn_unreadable(self._unreadable, self._result.errors)
+            warn_unreadable(self._unreadable, self._result.new.errors)
         if note := self._left_out.other_files.sentence():
             say(note)
         if masks := self._sample.masks():

@@ -1,12 +1,16 @@
 """`predict --review`: writing the list to a file."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
+from bdscreen.common.console import warn_once
 from bdscreen.common.destinations import Destinations, Kind
 from bdscreen.common.files import StrPath, replacing
 from bdscreen.common.urls import is_url
+from bdscreen.outputs.frame_files import FrameFolder
 from bdscreen.outputs.protocol import Screened, ScreeningOutput
+from bdscreen.outputs.rows import image_of
 from bdscreen.review.label_studio import is_blank_tasks, write_tasks
 from bdscreen.review.label_table import is_blank_table, write_table
 from bdscreen.review.ranking import Entry
@@ -26,16 +30,26 @@ REVIEW = Kind(
 
 
 class ListFile(ScreeningOutput):
-    """Writes a short list once that is finished. Until then, it notes each row as `unlisted`."""
+    """Writes a short list once that is finished. Until then, it notes each row as `unlisted`.
+
+    With `frames`, a video's frame is saved there, and that file is listed.
+    """
 
     def __init__(
-        self, place: StrPath, short_list: ShortList, unlisted: Unlisted | None, resume: bool, destinations: Destinations
+        self,
+        place: StrPath,
+        short_list: ShortList,
+        unlisted: Unlisted | None,
+        resume: bool,
+        destinations: Destinations,
+        frames: FrameFolder | None = None,
     ) -> None:
         self._path = destinations.claim(place, REVIEW)
         self._write = write_tasks if _is_json(Path(place)) else write_table
         self._short_list = short_list
         self._unlisted = unlisted
         self._resume = resume
+        self._file_of = cache(frames.file_of) if frames else None  # A table goes through the list twice.
         self._destinations = destinations
 
     def start(self) -> None:
@@ -61,5 +75,9 @@ class ListFile(ScreeningOutput):
 
     def _located(self) -> Iterator[tuple[str, Entry]]:
         for entry in self._short_list.entries():
-            path = entry.row.path
+            path = image_of(entry.row)
+            if self._file_of and path != entry.row.path:
+                if (file := self._file_of(path)) is None:
+                    warn_once(f"{entry.row.path} can no longer be read, so the list has no files for its frames.")
+                path = file or path
             yield path if is_url(path) else str(Path(path).absolute()), entry

@@ -44,7 +44,7 @@ class Unlisted:
 
     def among(self, resumed: Resumed) -> Iterator[Prediction]:
         """Yield those of an earlier job's rows that still hold, and that no list has considered."""
-        for row in resumed.kept() if len(self._earlier) else ():
+        for row in resumed.own() if len(self._earlier) else ():
             own = np.uint64(fingerprint(row))
             if self._earlier[min(int(self._earlier.searchsorted(own)), len(self._earlier) - 1)] == own:
                 yield row
