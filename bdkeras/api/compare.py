@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 from bdkeras.api.arguments import LabelSource, LabelSources
 from bdkeras.data.dataset import Keys, content_keys
 from bdkeras.data.labels import LabelOptions, label_options
 from bdkeras.data.listing import Labeled
-from bdkeras.data.results import readable
 from bdkeras.evaluation.comparison import Answered, Comparison, compared
 from bdkeras.evaluation.scoring import list_test_images, no_class_matches
 from bdkeras.features.cached_model import outputs_for
@@ -19,13 +19,14 @@ from bdscreen.common import console
 from bdscreen.common.destinations import Destinations
 from bdscreen.common.errors import Error
 from bdscreen.common.files import StrPath
-from bdscreen.model.file import ModelFile
+from bdscreen.images.reading import Unreadable
+from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.report.page import page_kind
 
 PAGE = page_kind("a comparison's page", r"Is B better than A\?")
 
-# Each image's class, or None for novel. An image that has no answer is left out.
-Answers = dict[Path, str | None]
+# Each image's class, None for novel, or why it cannot be read. An image that has no answer is left out.
+Answers = dict[Path, str | Unreadable | None]
 
 
 def compare(
@@ -59,7 +60,7 @@ def compare(
         page = destinations.claim_if_given(report, PAGE)
         result = _compared(models, test, options)
         if page:
-            write_comparison_report(page, result, str(a), str(b), models[1].metadata.rendering)
+            write_comparison_report(page, result, (str(a), str(b)), (models[0].metadata, models[1].metadata))
             console.say(f"Wrote {page}.")
     return result
 
@@ -73,14 +74,20 @@ def _compared(models: tuple[ModelFile, ModelFile], test: StrPath | None, options
         images, answers = _on_test_images(models, list_test_images(Path(test), sorted(known), options))
         if known.isdisjoint(labels := {label for _, label in images}):
             console.warn(no_class_matches(sorted(labels), sorted(known)))
-    answered = [
-        Answered(path, label if label in known else None, answers[0][path], answers[1][path])
-        for path, label in images
-        if path in answers[0] and path in answers[1]
-    ]
+    answered, unreadable = [], {}
+    for path, label in images:
+        a, b = (own.get(path) for own in answers)
+        if isinstance(a, Unreadable):
+            unreadable[path] = a.reason
+        elif isinstance(b, Unreadable):
+            unreadable[path] = b.reason
+        elif all(path in own for own in answers):
+            answered.append(Answered(path, label if label in known else None, a, b))
+    console.warn_unreadable(unreadable)
     ids = models[0].metadata.model_id, models[1].metadata.model_id
     defect_classes = [name for model in models for name in model.metadata.defect_classes or ()]
-    return compared(answered, ids, class_names, "held-out labels" if test is None else "test", defect_classes)
+    source: Literal["test", "held-out labels"] = "held-out labels" if test is None else "test"
+    return compared(answered, ids, class_names, source, defect_classes, unreadable)
 
 
 def _on_test_images(models: tuple[ModelFile, ModelFile], images: Labeled) -> tuple[Labeled, list[Answers]]:
@@ -91,9 +98,7 @@ def _on_test_images(models: tuple[ModelFile, ModelFile], images: Labeled) -> tup
         raise Error("Every test image is one whose label A or B was trained on. Give other images, or none.")
     if left_out := len(keys) - len(fresh):
         console.warn(f"left out {console.counted(left_out, 'test image')} whose label A or B was trained on.")
-    of_a = _answers(models[0], fresh)
-    # What A could not read has had its warning, and cannot be compared.
-    return images, [of_a, _answers(models[1], {path: fresh[path] for path in of_a})]
+    return images, [_answers(model, fresh) for model in models]
 
 
 def _on_held_out_labels(models: tuple[ModelFile, ModelFile]) -> tuple[Labeled, list[Answers]]:
@@ -125,8 +130,9 @@ def _held_out_answers(model: ModelFile, used: Mapping[bytes, UsedLabel], keys: K
 
 def _answers(model: ModelFile, keys: Keys) -> Answers:
     names, threshold = model.metadata.class_names, model.metadata.threshold
-    outputs = readable(outputs_for(model, keys, "Comparing")) if keys else {}
-    return {
-        path: None if float(each["novelty"]) > threshold else names[each["scores"].argmax()]
-        for path, each in outputs.items()
-    }
+
+    def answer(outputs: Outputs) -> str | None:
+        return None if float(outputs["novelty"]) > threshold else names[outputs["scores"].argmax()]
+
+    results = outputs_for(model, keys, "Comparing") if keys else ()
+    return {path: each if isinstance(each, Unreadable) else answer(each) for path, each in results}

@@ -42,7 +42,7 @@ def evaluate(
         model: A run folder or an ONNX file.
         test_dir: Class folders, a folder of one class, a label table or a DataFrame. Classes are matched by name, and
             any other is novel. Masks in ground_truth/ or masks/ beside the test folder score the model's maps.
-        report: An .html file for the confusion matrix, the ROC curve and the worst mistakes.
+        report: An .html file for the confusion matrix, the ROC curve and the mistakes.
         keep_known: Use the threshold that aims to keep this share of known images, such as 0.9.
         threshold: Flag images whose novelty is above this, in place of the model's own threshold.
         catch_novel: Use the threshold that aims to flag this share of novel images. It needs `fit(novel=...)`.

@@ -1,6 +1,6 @@
 """Whether one model is better than another, from their answers for the same images."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
@@ -58,6 +58,7 @@ class Comparison(TypedDict):
     Attributes:
         one_class: Whether either model has only one class, and so is judged by what it keeps and what it flags.
         as_novel: The classes of defects that then count as novel, in the truth and in the answers.
+        unreadable: The reason for each file that is left out because it could not be read.
     """
 
     difference: float | None
@@ -72,6 +73,7 @@ class Comparison(TypedDict):
     changed: list[ChangedImage]
     one_class: bool
     as_novel: list[str]
+    unreadable: dict[str, str]
 
 
 def compared(
@@ -80,6 +82,7 @@ def compared(
     class_names: tuple[list[str], list[str]],
     source: Literal["test", "held-out labels"],
     defect_classes: Collection[str] = (),
+    unreadable: Mapping[Path, str] | None = None,
 ) -> Comparison:
     """Compare two models, given their ids and their classes. A model is wrong on a class that only the other has.
 
@@ -131,6 +134,7 @@ def compared(
         "changed": changed,
         "one_class": one_class,
         "as_novel": as_novel,
+        "unreadable": {str(path): reason for path, reason in (unreadable or {}).items()},
     }
 
 

@@ -1,4 +1,4 @@
-"""`evaluate --report`: the figures, the confusion matrix, the ROC curve and the worst mistakes."""
+"""`evaluate --report`: the figures, the confusion matrix, the ROC curve and the mistakes."""
 
 from functools import partial
 from pathlib import Path
@@ -12,14 +12,16 @@ from bdkeras.data.listing import NOVEL_CLASS
 from bdkeras.evaluation.metrics import Scored, answered_right, reaching_a_person
 from bdkeras.reports.charts import chart_address, new_chart
 from bdkeras.reports.evaluation_text import evaluation_lines
-from bdkeras.reports.text import percent
+from bdkeras.reports.listed_images import Listed, with_pictures
+from bdkeras.reports.text import between, percent
 from bdkeras.runs.findings import Evaluation
+from bdscreen.common.console import counted
 from bdscreen.images.rendering import Rendering
 from bdscreen.report.page import write_page
-from bdscreen.report.pictures import thumbnail
 
 CLASSES_IN_THE_MATRIX = 30
-MISTAKES_OF_A_KIND = 27
+# The lines without which the key figures would mislead.
+CONDITIONS = ("Test images", "Warning", "Threshold used", "No accuracy", "Reaching a person")
 
 
 def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rendering: Rendering) -> None:
@@ -38,34 +40,55 @@ def write_evaluation_report(path: Path, scored: Scored, result: Evaluation, rend
     }
     if len(scored.class_names) > 1:
         sections["Wrong classes"] = mistakes(wrong & known & ~flagged, scored.scores.max(axis=1))
+    lines = evaluation_lines(result)
     write_page(
         path,
         "bdkeras.reports",
         "evaluation_report.html",
         model=result["model"],
-        lines=evaluation_lines(result),
+        key_figures=_key_figures(result, len(scored.class_names)),
+        conditions=[line for line in lines if line[0] in CONDITIONS],
+        lines=[line for line in lines if line[0] not in CONDITIONS],
+        unreadable=scored.unreadable,
         matrix=_confusion_matrix(scored.truth, answers, scored.class_names),
         roc=None if result["auroc"] is None else _roc_chart(scored, result),
         mistakes=sections,
     )
 
 
+def _key_figures(result: Evaluation, class_count: int) -> list[tuple[str, str, str]]:
+    """Return the name, the value and the range of what is caught, of what that costs, and of the classes' accuracy."""
+    ranges, sent = result["ranges"], "flagged or referred" if "referral" in result else "flagged"
+    if parts := result.get("parts"):
+        shares = [
+            (f"of {counted(parts['defective'], 'defective part')} caught", parts["caught"], "caught"),
+            (f"of {counted(parts['good'], 'good part')} rejected", parts["rejected"], "rejected"),
+        ]
+        ranges = ranges | parts["ranges"]
+    else:
+        shares = [
+            (f"of {counted(result['novel_images'], 'novel image')} {sent}", result["novel_recall"], "novel_recall"),
+            (f"of known images {sent} by mistake", result["false_flag_rate"], "false_flag_rate"),
+        ]
+    if class_count > 1:
+        name = "of known images given the right class, flagged or not"
+        shares.append((name, result["inlier_accuracy"], "inlier_accuracy"))
+    return [
+        (name, percent(share), f"95% range: {between(ranges[key])}") for name, share, key in shares if share is not None
+    ]
+
+
 def _mistakes(
     scored: Scored, answers: np.ndarray, rendering: Rendering, wrong: np.ndarray, confidence: np.ndarray
-) -> dict[str, Any]:
-    """Count the images that `wrong` marks, and make cards of those that the model was surest about."""
+) -> list[Listed]:
+    """Return the images that `wrong` marks, with those that the model was surest about first."""
     surest_first = np.flatnonzero(wrong)[np.argsort(-confidence[wrong])]
-    cards = [_card(scored, index, answers[index], rendering) for index in surest_first[:MISTAKES_OF_A_KIND]]
-    return {"total": int(wrong.sum()), "cards": cards}
+    return with_pictures([_listed(scored, index, answers[index]) for index in surest_first], rendering)
 
 
-def _card(scored: Scored, index: int, answer: int, rendering: Rendering) -> dict[str, Any]:
-    return {
-        "path": scored.paths[index],
-        "picture": thumbnail(scored.paths[index], rendering=rendering),
-        "truth": scored.labels[index],
-        "answer": "flagged" if answer == NOVEL_CLASS else f"said {scored.class_names[answer]}",
-    }
+def _listed(scored: Scored, index: int, answer: int) -> Listed:
+    said = "flagged" if answer == NOVEL_CLASS else f"said {scored.class_names[answer]}"
+    return Listed(scored.paths[index], (f"is {scored.labels[index]}", said, f"novelty {scored.novelty[index]:.4g}"))
 
 
 def _confusion_matrix(truth: np.ndarray, answers: np.ndarray, class_names: list[str]) -> dict[str, Any]:
@@ -94,7 +117,7 @@ def _roc_chart(scored: Scored, result: Evaluation) -> str:
     operating_point = flagged[~novel].mean(), flagged[novel].mean()
     axes.plot([0, 1], [0, 1], ":", color="0.7", label="chance")
     axes.plot(false_flags, recall, color="#2f6fb3", label=f"every threshold (AUROC {percent(result['auroc'])})")
-    axes.plot(*operating_point, "o", color="#c2510c", label="threshold used")
+    axes.plot(*operating_point, "o", color="#c2510c", label=f"threshold used ({result['threshold']:.4g})")
     axes.set(xlabel="known images flagged by mistake", ylabel="novel images flagged")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
