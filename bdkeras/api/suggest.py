@@ -100,19 +100,24 @@ def suggest(
         done = labeled_files(run) | content_keys(path for path, _ in labels)
         if model_file and not done:
             console.warn(f"{model} does not say which images are labelled already. Give their labels as --labeled.")
-        keys = done | _unlabeled_sample(sources, done, as_given)
+        sample, rest = _sample_and_rest(sources, done, as_given)
         if model_file:
             of_run = {entry.label.path: entry.label.name for entry in read_labels_used(run)} if run else {}
-            seen = seen_by_model(model_file, keys, of_run | dict(labels))
+            seen = seen_by_model(model_file, done, of_run | dict(labels), sample, rest)
             rendering = model_file.metadata.rendering
         elif resolved.pretrained:
-            rendering = resolved.data.rendering
+            if rest:
+                console.say(f"Picking from a random {len(sample):,} of the {len(sample | rest):,} unlabelled images.")
+            keys, rendering = done | sample, resolved.data.rendering
             advise_on_rendering(list(keys), rendering)
             seen = seen_by_backbone(resolved, keys, device)
         else:
             raise UsageError(f"A first set is picked by a pretrained backbone's features, and {backbone} has none.")
 
-        picks = pick(seen.embeddings, seen.features, seen.uncertainty, sum(path in done for path in seen.paths), count)
+        done_count = sum(path in done for path in seen.paths)
+        picks = pick(
+            seen.embeddings, seen.features, seen.uncertainty, done_count, count, seen.weights, seen.strangeness
+        )
         if not picks:
             raise Error("There is nothing to suggest: every readable image is labelled, or repeats a labelled one.")
         if len(picks) < count:
@@ -143,10 +148,11 @@ def _check_options(sources: list[Path], count: int, model_and_backbone: bool, de
         )
 
 
-def _unlabeled_sample(sources: list[Path], done: Keys, as_given: bool) -> Keys:
-    """Return the first of the pool's unlabelled images in its draw order, with one file for each."""
+def _sample_and_rest(sources: list[Path], done: Keys, as_given: bool) -> tuple[Keys, Keys]:
+    """Return the first of the pool's unlabelled images in its draw order, and the others, with one file for each."""
     files = {key: path for path, key in reversed(content_keys(list_pool(sources, "suggest", as_given)).items())}
     order = in_draw_order(files.keys() - set(done.values()))
-    if len(order) > POOL_LIMIT:
-        console.say(f"Picking from a random {POOL_LIMIT:,} of the {len(order):,} unlabelled images.")
-    return {files[key]: key for key in order[:POOL_LIMIT] if files[key] not in done}
+    sample, rest = (
+        {files[key]: key for key in part if files[key] not in done} for part in (order[:POOL_LIMIT], order[POOL_LIMIT:])
+    )
+    return sample, rest

@@ -2,6 +2,7 @@
 
 An image is *covered* as far as it resembles a labelled one. Each pick is the image that adds the most cover, where
 an image counts by how unsure the model is of it. So a pick is typical of many uncertain images, and never a stray.
+In a pool so large that the rare is what nobody has seen, a few picks go to the strangest images all the same.
 """
 
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ EXPLAINED_FLAG = 0.02
 # An image that is stranger than nine in ten then counts for an eighth.
 STRANGE_POWER = 20
 GAINS_AT_ONCE = 256
+# Given each image's strangeness, one chosen pick in this many goes by that alone.
+STRAY_EVERY = 5
 
 
 @dataclass(frozen=True)
@@ -51,41 +54,82 @@ def uncertainties(scores: np.ndarray, flagged: np.ndarray, beside_examples: np.n
     return np.where(flagged, np.where(beside_examples, EXPLAINED_FLAG, 1), between_classes)
 
 
-def nearly_flagged(novelty: np.ndarray) -> np.ndarray:
-    """Return how unsure a model of one class or of small defects is of each image: the stranger, the more."""
-    ranks = (np.argsort(np.argsort(novelty)) + 1) / len(novelty)
+def nearly_flagged(novelty: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return how unsure a model of one class or of small defects is of each image: the stranger, the more.
+
+    Each image counts as its weight in the ranking.
+    """
+    order = np.argsort(novelty)
+    ranks = np.cumsum(weights[order])[np.argsort(order)] / weights.sum()
     return ranks**STRANGE_POWER
 
 
 def pick(
-    embeddings: np.ndarray, features: np.ndarray, uncertainty: np.ndarray, labeled_count: int, count: int
+    embeddings: np.ndarray,
+    features: np.ndarray,
+    uncertainty: np.ndarray,
+    labeled_count: int,
+    count: int,
+    weights: np.ndarray | None = None,
+    strangeness: np.ndarray | None = None,
 ) -> list[Pick]:
     """Return up to `count` picks, in the order in which to label them. None repeats a label or another pick.
 
     Args:
         embeddings: Unit vectors: first the labelled images', and then the pool's in its draw order.
         features: Those by which to tell near-duplicates, in the same order.
-        uncertainty: Each image's weight.
+        uncertainty: How much it counts to cover each image.
         labeled_count: The number of labelled images.
         count: The number wanted.
+        weights: The number of the pool's images that each one represents, if these are only some of them.
+        strangeness: Above 0 for the images that may be picked though they are typical of nothing.
     """
-    distinct = first_of_duplicates(compared_features(features, len(features)), DuplicateConfig().similarity)
+    vectors = compared_features(features, len(features))
+    distinct = first_of_duplicates(vectors, DuplicateConfig().similarity)
     pool = distinct[distinct >= labeled_count]
     count = min(count, len(pool))
     if not count:
         return []
     drawn = list(range(round(count / RANDOM_EVERY)))
+    strays: list[int] = []
+    if strangeness is not None:
+        # These are sought among all the images, as one with a small defect may well be a near-duplicate of a good one.
+        places = round((count - len(drawn)) / STRAY_EVERY)
+        rows = _strangest(vectors[labeled_count:], strangeness[labeled_count:], pool[drawn] - labeled_count, places)
+        rows = [labeled_count + row for row in rows]
+        pool = np.concatenate([pool, np.setdiff1d(rows, pool).astype(int)])
+        strays = np.flatnonzero(np.isin(pool, rows)).tolist()
+    weights = np.ones(len(pool)) if weights is None else weights[pool]
     likeness = _likeness(embeddings[pool], embeddings[pool])
     earlier = _likeness(embeddings[pool], embeddings[:labeled_count]).max(axis=1, initial=0)
-    chosen = _herded(likeness, uncertainty[pool].astype(np.float32), earlier, drawn, count - len(drawn))
+    worth, taken = (uncertainty[pool] * weights).astype(np.float32), drawn + strays
+    chosen = _herded(likeness, worth, earlier, taken, count - len(taken)) + strays
 
     picked = drawn + chosen
     owners = np.vstack([likeness[picked], earlier]).argmax(axis=0)
-    sizes = np.bincount(owners, minlength=count + 1)
+    sizes = np.bincount(owners, weights, count + 1).round()
     picks = [Pick(int(pool[row]), turn < len(drawn), int(sizes[turn])) for turn, row in enumerate(picked)]
     # The draws are spread among the others, so that someone who stops early has labelled some of each.
     turns = [(RANDOM_EVERY - 1) * number + 0.5 for number in drawn] + list(range(len(chosen)))
     return [picks[number] for number in np.argsort(turns)]
+
+
+def unlikeness(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return 0 for each unit vector that is a near-duplicate of one of the `others`, and up to 1 if it is like none."""
+    return (1 - (vectors @ others.T).max(axis=1, initial=0) / DuplicateConfig().similarity).clip(0)
+
+
+def _strangest(vectors: np.ndarray, strangeness: np.ndarray, taken: np.ndarray, count: int) -> list[int]:
+    """Return up to `count` strange images beside those `taken`. Each counts for less as it resembles an earlier one."""
+    earlier = taken[strangeness[taken] > 0].tolist()
+    strays: list[int] = []
+    for _ in range(count):
+        gains = strangeness * unlikeness(vectors, vectors[earlier + strays])
+        gains[earlier + strays] = 0
+        if gains.max() <= 0:
+            break
+        strays.append(int(gains.argmax()))
+    return strays
 
 
 def _likeness(embeddings: np.ndarray, others: np.ndarray) -> np.ndarray:

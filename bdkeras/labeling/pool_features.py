@@ -11,6 +11,7 @@ from bdkeras.data.results import readable
 from bdkeras.features.cache import say_forecast
 from bdkeras.features.cached_model import outputs_for
 from bdkeras.features.tokens import pooled_features
+from bdkeras.labeling.candidates import Strangeness, candidates, say_time_to_rank
 from bdkeras.labeling.picking import nearly_flagged, smoothed_embeddings, uncertainties
 from bdkeras.runtime import keras_defaults
 from bdkeras.screener.components import Components, whitened_among_neighbors
@@ -32,7 +33,8 @@ LAYER_RATIO, DIMENSIONS, NEIGHBORS = 0.55, 128, 5
 class Seen:
     """The readable images, in the order that they were given in, with what `pick` needs of each.
 
-    `outputs` are the model's, and are empty if there is none.
+    `outputs` are the model's, and are empty if there is none. `strangeness` is there only if these images were
+    sifted from a larger pool.
     """
 
     paths: list[Path]
@@ -40,12 +42,27 @@ class Seen:
     features: np.ndarray
     uncertainty: np.ndarray
     outputs: list[Outputs]
+    weights: np.ndarray | None = None
+    strangeness: np.ndarray | None = None
 
 
-def seen_by_model(model: ModelFile, keys: Keys, labels: dict[Path, str]) -> Seen:
-    """Run a model on the images, from the feature cache where it can. Some of them have `labels`."""
-    results = readable(outputs_for(model, keys, "Classifying"))
-    paths, outputs = _two_or_more(list(results)), list(results.values())
+def seen_by_model(model: ModelFile, done: Keys, labels: dict[Path, str], sample: Keys, rest: Keys) -> Seen:
+    """Run a model on the images that are `done` and on a fair `sample` of the pool, from the cache where it can.
+
+    Of the `rest` of the pool, only the images that stand out are kept, in memory and in the cache.
+    """
+    if rest:
+        say_time_to_rank(model, list(rest))
+    results = readable(outputs_for(model, done | sample, "Classifying"))
+    _two_or_more(list(results))
+    weight_of: dict[Path, float] = {}
+    if rest:
+        strangeness = Strangeness.of(model.metadata.threshold, results, labels)
+        weight_of = candidates(model, {path: results[path] for path in sample if path in results}, rest, strangeness)
+        # They are run again, so that they have the same outputs as the sample, rounded in the same way.
+        results |= readable(outputs_for(model, {path: rest[path] for path in weight_of if path in rest}, "Classifying"))
+    paths, outputs = list(results), list(results.values())
+    weights = np.array([weight_of.get(path, 1.0) for path in paths])
     stacked = {name: np.stack([image[name] for image in outputs]).astype(np.float32) for name in outputs[0]}
     embeddings = smoothed_embeddings(stacked["embedding"])
     labeled = [row for row, path in enumerate(paths) if path in labels]
@@ -54,8 +71,10 @@ def seen_by_model(model: ModelFile, keys: Keys, labels: dict[Path, str]) -> Seen
     flagged = stacked["novelty"] > model.metadata.threshold
     uncertainty = uncertainties(stacked["scores"], flagged, np.asarray(beside_examples))
     if model.has_map or len(model.metadata.class_names) == 1:
-        uncertainty = np.where(flagged, uncertainty, np.maximum(uncertainty, nearly_flagged(stacked["novelty"])))
-    return Seen(paths, embeddings, stacked.get("whole_image", stacked["embedding"]), uncertainty, outputs)
+        nearly = nearly_flagged(stacked["novelty"], weights)
+        uncertainty = np.where(flagged, uncertainty, np.maximum(uncertainty, nearly))
+    features = stacked.get("whole_image", stacked["embedding"])
+    return Seen(paths, embeddings, features, uncertainty, outputs, weights, strangeness(outputs) if rest else None)
 
 
 def seen_by_backbone(settings: Settings, keys: Keys, device: Device) -> Seen:
