@@ -12,6 +12,8 @@ from bdscreen.review.label_table import Located
 from bdscreen.review.ranking import Entry
 
 NONE_OF_THESE = "none of these"
+# "Label All Tasks" offers only the guesses of the version that a project saw first, so all models go by one name.
+MODEL_VERSION = "bdkeras"
 TASK_START = '{"data": {"image": '
 
 
@@ -45,6 +47,7 @@ def _task(path: str, entry: Entry) -> dict[str, Any]:
             "reason": entry.reason,
             "urgency": round(entry.urgency, 3),
             "closest_class": row.closest_class,
+            "model": row.model,
         },
-        "predictions": [{"model_version": row.model, "result": [choice]}],
+        "predictions": [{"model_version": MODEL_VERSION, "result": [choice]}],
     }

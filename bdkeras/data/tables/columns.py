@@ -18,6 +18,8 @@ MOST_STRAY_SHARE = 0.25
 ONE_HOT_ALONE, ONE_HOT_BESIDE_OTHERS = 0.5, 0.9
 ROBOFLOW_NAME = "_classes.csv"
 OWN_COLUMNS = ("none_of_these", "how_picked", "label_checked")
+# What the model says in the lists of `suggest` and `predict --review`, which are known by their `how_picked`.
+MODELS_COLUMNS = ("guess", "closest_class", "confidence", "novelty", "reason", "urgency", "near_duplicates", "model")
 # The first of these that any column fits is taken.
 LABEL_NAMES = (
     re.compile("label"),
@@ -118,7 +120,8 @@ def path_column(header: Header, sample: list[list[str]], options: LabelOptions, 
 
 def _label_columns(header: Header, sample: list[list[str]], path: int) -> Columns:
     keys = header.keys
-    others = [place for place in range(len(keys)) if place != path]
+    guesses = MODELS_COLUMNS if "how_picked" in keys else ()
+    others = [place for place in range(len(keys)) if place != path and keys[place] not in guesses]
     marks, share_with_one = _one_hot_candidates(header, sample, others)
     if marks and header.table.file.name == ROBOFLOW_NAME:
         return Columns(path, one_hot=marks)
@@ -134,6 +137,8 @@ def _label_columns(header: Header, sample: list[list[str]], path: int) -> Column
             return Columns(path, one_hot=marks)
         candidates = sorted(candidates + marks)
     if not candidates:
+        if set(guesses) & set(keys):
+            raise Error(f"{header.table.file} has the model's guesses, but no answers. Label some of its images first.")
         raise _unclear(header, "No column of {file} looks like one of classes", "--label-column")
     if len({_pattern(sample[place]) for place in candidates}) > 1:
         raise _unclear(
