@@ -15,6 +15,7 @@ from bdkeras.layers.decisions import OneVsAllDecision as OneVsAllDecision
 from bdkeras.layers.decisions import SoftmaxDecision as SoftmaxDecision
 from bdkeras.layers.decisions import WeightingDecision as WeightingDecision
 from bdkeras.layers.fitted import KernelScore as KernelScore
+from bdkeras.layers.fitted import NeighborMargin as NeighborMargin
 from bdkeras.layers.fitted import RelativeDistance as RelativeDistance
 from bdkeras.layers.fitted import WhitenedTokens as WhitenedTokens
 from bdkeras.layers.local_score import DefectAttention as DefectAttention

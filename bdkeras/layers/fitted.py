@@ -121,5 +121,31 @@ class KernelScore(Layer):
         return novelty + ops.sum(likeness * self.coefficients, axis=-1)
 
 
+@keras.saving.register_keras_serializable("bdkeras")
+class NeighborMargin(Layer):
+    """Adds to the novelty, (N), how much nearer each position is to an example of "none of these" than to any label.
+
+    Args:
+        example_count, label_count: The numbers of directions that it holds of each.
+        slope: The novelty rises by this times the difference of the two cosines.
+    """
+
+    def __init__(self, example_count: int, label_count: int, slope: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.example_count = example_count
+        self.label_count = label_count
+        self.slope = slope
+
+    def build(self, positions_shape: tuple[int, ...]) -> None:
+        dimensions = positions_shape[-1] - 1
+        self.examples = self.add_weight(name="examples", shape=(dimensions, self.example_count), **FITTED)
+        self.labeled = self.add_weight(name="labeled", shape=(dimensions, self.label_count), **FITTED)
+
+    def call(self, positions: Tensor, novelty: Tensor) -> Tensor:
+        directions = unit_length(positions[:, :-1])
+        to_example, to_label = (ops.max(ops.matmul(directions, each), axis=1) for each in (self.examples, self.labeled))
+        return novelty + self.slope * (to_example - to_label)
+
+
 def _squared_length(vectors: Tensor) -> Tensor:
     return ops.sum(vectors * vectors, axis=-1, keepdims=True)

@@ -89,6 +89,15 @@ class KernelScoreConfig(Section):
     """The most directions that the model keeps, unless there are more classes than that."""
 
 
+class MarginConfig(Section):
+    """The penalty for lying nearer to an example of "none of these" than to any labelled image."""
+
+    penalty: float = 60.0
+    """The novelty, in logits, that is added for a cosine of 1 to the one and of 0 to the other."""
+    most_images: int = 2048
+    """The most examples that the model keeps, and the most labelled images."""
+
+
 class ScreenerConfig(Section):
     """All that decides a `Screener` and its calibration, but for the settings of the heads' training."""
 
@@ -105,6 +114,7 @@ class ScreenerConfig(Section):
     distance: DistanceConfig = DistanceConfig()
     pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
     kernel_score: KernelScoreConfig = KernelScoreConfig()
+    margin: MarginConfig = MarginConfig()
     local: LocalConfig = LocalConfig()
     duplicates: DuplicateConfig = DuplicateConfig()
     folds: FoldConfig = FoldConfig()

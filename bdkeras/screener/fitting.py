@@ -15,7 +15,7 @@ from bdkeras.features.tokens import grid_side
 from bdkeras.networks.inference import Runner, run_rows, runner
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.heads import HeadTrainer
-from bdkeras.screener.penalties import distance_layer, fit_kernel_score
+from bdkeras.screener.penalties import distance_layer, fit_kernel_score, margin_layer
 from bdkeras.screener.projection import Projection
 from bdkeras.screener.pseudo_labels import pseudo_label_pool
 from bdkeras.screener.survey import Survey, survey_of
@@ -63,6 +63,8 @@ def fit_screener(
         penalties.append(distance_layer(config.distance, projection, far_penalty))
         if pseudo_labels.doubts_any:
             penalties.append(fit_kernel_score(config.kernel_score, positions, pseudo_labels.after(data.labels)))
+        if data.novel_count:
+            penalties.append(margin_layer(config.margin, positions, data, survey))
     model = scoring_model(data.tokens.shape[1:], projection_layer, heads, penalties)
     return Screener(runner_of(model), trainer.job.threshold(), survey, projection_layer)
 
@@ -89,6 +91,7 @@ def scoring_model(
     """Return the model from tokens to outputs. This is the one definition of the score, for the folds and the export.
 
     novelty = the heads' own (for BDMatch, minus the highest logit) + the two distances + the kernel score
+    + the neighbour margin
     """
     tokens = keras.Input(token_shape, name="tokens")
     features, positions = projection(tokens)

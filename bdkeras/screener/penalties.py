@@ -1,4 +1,4 @@
-"""Fitting the two layers that add to the heads' novelty, because linear heads can be confident about anything."""
+"""Fitting the layers that add to the heads' novelty, because linear heads can be confident about anything."""
 
 from functools import partial
 
@@ -8,9 +8,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils import gen_batches
 
 from bdkeras import layers
-from bdkeras.screener.config import DistanceConfig, KernelScoreConfig
+from bdkeras.data.training_set import TrainingSet
+from bdkeras.screener.config import DistanceConfig, KernelScoreConfig, MarginConfig
 from bdkeras.screener.distances import FLOOR
 from bdkeras.screener.projection import Projection
+from bdkeras.screener.survey import Survey
 from bdkeras.vectors import ROWS_AT_ONCE, unit_length
 
 # Near-duplicates would make the landmarks' kernel singular.
@@ -59,4 +61,24 @@ def fit_kernel_score(config: KernelScoreConfig, positions: np.ndarray, targets: 
     layer = layers.KernelScore(count, config.sharpness)
     layer.build(positions.shape)
     layer.set_weights([directions[chosen].T, config.penalty * coefficients])
+    return layer
+
+
+def margin_layer(
+    config: MarginConfig, positions: np.ndarray, data: TrainingSet, survey: Survey
+) -> layers.NeighborMargin:
+    """Return the layer that penalises an image for resembling an example of "none of these" more than any label.
+
+    In the kernel score, a review's few answers are lost among the pool's hundreds of known images. Where the pool shows
+    many novel images by itself, the kernel score does better, so this fades.
+    """
+    of_each = max(1, config.most_images // data.num_classes)
+    labeled = [np.flatnonzero((data.labels == label) & survey.trusted)[:of_each] for label in range(data.num_classes)]
+    examples = len(data.labels) + np.arange(min(data.novel_count, config.most_images))
+    directions = [unit_length(positions[rows, :-1]).T for rows in (examples, np.concatenate(labeled))]
+    found_in_pool = float(np.sum(1 - survey.pseudo_labels.chance_known[data.novel_count :]))
+    slope = config.penalty * data.novel_count / (data.novel_count + found_in_pool)
+    layer = layers.NeighborMargin(len(examples), directions[1].shape[1], slope)
+    layer.build(positions.shape)
+    layer.set_weights(directions)
     return layer
