@@ -2,8 +2,9 @@
 
     python benchmarks/review_loop.py TASK... --out DIR
 
-Each TASK has labeled/, unlabeled/, test/ and pool-truth.csv. After a first `fit`, each round runs `predict --review`
-on the pool, answers from pool-truth.csv, and runs `update`. An image of no known class is answered "novel", so the
+Each TASK has labeled/, unlabeled/, test/ and pool-truth.csv. After a first `fit`, each round runs `predict --review
+--top 20 --fill` on the pool, answers from pool-truth.csv, and runs `update`.
+An image of no known class is answered "novel", so the
 test images' classes stay as they are. It resumes where it was stopped.
 """
 
@@ -17,7 +18,7 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-STATED = re.compile(r"False alarms: about (\d+) of the \d+ flagged \(90% range: (\d+) to (\d+)\)")
+STATED = re.compile(r"False alarms: about (\d+) of \d+ \(90% range: (\d+) to (\d+)\)")
 
 
 def bdkeras(*words: object) -> subprocess.CompletedProcess[str]:
@@ -32,13 +33,12 @@ def rows_of(file: Path) -> list[dict[str, str]]:
         return list(csv.DictReader(lines))
 
 
-def reviewed(run: Path, task: Path, answers: Path, top: int) -> dict[str, Any]:
+def reviewed(run: Path, task: Path, answers: Path, flags: list[object]) -> dict[str, Any]:
     """Screen the pool, write the filled-in list as `answers`, and return how the list did."""
     known = {folder.name for folder in (task / "labeled").iterdir()}
     truth = {Path(row["path"]).name: row["label"] for row in rows_of(task / "pool-truth.csv")}
-    blank = answers.with_name("review.csv")
-    rows = answers.with_name("rows.csv")
-    said = bdkeras("predict", run, task / "unlabeled", "--out", rows, "--review", blank, "--top", top).stderr
+    blank, rows = answers.with_name("review.csv"), run.with_name(f"{run.name}-rows.csv")
+    said = bdkeras("predict", run, task / "unlabeled", "--out", rows, "--review", blank, *flags).stderr
     listed = rows_of(blank)
     for row in listed:
         name = truth[Path(row["path"]).name]
@@ -56,7 +56,7 @@ def reviewed(run: Path, task: Path, answers: Path, top: int) -> dict[str, Any]:
     }
 
 
-def played(task: Path, out: Path, rounds: int, top: int) -> list[dict[str, Any]]:
+def played(task: Path, out: Path, rounds: int, flags: list[object]) -> list[dict[str, Any]]:
     """Return each run's test figures, and for all but the first the list that led to it."""
     out.mkdir(parents=True, exist_ok=True)
     results = []
@@ -66,7 +66,7 @@ def played(task: Path, out: Path, rounds: int, top: int) -> list[dict[str, Any]]
             result, answers = {}, out / f"answers-{number}.csv"
             if number == 0:
                 bdkeras("fit", "--labeled", task / "labeled", "--unlabeled", task / "unlabeled", "--out", run)
-            elif (result := reviewed(before, task, answers, top))["listed"]:
+            elif (result := reviewed(before, task, answers, flags))["listed"]:
                 bdkeras("update", before, "--labeled", answers, "--out", run)
             else:
                 run.symlink_to(before.name)
@@ -76,18 +76,19 @@ def played(task: Path, out: Path, rounds: int, top: int) -> list[dict[str, Any]]
     return results
 
 
+def stated_range(result: dict[str, Any]) -> str:
+    return "{1} to {2}".format(*result["stated"]) if result["stated"] else "none"
+
+
 def report(results: dict[str, list[dict[str, Any]]]) -> None:
     print("| Task | AUROC by round | Known images flagged | Novel of listed | False alarms (stated range) |")
     print("|---|---|---|---|---|")
     for name, rounds in results.items():
         columns = (
             [f"{100 * each['test']['auroc']:.1f}" for each in rounds],
-            [f"{each['test']['known_flagged']:.1%}" for each in rounds],
+            [f"{each['test']['false_flag_rate']:.1%}" for each in rounds],
             [f"{each['novel']} of {each['listed']}" for each in rounds[1:]],
-            [
-                f"{each['listed'] - each['novel']} ({'{1} to {2}'.format(*each['stated']) if each['stated'] else 'none'})"
-                for each in rounds[1:]
-            ],
+            [f"{each['listed'] - each['novel']} ({stated_range(each)})" for each in rounds[1:]],
         )
         print(f"| {name} | {' | '.join(', '.join(cells) for cells in columns)} |")
     firsts = [rounds[1] for rounds in results.values()]
@@ -107,8 +108,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--top", type=int, default=20)
+    parser.add_argument("--no-fill", action="store_true", help="review only what is flagged")
     given = parser.parse_args()
-    report({task.name: played(task, given.out / task.name, given.rounds, given.top) for task in given.tasks})
+    flags = ["--top", given.top, *["--fill"] * (not given.no_fill)]
+    report({task.name: played(task, given.out / task.name, given.rounds, flags) for task in given.tasks})
 
 
 if __name__ == "__main__":

@@ -148,6 +148,7 @@ overwrite_option = click.option(
     "--review", metavar="FILE.csv", help="List the images that need a person, most urgent first. .json: Label Studio."
 )
 @click.option("--top", type=int, metavar="N", help="Keep only the first N of that list.")
+@click.option("--fill", is_flag=True, help="With --top: give spare places to the images that were nearly flagged.")
 @report_option
 @click.option("--sort-into", metavar="DIR", help="Link each image into DIR/CLASS or DIR/novel. Originals stay put.")
 @click.option("--copy", is_flag=True, help="With --sort-into: make copies, not links.")

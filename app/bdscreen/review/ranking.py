@@ -9,7 +9,8 @@ from bdscreen.model.file import Outputs
 from bdscreen.outputs.rows import Prediction
 from bdscreen.outputs.summary import Screening
 
-Reason = Literal["novel", "defect", "referred"]
+# A "borderline" image has passed, and only fills a spare place.
+Reason = Literal["novel", "defect", "referred", "borderline"]
 
 # Scores round to 0 and to 1, whose log-odds are infinite.
 LEAST_SCORE = 1e-7
@@ -47,7 +48,7 @@ class Ranking(NamedTuple):
         return "novel" if row.is_novel else self.reasons[row.closest_class]
 
     def urgency_of(self, outputs: Outputs) -> float:
-        """Return how far an image is from passing, in log-odds. It is 0 on the border.
+        """Return how far an image is from passing, in log-odds. It is 0 on the border, and below 0 if it has passed.
 
         A flagged image would pass if its novelty fell to the threshold. One of a class that needs a person would pass
         if that class's score fell, and the best other class's rose, until they met. The longer way counts.
@@ -56,4 +57,5 @@ class Ranking(NamedTuple):
         logits = np.log(scores / (1 - scores))
         passing = logits[[reason is None for reason in self.reasons.values()]]
         to_a_tie = (logits.max() - passing.max()) / 2 if len(passing) else logits.max()
-        return max(float(outputs["novelty"]) - self.threshold, float(to_a_tie), 0.0)
+        excess = float(outputs["novelty"]) - self.threshold
+        return max(excess, float(to_a_tie), 0.0) if list(self.reasons.values())[outputs["scores"].argmax()] else excess

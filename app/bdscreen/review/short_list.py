@@ -1,5 +1,7 @@
 """The ranked list of the images that need a person, as an output of a screening."""
 
+import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import tee
 from pathlib import Path
@@ -13,11 +15,14 @@ from bdscreen.outputs.rows import Prediction, image_of
 from bdscreen.outputs.summary import Screening
 from bdscreen.review.near_duplicates import merged
 from bdscreen.review.ranked_store import RankedStore
-from bdscreen.review.ranking import Entry, Ranking
-from bdscreen.review.summary import Tally, review_of
+from bdscreen.review.ranking import Entry, Ranking, Reason
+from bdscreen.review.summary import BY_NOVELTY, Tally, review_of
 from bdscreen.review.unlisted import Unlisted
 
 __all__ = ["Entry", "ShortList"]
+
+# Some of them will turn out to be near-duplicates.
+BORDERLINE_FOR_A_PLACE = 20
 
 
 class ShortList(ScreeningOutput):
@@ -25,6 +30,7 @@ class ShortList(ScreeningOutput):
 
     Args:
         top: The number of places, or None for as many as are needed.
+        fill: Whether spare places go to the images that came nearest to being flagged.
         source_of: Takes a row's image to where it can be read again.
         unlisted: Keeps a stopped job's images for the job that resumes it.
     """
@@ -34,6 +40,7 @@ class ShortList(ScreeningOutput):
         model: ModelFile,
         result: Screening,
         top: int | None,
+        fill: bool,
         source_of: Callable[[str], str | None],
         unlisted: Unlisted | None,
     ) -> None:
@@ -46,7 +53,9 @@ class ShortList(ScreeningOutput):
         self._ranking = Ranking.of(result)
         self._labeled = labeled_keys(model.metadata.model_id, model.path.parent)
         self._candidates, self._listed = RankedStore(), RankedStore()
-        self._tally = Tally()
+        self._tally = Tally(top=top, fill=fill)
+        # The highest novelty among the images that passed, as a heap.
+        self._nearly_flagged = [-math.inf] * (BORDERLINE_FOR_A_PLACE * top if fill and top else 0)
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Keep those of the batch's images that need a person."""
@@ -68,7 +77,7 @@ class ShortList(ScreeningOutput):
             self._listed.add(entry)
             tally.places[entry.reason] += 1
             tally.near_duplicates[entry.reason] += entry.near_duplicates
-            if entry.reason == "novel":
+            if entry.reason in BY_NOVELTY:
                 tally.cut = min(tally.cut, float(entry.outputs["novelty"]))
         self._result.review = review_of(tally, self._result, self._model.metadata)
 
@@ -79,15 +88,21 @@ class ShortList(ScreeningOutput):
     def _needing_a_person(self, rows: Iterable[Prediction]) -> Iterator[tuple[Prediction, str]]:
         for row in rows:
             self._tally.images += row.status == "ok"
-            if self._ranking.reason_for(row) and (source := self._source_of(image_of(row))):
+            if self._reason_for(row) and (source := self._source_of(image_of(row))):
                 yield row, source
 
+    def _reason_for(self, row: Prediction) -> Reason | None:
+        could_fill = self._nearly_flagged and row.novelty is not None and row.novelty > self._nearly_flagged[0]
+        return self._ranking.reason_for(row) or ("borderline" if could_fill else None)
+
     def _offer(self, row: Prediction, arrays: Outputs | Unreadable) -> None:
-        if isinstance(arrays, Unreadable) or not (reason := self._ranking.reason_for(row)):
+        if isinstance(arrays, Unreadable) or not (reason := self._reason_for(row)):
             return
-        self._tally.candidates += 1
+        self._tally.candidates += reason != "borderline"
         if self._labeled and content_key(Path(image_of(row))) in self._labeled:
-            self._tally.labeled += 1
+            self._tally.labeled += reason != "borderline"
         else:
+            if reason == "borderline":
+                heapq.heappushpop(self._nearly_flagged, float(arrays["novelty"]))
             outputs = {name: arrays[name] for name in self.arrays_needed}
             self._candidates.add(Entry(row, outputs, reason, self._ranking.urgency_of(outputs)))

@@ -10,7 +10,14 @@ from bdscreen.outputs.summary import Review, Screening
 from bdscreen.review.false_alarms import FalseAlarms, false_alarms
 from bdscreen.review.ranking import Reason
 
-REASONS: dict[Reason, str] = {"novel": "flagged", "defect": "taken for a defect", "referred": "of a referred class"}
+REASONS: dict[Reason, str] = {
+    "novel": "flagged",
+    "defect": "taken for a defect",
+    "referred": "of a referred class",
+    "borderline": "nearly flagged",
+}
+# The calibration speaks only for these.
+BY_NOVELTY: tuple[Reason, ...] = ("novel", "borderline")
 # A range that spans more of the flagged places than this says nothing.
 WIDEST_RANGE = 0.9
 FEWEST_FAIR_IMAGES = 10
@@ -21,14 +28,17 @@ class Tally:
     """What was counted on the way to a list.
 
     Attributes:
+        top, fill: As in `predict`.
         images: The readable images that are new to the list.
         candidates: Those of them that need a person.
         labeled: Those candidates that were left out, as the run has their labels.
         places: The list's places, by their reason.
         near_duplicates: The further images that those stand for, by the same.
-        cut: The lowest novelty of a flagged image on the list.
+        cut: The lowest novelty among the places that were given by novelty.
     """
 
+    top: int | None
+    fill: bool
     images: int = 0
     candidates: int = 0
     labeled: int = 0
@@ -40,7 +50,8 @@ class Tally:
 def review_of(tally: Tally, result: Screening, metadata: Metadata) -> Review:
     """Return the counts and the sentences for a finished list."""
     listed, repeats = tally.places.total(), tally.near_duplicates.total()
-    waiting = tally.candidates - tally.labeled - listed - repeats
+    fillers = tally.places["borderline"] + tally.near_duplicates["borderline"]
+    waiting = tally.candidates - tally.labeled - (listed + repeats - fillers)
     new = "new " * bool(result.resumed)
     if listed:
         kinds = ", ".join(f"{tally.places[name]:,} {words}" for name, words in REASONS.items() if tally.places[name])
@@ -50,6 +61,8 @@ def review_of(tally: Tally, result: Screening, metadata: Metadata) -> Review:
     line += f" The list also stands for {counted(repeats, 'near-duplicate')}." * bool(repeats)
     line += f" Beyond --top {listed}: {counted(waiting, 'more image')}." * bool(waiting)
     line += f" Left out, as the run has their labels: {tally.labeled:,}." * bool(tally.labeled)
+    if tally.top and listed < tally.top and not tally.fill and tally.images > tally.candidates:
+        line += " With --fill, the spare places go to the images that were nearly flagged."
     alarms, sentence = _false_alarms(tally, result, metadata)
     return Review(
         listed=listed,
@@ -62,7 +75,8 @@ def review_of(tally: Tally, result: Screening, metadata: Metadata) -> Review:
 
 
 def _false_alarms(tally: Tally, result: Screening, metadata: Metadata) -> tuple[FalseAlarms | None, str]:
-    flagged, others = tally.places["novel"], tally.places.total() - tally.places["novel"]
+    flagged, repeats = (sum(counts[name] for name in BY_NOVELTY) for counts in (tally.places, tally.near_duplicates))
+    others = tally.places.total() - flagged
     sample = calibration_images(metadata)
     too_few = f"the threshold rests on only {counted(sample, 'known image')}. `bdkeras calibrate` takes more"
     if not flagged:
@@ -74,9 +88,12 @@ def _false_alarms(tally: Tally, result: Screening, metadata: Metadata) -> tuple[
     elif sample < FEWEST_FAIR_IMAGES:
         cause = too_few
     else:
-        alarms = false_alarms(metadata, tally.cut, tally.images, flagged + tally.near_duplicates["novel"], flagged)
+        alarms = false_alarms(metadata, tally.cut, tally.images, flagged + repeats, flagged)
         if alarms.high - alarms.low <= max(WIDEST_RANGE * flagged, 2):
-            count = f"about {alarms.count:,} of the {flagged:,} flagged (90% range: {alarms.low:,} to {alarms.high:,})"
-            return alarms, f"False alarms: {count}." + f" Among the other {others:,}, cannot tell." * bool(others)
+            count = f"about {alarms.count:,} of {flagged:,} (90% range: {alarms.low:,} to {alarms.high:,})"
+            return (
+                alarms,
+                f"False alarms: {count}." + f" Cannot tell for the {others:,} that are there by class." * bool(others),
+            )
         cause = too_few
     return None, f"False alarms: cannot tell, as {cause}."
