@@ -5,13 +5,17 @@ from playwright.sync_api import sync_playwright
 
 from pages import CHROMIUM
 
+# Without these, Chromium takes twice as long: it emulates a GPU, and starts processes for each window's own controls.
+UNUSED = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,SpareRendererForSitePerProcess"
+LEAN = ["--disable-gpu", "--disable-software-rasterizer", f"--disable-features={UNUSED}"]
+
 
 @pytest.fixture(scope="module")
 def browser():
     if not CHROMIUM:
         pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=LEAN)
 
 
 @pytest.fixture

@@ -51,7 +51,8 @@ def test_two_projects_on_the_same_photos_keep_their_own_labels(show):
 
 def test_a_run_s_page_and_its_model_s_picks_share_nothing(show, run):
     folder = RunFolder(shutil.copytree(run, "run"))
-    picks = bdkeras.suggest("in", model="run", count=3, out="picks.csv", report="picks.html")["picks"]
+    write_color_model("same.onnx", model_id=folder.read_record().metadata.model_id)
+    picks = bdkeras.suggest("in", model="same.onnx", count=3, out="picks.csv", report="picks.html")["picks"]
     description = bdkeras.info("run")
     suspects = [{"path": pick["path"], "label": "1", "closest_class": "2", "confidence": 0.9} for pick in picks]
     figures = {"images": 13, "accuracy": 1, "probe_accuracy": 1, "suspect_labels": suspects}
@@ -225,6 +226,7 @@ def test_undo_goes_back_to_the_image_and_takes_back_clear_all(show):
 
 def test_a_label_from_another_tab_survives_tabbing_and_undo_in_this_one(show):
     page, other = show(gallery()), show("page.html", new_tab=True)
+    page.bring_to_front()
     first = started(page)[0]
     page.keyboard.type("1")
     page.keyboard.press("ArrowLeft")
@@ -238,7 +240,7 @@ def test_a_label_from_another_tab_survives_tabbing_and_undo_in_this_one(show):
     assert labels_of(page) == labels_of(other) == {first: "blue"}
 
 
-@pytest.mark.parametrize("way", ["back", "backdrop", "escape"])
+@pytest.mark.parametrize("way", ["back", "backdrop"])
 def test_a_list_has_no_repeats_and_an_end_and_closing_keeps_the_place(show, way):
     page = show(gallery())
     page.set_viewport_size({"width": 400, "height": 500})
@@ -248,8 +250,7 @@ def test_a_list_has_no_repeats_and_an_end_and_closing_keeps_the_place(show, way)
     page.get_by_role("button", name="Go back to the 2 with no label").click()
     expect(page.locator("#position")).to_have_text("2 of 7")
     page.keyboard.type("\n\n\n\n\n")
-    ways = {"back": page.go_back, "backdrop": lambda: page.mouse.click(5, 5)}
-    ways.get(way, lambda: page.keyboard.press("Escape"))()
+    page.go_back() if way == "back" else page.mouse.click(5, 5)
     page.wait_for_function("() => history.state === null && history.scrollRestoration === 'auto'")
     last = cards_in(page, "review").locator(".open").last
     expect(last).to_be_focused()

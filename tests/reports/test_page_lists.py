@@ -16,7 +16,8 @@ from bdscreen.report import deck, gallery, sample
 from bdscreen.report.command import command_to_repeat
 from color_model import write_color_model
 from helpers import write_image
-from pages import cards_in, labels_of, names_of, write_photos
+from pages import cards_in, enter, labels_of, names_of, rows_of, write_photos
+from videos import moving, write_video
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +52,31 @@ def test_the_page_opens_on_tonight_s_list_and_has_the_other_nights_too(show):
     expect(page.locator("#review-lines")).to_have_text(" ".join(result.review.lines))
     expect(cards_in(page, "review").first).to_contain_text("of a referred class")
     assert sorted(names_of(cards_in(page, "flagged"))) == sorted(file.name for file in Path("in").iterdir())
+
+
+def test_an_earlier_model_s_flags_come_last_and_stay_out_of_the_histogram(show):
+    write_photos("in", navy=2, red=1)
+    bdkeras.predict("model.onnx", "in", out="rows.csv")
+    write_photos("in/tonight", olive=1)
+    write_color_model("next.onnx", ["red", "green", "teal"], model_id="mnext", provenance={"updated_from": ["mcolors"]})
+    bdkeras.predict("next.onnx", "in", out="rows.csv", resume=True, report="page.html")
+    page = show("page.html")
+    captions = cards_in(page, "flagged").locator("figcaption").all_inner_texts()
+    assert ["near blue\nby an earlier model" in caption for caption in captions] == [False, True, True]
+    expect(page.locator("#flagged-count")).to_have_text("1 (100.0%)")
+
+
+def test_a_frame_s_label_names_its_saved_file_or_says_that_it_has_none(show):
+    write_video("in/clip.mp4", moving(50))
+    bdkeras.predict("model.onnx", "in", every=0.5, top=1, review="list.csv", report="page.html")
+    page = show("page.html")
+    page.locator("[data-start]").click()
+    assert "/in/clip.mp4#t=1." in page.locator("#original").get_attribute("href")
+    page.keyboard.type("1")
+    assert list(rows_of(page, "#end-download")) == [str(file.absolute()) for file in Path("list-frames").glob("*.png")]
+    page.keyboard.press("Escape")
+    enter(page.locator(".card:not(.labelled) .own-label").first, "red")
+    expect(page.locator("#notices")).to_contain_text("Training cannot use 1 label of frames")
 
 
 def test_every_flagged_image_can_be_seen_and_labelled(show, few_pictures):

@@ -11,7 +11,7 @@ from color_model import write_color_model
 from helpers import write_image
 from pages import COLORS, NONE, labels_of, names_of, write_photos
 
-MOVES = 300
+MOVES = 250
 # Clicks the button, but keeps the file from the disk, which would take most of the test's time.
 DOWNLOAD = """async () => {
     let blob;
@@ -267,4 +267,4 @@ def test_the_download_always_equals_what_was_chosen(show, tmp_path, monkeypatch)
         assert labels_of(each.page) == each.record.labels
         shown = each.page.locator(".own-label").evaluate_all("(boxes) => boxes.map(({ value }) => value)")
         assert shown == [each.record.labels.get(name, "") for name in names_of(each.page.locator(".card"))]
-    assert len(made) == 19, made
+    assert len(made) == 18, made

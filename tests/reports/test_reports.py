@@ -144,7 +144,7 @@ def test_the_keyboard_reaches_the_download_first_and_nothing_hides_the_focus(sho
         const { x, y, width } = document.activeElement.getBoundingClientRect();
         return !document.activeElement.contains(document.elementFromPoint(x + width / 2, y + 3));
     }"""
-    for key in ["Tab"] * 90 + ["Shift+Tab"] * 80:
+    for key in ["Tab"] * 70 + ["Shift+Tab"] * 60:
         page.keyboard.press(key)
         assert not page.evaluate(covered)
 

@@ -49,7 +49,9 @@ function hiddenLabels(records, words, action) {
 function drawNotices(records) {
   const [earlier, replaced, done] = ["earlier", "replaced", "done"].map((state) => records.filter((each) => each.state === state));
   const forget = (some) => button("Forget them", () => choices.forget(some.map(({ path }) => path)));
-  drawIfChanged(one("#notices"), [earlier, replaced, done], () => [
+  const frames = records.filter(({ path, file }) => images.get(path)?.is_frame && !file);
+  drawIfChanged(one("#notices"), [earlier, replaced, done, frames], () => [
+    ...hiddenLabels(frames, (some) => `Training cannot use ${some} of frames that are no files. --review saves the short list's.`, forget(frames)),
     ...hiddenLabels(earlier, (some) => `The download also has ${some} of images that this page no longer shows.`, forget(earlier)),
     ...hiddenLabels(replaced, (some) => `The download leaves out ${some} of files that have changed since.`, forget(replaced)),
     ...hiddenLabels(

@@ -48,7 +48,7 @@ class Store {
 }
 
 // An image has at most one label, whatever gave it. In a named group, it is ticked just if it has that name. The keys are:
-//   label PATH   {label, picked, checked, stamp}
+//   label PATH   {label, picked, checked, stamp, file}
 //   tick PATH    the key of its group, while that has no name
 //   group KEY    the group's name
 //   saved PATH   {label, edition}, as it was last downloaded
@@ -234,7 +234,7 @@ class Choices {
   }
 
   #label(image, label) {
-    const record = { label, picked: image.picked ?? "chosen", checked: "label" in image, stamp: image.stamp };
+    const { picked, stamp, file } = image, record = { label, picked, checked: "label" in image, stamp, file };
     this.#set(`label ${image.path}`, label === null ? null : record);
     this.#set(`tick ${image.path}`, null);
   }

@@ -11,6 +11,7 @@ from bdscreen.common.files import portable
 from bdscreen.common.parallel import map_ahead
 from bdscreen.common.urls import is_url
 from bdscreen.images.rendering import AUTOMATIC, Rendering
+from bdscreen.images.video.names import frame_in
 from bdscreen.model.examples import Examples
 from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
@@ -54,6 +55,7 @@ class Shown:
         label: The label that it has, if that is to be checked.
         source: Where to read it, if `path` is a URL without its secret.
         verdict: The model's, if its outputs were not kept.
+        file: Where it is saved, if it is a video's frame. The downloaded labels name that.
     """
 
     path: str
@@ -63,6 +65,7 @@ class Shown:
     label: str | None = None
     source: str | None = None
     verdict: Verdict | None = None
+    file: str | None = None
 
 
 class Card(TypedDict, total=False):
@@ -72,6 +75,8 @@ class Card(TypedDict, total=False):
     """
 
     path: str
+    file: str
+    is_frame: bool
     link: str
     stamp: str
     is_viewable: bool
@@ -169,9 +174,14 @@ class Deck:
             card["label"] = image.label
         if image.picked != "chosen":
             card["picked"] = image.picked
+        if image.file:
+            card["file"] = portable(str(Path(image.file).absolute()))
         if image.path in self._pictured:
             return card
         card["link"] = image.path if is_url(image.path) else file.as_uri()
+        if frame := frame_in(image.path):
+            file = Path(frame[0]).absolute()
+            card |= {"is_frame": True, "link": f"{file.as_uri()}#t={frame[1]}"}
         if not is_url(image.path) and (original := glance_at(file)):
             card["stamp"], card["is_viewable"] = original
         if picture:

@@ -14,6 +14,7 @@ from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile, Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.thresholds import expected_false_flags
+from bdscreen.outputs.frame_files import FrameFolder
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.rows import Prediction, image_of
 from bdscreen.outputs.summary import Screening, defects, drift, flags, headline, referrals
@@ -48,11 +49,18 @@ class _Histogram(TypedDict):
 class Gallery(ScreeningOutput):
     """Keeps what the gallery shows of the rows as they pass, and writes the page at the end.
 
-    `command` screens the same images again, and lacks only a threshold.
+    `command` screens the same images again, and lacks only a threshold. `saved_frames` has the short list's frames.
     """
 
     def __init__(
-        self, path: Path, model: ModelFile, result: Screening, source_of: SourceOf, short_list: ShortList, command: str = ""
+        self,
+        path: Path,
+        model: ModelFile,
+        result: Screening,
+        source_of: SourceOf,
+        short_list: ShortList,
+        command: str,
+        saved_frames: FrameFolder | None = None,
     ) -> None:
         self.arrays_needed = model.outputs_shown
         self._path = path
@@ -61,6 +69,7 @@ class Gallery(ScreeningOutput):
         self._source_of = source_of
         self._short_list = short_list
         self._command = command
+        self._saved_frames = saved_frames
         self._for_a_person = {name for name, reason in Ranking.of(result).reasons.items() if reason}
         self._sample = Sample(model.metadata.class_names, result.threshold)
         self._all_flagged = AllFlagged()
@@ -99,7 +108,6 @@ class Gallery(ScreeningOutput):
 
         candidates = shown(flagged)
         groups, ungrouped = _grouped(candidates)
-        listed = (self._shown(image_of(each.row), each.outputs, _note(each)) for each in self._short_list.entries())
         explained = {image.path: image for image in shown(most_novel)}
         everything = (
             explained.get(name) or self._shown(name, note="by an earlier model" * is_inherited, verdict=verdict)
@@ -125,12 +133,17 @@ class Gallery(ScreeningOutput):
             by_class={name: deck.cards(shown(images)) for name, images in by_class.items()},
             errors=sample.errors,
             # These are made as the page is written.
-            short_list=deck.long_list(listed, LISTED_IN_LARGE),
+            short_list=deck.long_list(map(self._listed, self._short_list.entries()), LISTED_IN_LARGE),
             all_flagged=deck.long_list(everything, len(explained)),
             flagged_count=self._all_flagged.count,
             data=deck.data,
         )
         console.say(f"Wrote {self._path}.")
+
+    def _listed(self, entry: Entry) -> Shown:
+        name = image_of(entry.row)
+        file = self._saved_frames.file_of(name) if self._saved_frames and name != entry.row.path else None
+        return Shown(name, entry.outputs, _note(entry), source=self._source_of(name), file=file)
 
     def _shown(
         self, name: str, outputs: Outputs | None = None, note: str = "", verdict: Verdict | None = None

@@ -10,7 +10,7 @@ function showThreshold() {
   const total = sum(histogram.bars), known = kept(histogram.bars), expected = histogram.false_flags[stop];
   all("#histogram .bar").forEach((bar, index) => bar.classList.toggle("flagged", index > stop));
   one("#mark").style.left = `${(100 * (stop + 1)) / histogram.bars.length}%`;
-  one("#threshold").textContent = one("#command span").textContent = `--threshold ${histogram.stops[stop]}`;
+  one("#threshold").textContent = one("#command span").textContent = `--threshold ${Number(histogram.stops[stop].toFixed(6))}`;
   one("#flagged-count").textContent = `${count(total - known)} (${percent((total - known) / (total || 1))})`;
   one("#known-count").textContent = count(known);
   one("#false-flags").textContent = expected === null ? "" : `About ${percent(expected)} of known images would be flagged.`;

@@ -9,9 +9,9 @@ function saveLabels(name, labels) {
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
   // A spreadsheet must not take a class for a formula.
   const asText = (cell) => (/^(?![+-]\d+(\.\d+)?$)'*[=+\-@\t\r]/.test(cell) ? `'${cell}` : cell);
-  const rows = labels.map(({ path, label, picked = "chosen", checked }) => {
+  const rows = labels.map(({ path, file = path, label, picked = "chosen", checked }) => {
     const answer = label === NONE ? ",yes" : `${quoted(asText(label))},`;
-    return `${quoted(path)},${answer},${picked},${checked ? "yes" : ""}\r\n`;
+    return `${quoted(file)},${answer},${picked},${checked ? "yes" : ""}\r\n`;
   });
   const text = `\ufeffpath,label,none_of_these,how_picked,label_checked\r\n${rows.join("")}`;
   element("a", { href: URL.createObjectURL(new Blob(bytesOf(text), { type: "text/csv" })), download: name }).click();

@@ -14,7 +14,7 @@ function element(tag, properties, ...children) {
 }
 
 // A name such as Tomato___Early_blight may break between its words, as if it had spaces.
-const wordsOf = (name) => name.split(/(?<=[\s_./-])(?![\s_./-])|(?<=\p{Ll})(?=\p{Lu})/u);
+const wordsOf = (name) => name.split(/(?<=[\s_/]|\p{L}[.-])(?![\s_./-])|(?<=\p{Ll})(?=\p{Lu})/u);
 const breakable = (name) => element("span", {}, ...wordsOf(name).flatMap((word) => [word, element("wbr", {})]));
 
 const data = JSON.parse(one("#data").textContent);

@@ -30,7 +30,8 @@ class NameBox {
       this.input.value = text;
       if (document.activeElement === this.input) this.input.select();
     }
-    this.text.replaceChildren(breakable(text || this.placeholder));
+    if (text !== this.drawn) this.text.replaceChildren(breakable(text || this.placeholder));
+    this.drawn = text;
     this.node.classList.toggle("filled", name !== null);
     this.node.classList.toggle("typed", this.isTyped);
   }
