@@ -126,7 +126,7 @@ def test_the_summary_the_page_and_the_status(folder):
             folder("red", kinds=1),
             0,
             "mix of classes differs from that of the training images: red 100%",
-            "have changed",
+            "images have changed",
         ),
         (folder("cast", cast=25), 4, "the images have changed since training", "mix of classes"),
     ]:

@@ -29,6 +29,7 @@ from bdscreen import cli
 from bdscreen.common import storage
 from bdscreen.images import fetching, limits
 from bdscreen.outputs import stored_rows
+from color_model import write_color_model
 from helpers import contents, finish, invoke, start, without
 from mixed_files import picture, write_mixed_files, write_pixel_model
 
@@ -421,3 +422,20 @@ def test_without_the_extra_urls_ask_for_it_and_files_work():
     result = finish(start("predict", "model.onnx", "file:///nowhere", before=lean))
     assert result.returncode == 2 and '".[s3]"' in result.stderr
     assert finish(start("predict", "model.onnx", "in", before=lean)).returncode == 0
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_stored_rows_go_on_after_an_update(relay, bucket, suffix):
+    options = {"out": f"s3://lab/out/updated{suffix}", "resume": True, "scores": True}
+    bdscreen.predict(write_color_model("old.onnx"), "s3://lab/many/0*", **options)
+    write_color_model("new.onnx", "rgx", model_id="mnext", provenance={"updated_from": ["mcolors"]})
+    result = bdscreen.predict("new.onnx", "s3://lab/many", **options)
+    assert (result.resumed, result.inherited) == (10, 10)
+    assert all(column in bucket.cat(options["out"]) for column in (b"score_x", b"score_blue"))
+    assert bdscreen.predict("new.onnx", "s3://lab/many", **options).resumed == MANY
+
+
+def test_a_stored_video_gets_an_error_row(relay, bucket):
+    bucket.pipe("lab/films/clip.mp4", b"a film")
+    [_, row] = rows_of(["many/00.png", "s3://lab/films"], every=1)
+    assert (row.path, row.error) == ("films/clip.mp4", "a video must be on disk: download it first")
