@@ -50,6 +50,7 @@ def predict(
     resume: bool = False,
     review: StrPath | None = None,
     top: int | None = None,
+    fill: bool = False,
     report: StrPath | None = None,
     sort_into: StrPath | None = None,
     copy: bool = False,
@@ -82,6 +83,7 @@ def predict(
         review: A .csv file that lists the newly screened images that need a person, the most urgent first. Filled in,
             it goes to `update`. A .json file has the same list as tasks for Label Studio.
         top: Keep only so many places on that list.
+        fill: Give any spare ones of those places to the images that came nearest to being flagged.
         report: An .html file for the gallery, which opens on the same list.
         sort_into: A folder that gets a link to each image, under its class or under novel/.
         copy: Put copies there in place of links.
@@ -105,7 +107,7 @@ def predict(
     sources = checked_sources(inputs, takes_videos=every is not None)
     out_path = out if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
-    _check_top(top, bool(review or report))
+    _check_top(top, fill, bool(review or report))
     if every is not None:
         _check_every(every, bool(sort_into), engine)
     for place in [sort_into, *sources] if sort_into else ():
@@ -132,16 +134,23 @@ def predict(
             outputs.append(MapFolder(maps, model_file, result.refer, found, destinations))
         unlisted = Unlisted(Path(review if is_url(out_path) else out_path)) if review and out_path else None
         if review or report:
-            outputs.append(short_list := ShortList(model_file, result, top, found.source_of, unlisted))
+            outputs.append(short_list := ShortList(model_file, result, top, fill, found.source_of, unlisted))
+            saved_frames = FrameFolder(Path(review), destinations) if review and every else None
             if review:
-                saved_frames = FrameFolder(Path(review), destinations) if every else None
                 outputs.append(ListFile(review, short_list, unlisted, resume, destinations, saved_frames))
             if report:
                 page = destinations.claim(report, GALLERY)
                 files_again = {"out": out, "review": review, "report": report, "embeddings": embeddings, "maps": maps}
-                again = {"top": top, "refer": result.refer, "scores": scores, "sort_into": sort_into, "copy": copy}
+                again = {
+                    "top": top,
+                    "fill": fill,
+                    "refer": result.refer,
+                    "scores": scores,
+                    "sort_into": sort_into,
+                    "copy": copy,
+                }
                 command = command_to_repeat(model, sources, {**files_again, **again, "shard": shard, "every": every})
-                outputs.append(Gallery(page, model_file, result, found.source_of, short_list, command))
+                outputs.append(Gallery(page, model_file, result, found.source_of, short_list, command, saved_frames))
         row_place = RowPlace(out_path, resume, destinations) if out_path else None
         if embeddings:
             kind = embeddings_kind(model_file.embedding_width, found.shard, row_place)
@@ -223,7 +232,9 @@ def _check_options(out: StrPath | None, resume: bool, copy_alone: bool, max_nove
         raise UsageError(f"--max-novel-rate must be between 0 and 1, such as 0.1, and not {max_novel_rate:g}.")
 
 
-def _check_top(top: int | None, has_list: bool) -> None:
+def _check_top(top: int | None, fill: bool, has_list: bool) -> None:
+    if fill and top is None:
+        raise UsageError("--fill needs --top, the number of places to fill.")
     if top is not None and not has_list:
         raise UsageError("--top needs --review or --report, whose list it shortens.")
     if top is not None and top < 1:

@@ -10,6 +10,7 @@ from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE, Label, LabelOptions, w
 from bdkeras.data.listing import read_labels
 from bdkeras.data.moves import moves_of
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.labels_used import read_labels_used
 from bdscreen.common.console import counted, say, some_of, warn
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.inputs.scanning import require_existing
@@ -17,6 +18,7 @@ from bdscreen.inputs.scanning import require_existing
 # What a reviewer types for an image of no class, unless a class has that name.
 WORDS_FOR_NONE = ("novel", "none of these", NONE_OF_THESE)
 LIKE_A_SLIP = 0.8
+PUT_BACK = "Put them back, or move the project's folders together."
 
 
 def labels_after_review(run: RunFolder, classes: list[str], sources: list[Path], options: LabelOptions) -> list[Label]:
@@ -43,7 +45,10 @@ def labels_after_review(run: RunFolder, classes: list[str], sources: list[Path],
 
 
 def _labels_of(run: RunFolder) -> list[Label]:
-    if run.labels_used.exists():
+    recorded = [entry.label.path for entry in read_labels_used(run)]
+    if recorded and not any(map(os.path.exists, recorded)):
+        raise Error(f"Cannot find the labelled images of {run.path}, such as {recorded[0]}. {PUT_BACK}")
+    if run.labels_used.exists():  # It may have been corrected by hand.
         return read_labels([run.labels_used], LabelOptions(as_given=True))
     require_existing(sources := run.read_sources()["labeled"])
     return read_labels(sources, AUTOMATIC, moves_of(run.path))
@@ -55,7 +60,7 @@ def _present(labels: list[Label], origin: str) -> list[Label]:
     if missing:
         problem = f"{len(missing):,} of the {len(labels):,} labelled images of {origin}, such as {min(missing)}"
         if 2 * len(missing) > len(labels):
-            raise Error(f"Cannot find {problem}. Put them back, or move the project's folders together.")
+            raise Error(f"Cannot find {problem}. {PUT_BACK}")
         warn(f"left out {problem}, which have gone.")
     return [label for label in labels if label.path not in missing]
 
@@ -63,7 +68,9 @@ def _present(labels: list[Label], origin: str) -> list[Label]:
 def _describe(answers: list[Label], classes: list[str]) -> None:
     counts = Counter(label.name for label in answers)
     new = [name for name in counts if name not in (*classes, NONE_OF_THESE)]
-    parts = (f"{name} {count:,}{' (a new class)' * (name in new)}" for name, count in counts.most_common())
+    kinds = {name: f"of the new class '{name}'" if name in new else f"of '{name}'" for name in counts}
+    kinds[NONE_OF_THESE] = "none of these"
+    parts = (f"{count:,} {kinds[name]}" for name, count in counts.most_common())
     say(f"Read {counted(len(answers), 'answer')}: {', '.join(parts)}.")
     for name in new:
         if alike := get_close_matches(name, classes, 1, LIKE_A_SLIP):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from bdscreen.common.console import warn_once
+from bdscreen.common.console import say, warn_once
 from bdscreen.common.destinations import Destinations, Kind
 from bdscreen.common.files import StrPath, replacing
 from bdscreen.common.urls import is_url
@@ -72,6 +72,9 @@ class ListFile(ScreeningOutput):
             self._write(file, self._located)
         if self._unlisted:
             self._unlisted.clear()
+        how = "Label its tasks in Label Studio" if self._write is write_tasks else "Fill in its label column"
+        advice = f" {how}, and give the result to `bdkeras update` as --labeled."
+        say(f"Wrote {self._path}.{advice if any(self._short_list.entries()) else ''}")
 
     def _located(self) -> Iterator[tuple[str, Entry]]:
         for entry in self._short_list.entries():
