@@ -60,7 +60,7 @@ class Gallery(ScreeningOutput):
         source_of: SourceOf,
         short_list: ShortList,
         command: str,
-        saved_frames: FrameFolder | None = None,
+        saved_frames: FrameFolder | None,
     ) -> None:
         self.arrays_needed = model.outputs_shown
         self._path = path
