@@ -104,6 +104,7 @@ def predict(
             Drift itself raises nothing, and is in the result's `drift` with or without this.
         overwrite: Let an output replace a file of another kind, and sort a folder again in another way.
     """
+    arguments = locals().copy()
     sources = checked_sources(inputs, takes_videos=every is not None)
     out_path = out if isinstance(out, str | os.PathLike) else None
     _check_options(out_path, resume, copy and not sort_into, max_novel_rate)
@@ -140,16 +141,7 @@ def predict(
                 outputs.append(ListFile(review, short_list, unlisted, resume, destinations, saved_frames))
             if report:
                 page = destinations.claim(report, GALLERY)
-                files_again = {"out": out, "review": review, "report": report, "embeddings": embeddings, "maps": maps}
-                again = {
-                    "top": top,
-                    "fill": fill,
-                    "refer": result.refer,
-                    "scores": scores,
-                    "sort_into": sort_into,
-                    "copy": copy,
-                }
-                command = command_to_repeat(model, sources, {**files_again, **again, "shard": shard, "every": every})
+                command = command_to_repeat(model, sources, arguments | {"refer": result.refer})
                 outputs.append(Gallery(page, model_file, result, found.source_of, short_list, command, saved_frames))
         row_place = RowPlace(out_path, resume, destinations) if out_path else None
         if embeddings:

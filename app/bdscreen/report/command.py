@@ -10,12 +10,16 @@ from pathlib import Path
 from bdscreen.common.files import StrPath, portable
 from bdscreen.common.urls import public
 
+# Not among them: what sets the threshold, and `resume`, as rows of another threshold cannot be resumed.
+REPEATED = (
+    *("out", "review", "report", "embeddings", "maps", "top", "fill"),
+    *("refer", "scores", "sort_into", "copy", "shard", "every"),
+)
+
 
 def command_to_repeat(model: StrPath, sources: Sequence[str], options: Mapping[str, object]) -> str:
-    """Return a `predict` command with these arguments, quoted for this system's shell and with no URL's secret.
-
-    `options` should leave out what sets the threshold, and `resume`, as rows of another threshold cannot be resumed.
-    """
+    """Return a `predict` command with the REPEATED ones of these options, quoted and with no URL's secret."""
+    options = {name: options.get(name) for name in REPEATED}
     names = [os.fspath(model), *sources]
     words = ["bdkeras", "predict"] if find_spec("bdkeras") else ["bdscreen"]
     words += [os.path.join(os.curdir, name) if name.startswith("-") and name != "-" else name for name in names]  # noqa: PTH118

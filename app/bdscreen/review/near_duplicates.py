@@ -1,57 +1,84 @@
-"""Giving the copies of a picture, and the frames of a burst, one place on the list."""
+"""Giving the copies of a picture, and the frames of a burst, one place on the list.
+
+A wrong match hides an image, so all the signs must agree. The parts on one line have much the same miniature, and
+images that are strange in the same way have much the same embedding.
+"""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bdscreen.model.file import ANOMALY_MAP, MINIATURE, Outputs
+from bdscreen.model.file import ANOMALY_MAP, MINIATURE
 from bdscreen.review.ranking import Entry
 
-# The least cosine of two near-duplicates, in each respect. A wrong match hides an image, so all must agree: the parts
-# on one line share their miniature, and often their embedding, and only the map tells one defect from another.
-LEAST_COSINES = {MINIATURE: 0.95, "embedding": 0.9, ANOMALY_MAP: 0.9}
+
+class Limits(NamedTuple):
+    """The most that two miniatures may differ anywhere, in deviations; and the embeddings' least cosine."""
+
+    difference: float
+    cosine: float
+
+
+# Compressing a small image again moves its embedding far, and its miniature hardly at all. A shift does the reverse.
+COPY, BURST = Limits(0.3, 0.6), Limits(0.75, 0.9)
+# The least cosines of the miniatures, and of the maps' strangest parts.
+MINIATURES_ALIKE, SPOTS_ALIKE = 0.95, 0.9
+SPOTS_FROM_QUANTILE = 0.95
 # Near-duplicates are about as urgent as each other, so each image is compared only with so many places before it.
 PLACES_COMPARED = 2048
 # In grey levels. A miniature that varies less is blank.
 LEAST_CONTRAST = 1.0
 
 
+@dataclass(frozen=True)
+class Signs:
+    """An entry, with the unit vectors by which it is compared."""
+
+    entry: Entry
+    pattern: np.ndarray
+    embedding: np.ndarray
+    spots: np.ndarray
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Signs":
+        """Return an entry's signs. Without a map, all images have the same spots."""
+        outputs = entry.outputs
+        strangeness = outputs.get(ANOMALY_MAP, np.zeros(1))
+        spots = np.maximum(strangeness - np.quantile(strangeness, SPOTS_FROM_QUANTILE), 0)
+        return cls(entry, *map(_unit_length, (_pattern_of(outputs[MINIATURE]), outputs["embedding"], spots)))
+
+    def repeats(self, other: "Signs") -> bool:
+        """Tell whether this is a near-duplicate of another image, whose miniature is known to be alike."""
+        if (self.entry.reason, self.entry.row.label) != (other.entry.reason, other.entry.row.label):
+            return False
+        difference = np.abs(self.pattern - other.pattern).max() * len(self.pattern) ** 0.5
+        cosine = self.embedding @ other.embedding
+        is_near = any(difference <= limits.difference and cosine >= limits.cosine for limits in (COPY, BURST))
+        return is_near and self.spots @ other.spots >= SPOTS_ALIKE
+
+
 def merged(ranked: Iterable[Entry], top: int | None) -> Iterator[Entry]:
     """Yield the first `top` entries that repeat no earlier one, each once its near-duplicates are counted."""
-    recent: deque[Entry] = deque()
-    vectors: dict[str, np.ndarray] = {}  # For each respect, a ring with a row for each recent entry.
+    recent: deque[Signs] = deque()
+    patterns = np.empty(0)  # Those of `recent`, as a ring.
     places = 0
-    for entry in ranked:
-        own = _vectors_of(entry.outputs)
-        vectors = vectors or {name: np.zeros((PLACES_COMPARED, len(own[name])), np.float32) for name in own}
-        slots = np.arange(len(recent))
-        for name, vector in own.items():
-            compared = vectors[name][: len(recent)] if len(slots) == len(recent) else vectors[name][slots]
-            slots = slots[compared @ vector >= LEAST_COSINES[name]]
-        # Ring slots as places in `recent`, whose first entry is the oldest.
-        matches = sorted((slots - (places - len(recent))) % PLACES_COMPARED)
-        if original := next((recent[place] for place in matches if _same_verdict(recent[place], entry)), None):
-            original.near_duplicates += 1
+    for signs in map(Signs.of, ranked):
+        if not places:
+            patterns = np.zeros((PLACES_COMPARED, len(signs.pattern)), np.float32)
+        slots = np.flatnonzero(patterns[: len(recent)] @ signs.pattern >= MINIATURES_ALIKE)
+        alike = (recent[place] for place in sorted((slots - (places - len(recent))) % PLACES_COMPARED))
+        if original := next(filter(signs.repeats, alike), None):
+            original.entry.near_duplicates += 1
         elif top is None or places < top:
             if len(recent) == PLACES_COMPARED:
-                yield recent.popleft()
-            for name, vector in own.items():
-                vectors[name][places % PLACES_COMPARED] = vector
-            recent.append(entry)
+                yield recent.popleft().entry
+            patterns[places % PLACES_COMPARED] = signs.pattern
+            recent.append(signs)
             places += 1
-    yield from recent
-
-
-def _same_verdict(one: Entry, other: Entry) -> bool:
-    return (one.reason, one.row.label) == (other.reason, other.row.label)
-
-
-def _vectors_of(outputs: Outputs) -> dict[str, np.ndarray]:
-    vectors = {MINIATURE: _pattern_of(outputs[MINIATURE]), "embedding": outputs["embedding"]}
-    if ANOMALY_MAP in outputs:
-        vectors[ANOMALY_MAP] = outputs[ANOMALY_MAP] - outputs[ANOMALY_MAP].mean()
-    return {name: _unit_length(values.ravel().astype(np.float32)) for name, values in vectors.items()}
+    yield from (signs.entry for signs in recent)
 
 
 def _pattern_of(miniature: np.ndarray) -> np.ndarray:
@@ -62,6 +89,7 @@ def _pattern_of(miniature: np.ndarray) -> np.ndarray:
     return np.random.default_rng(color.round().astype(int)).normal(size=pattern.shape)
 
 
-def _unit_length(vector: np.ndarray) -> np.ndarray:
+def _unit_length(values: np.ndarray) -> np.ndarray:
+    vector = values.ravel().astype(np.float32)
     length = np.linalg.norm(vector)
     return vector / length if length else np.full_like(vector, len(vector) ** -0.5)
