@@ -133,16 +133,18 @@ def predict(
             outputs.append(Sorter(sort_into, copy, metadata, threshold, found, destinations))
         if maps:
             outputs.append(MapFolder(maps, model_file, result.refer, found, destinations))
-        unlisted = Unlisted(Path(review if is_url(out_path) else out_path)) if review and out_path else None
-        if review or report:
+        unlisted = None
+        if listed_in := review or report:
+            unlisted = Unlisted(Path(listed_in if is_url(out_path) else out_path), resume) if out_path else None
             outputs.append(short_list := ShortList(model_file, result, top, fill, found.source_of, unlisted))
             saved_frames = FrameFolder(Path(review), destinations) if review and every else None
             if review:
-                outputs.append(ListFile(review, short_list, unlisted, resume, destinations, saved_frames))
+                outputs.append(ListFile(review, short_list, metadata, resume, destinations, saved_frames))
             if report:
                 page = destinations.claim(report, GALLERY)
                 command = command_to_repeat(model, sources, arguments | {"refer": result.refer})
                 outputs.append(Gallery(page, model_file, result, found.source_of, short_list, command, saved_frames))
+            outputs += filter(None, [unlisted])  # After both, so that a job which is stopped in either starts anew.
         row_place = RowPlace(out_path, resume, destinations) if out_path else None
         if embeddings:
             kind = embeddings_kind(model_file.embedding_width, found.shard, row_place)

@@ -58,20 +58,23 @@ def compare(
         sources.write(options)
         destinations = sources.enter_context(Destinations(overwrite, [models[0].path, models[1].path, test]))
         page = destinations.claim_if_given(report, PAGE)
-        result = _compared(models, test, options)
+        result = compare_models(models, [Path(test)] if test else [], options)
         if page:
             write_comparison_report(page, result, (str(a), str(b)), (models[0].metadata, models[1].metadata))
             console.say(f"Wrote {page}.")
     return result
 
 
-def _compared(models: tuple[ModelFile, ModelFile], test: StrPath | None, options: LabelOptions) -> Comparison:
+def compare_models(models: tuple[ModelFile, ModelFile], tests: list[Path], options: LabelOptions) -> Comparison:
+    """Compare two models on the images of any number of label sources, or with none on their runs' fair labels."""
     class_names = models[0].metadata.class_names, models[1].metadata.class_names
     known = {*class_names[0], *class_names[1]}
-    if test is None:
+    if not tests:
         images, answers = _on_held_out_labels(models)
     else:
-        images, answers = _on_test_images(models, list_test_images(Path(test), sorted(known), options))
+        images, answers = _on_test_images(
+            models, [image for test in tests for image in list_test_images(test, sorted(known), options)]
+        )
         if known.isdisjoint(labels := {label for _, label in images}):
             console.warn(no_class_matches(sorted(labels), sorted(known)))
     answered, unreadable = [], {}
@@ -86,7 +89,7 @@ def _compared(models: tuple[ModelFile, ModelFile], test: StrPath | None, options
     console.warn_unreadable(unreadable)
     ids = models[0].metadata.model_id, models[1].metadata.model_id
     defect_classes = [name for model in models for name in model.metadata.defect_classes or ()]
-    source: Literal["test", "held-out labels"] = "held-out labels" if test is None else "test"
+    source: Literal["test", "held-out labels"] = "test" if tests else "held-out labels"
     return compared(answered, ids, class_names, source, defect_classes, unreadable)
 
 

@@ -1,18 +1,18 @@
 """`bdkeras update`."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from time import monotonic
 from typing import Any, TypedDict
 
 from bdkeras.api.arguments import LabelSource, LabelSources, image_paths, one_path
-from bdkeras.api.compare import compare
+from bdkeras.api.compare import compare_models
 from bdkeras.api.info import info
 from bdkeras.config.resolving import resolve
 from bdkeras.data.labels import label_options
+from bdkeras.data.listing import options_of
 from bdkeras.evaluation.comparison import Comparison
 from bdkeras.labeling.reviewed import labels_after_review
-from bdkeras.pipeline.next_run import finished_record, inherited_settings
+from bdkeras.pipeline.next_run import finished_record, inherited_settings, lineage_of, pool_begun_with
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.description import Description
 from bdkeras.runs.folder import RunFolder
@@ -20,6 +20,7 @@ from bdkeras.runs.labels_used import write_label_table
 from bdscreen.common.errors import UsageError
 from bdscreen.common.files import StrPath
 from bdscreen.common.storage import require_local
+from bdscreen.model.file import ModelFile
 from bdscreen.model.sessions import Device
 
 
@@ -72,23 +73,11 @@ def update(
         reviewed, tests = sources.several(labeled, "labeled", "train"), sources.several(test, "test", "test")
         sources.write(options)
         inherited = inherited_settings(old, record, image_paths(unlabeled, "unlabeled"), tests)
+        inherited |= {} if overwrite else pool_begun_with(new)
         table = sources.temporary_table("labeled")
         write_label_table(table, labels_after_review(old, record.metadata.class_names, reviewed, options))
         resolved = resolve(old.config, inherited | dict(settings or {}) | {"data.labeled": [table]})
-        ancestors = [*record.metadata.provenance.get("updated_from", []), record.metadata.model_id]
-        fit_run(resolved, new, overwrite, began, device=device, ancestors=ancestors)
-        data = resolved.data
-        comparison = compare(
-            old.path,
-            new.path,
-            _only(data.test),
-            path_column=data.path_column,
-            label_column=data.label_column,
-            image_folder=data.image_folder,
-            as_given=data.as_given,
-        )
+        fit_run(resolved, new, overwrite, began, device=device, lineage=lineage_of(record.metadata, reviewed, new))
+        models = ModelFile(old.path), ModelFile(new.path)
+        comparison = compare_models(models, resolved.data.test, options_of(resolved.data))
     return {"run": info(new.path), "comparison": comparison}
-
-
-def _only(sources: list[Path]) -> Path | None:
-    return sources[0] if len(sources) == 1 else None

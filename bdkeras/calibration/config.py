@@ -24,6 +24,8 @@ class FoldConfig(Section):
     """All folds together hold out this many pool images, on which the pool's novel share is judged."""
     largest_pool_share: float = 0.2
     """No fold holds out more of the pool than this."""
+    example_folds: int = 3
+    """The further folds that hold out the examples of "none of these"."""
     class_images: int = 20
     """A class may give this many images to the sample that sets the threshold..."""
     class_ratio: float = 3

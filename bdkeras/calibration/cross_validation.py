@@ -61,7 +61,7 @@ def _joined(results: list[dict[str, np.ndarray]], data: TrainingSet, folds: list
     is_labeled = np.repeat([True, False] * len(folds), counts)
     labeled, pool = answers.part(is_labeled), answers.part(~is_labeled)
     return HeldOut(
-        folds=folds,
+        folds=[fold for fold in folds if len(fold.held_out)],
         labeled=labeled,
         calibrating=np.concatenate([fold.calibrating for fold in folds]),
         fair=data.fair[labeled.images],

@@ -32,10 +32,10 @@ class Fold(Split):
 
 
 def make_folds(config: FoldConfig, duplicates: DuplicateConfig, data: TrainingSet, count: int | None) -> list[Fold]:
-    """Return up to `count` folds. A fold's pool lacks the near-duplicates of its held-out labelled images.
+    """Return up to `count` folds of the labels. A fold's pool lacks the near-duplicates of its held-out labelled images.
 
-    Each holds out some pool images too, so that those are scored as new images would be, and a part of the examples of
-    "none of these", unless there is only one.
+    Each holds out some pool images too, so that those are scored as new images would be. Further folds hold out the
+    examples of "none of these", if there are two or more, as a model that lacks some would set too low a threshold.
     """
     if not count:
         return []
@@ -45,16 +45,18 @@ def make_folds(config: FoldConfig, duplicates: DuplicateConfig, data: TrainingSe
     splits = split_labels(labels, groups, count)
 
     examples, others = np.split(np.arange(len(pool)), [data.novel_count])
-    spare_examples = examples if len(examples) > 1 else examples[:0]
     period = max(len(splits), round(1 / config.largest_pool_share))
     folds = []
     for number, split in enumerate(splits):
-        own_examples = spare_examples[number :: max(len(splits), 2)]
-        held_out_pool = np.concatenate([own_examples, others[number : config.pool_held_out : period]])
+        held_out_pool = others[number : config.pool_held_out : period]
         distinct = np.flatnonzero((pool @ labeled[split.held_out].T).max(axis=1) < duplicates.similarity)
         kept_pool = np.setdiff1d(np.union1d(examples, distinct), held_out_pool)
         calibrating = _calibrating(config, split.held_out, labels, groups)
         folds.append(Fold(split.held_out, split.labeled, kept_pool, held_out_pool, calibrating))
+    if folds and len(examples) > 1:
+        for own in (examples[number :: config.example_folds] for number in examples[: config.example_folds]):
+            rest = np.setdiff1d(np.arange(len(pool)), own)
+            folds.append(Fold(np.arange(0), np.arange(len(labels)), rest, own, np.zeros(0, bool)))
     return folds
 
 

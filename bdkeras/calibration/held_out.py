@@ -31,7 +31,7 @@ class HeldOut:
     """The result of a cross-validation.
 
     Attributes:
-        folds: Its folds. The answers follow their order.
+        folds: Those of its folds that hold out labels. The answers follow their order.
         labeled: The answers for labelled images.
         calibrating: Marks those of them that may set the threshold.
         fair: Marks those of them that were not chosen for what they show.

@@ -18,10 +18,14 @@ LARGEST_NOVEL_SHARE = 0.15
 SURELY_NOVEL = 4
 
 
-def known_sample_with_pool(config: NovelShareConfig, held_out: HeldOut, good: int) -> np.ndarray | None:
+def known_sample_with_pool(
+    config: NovelShareConfig, held_out: HeldOut, good: int, reviewed: np.ndarray
+) -> np.ndarray | None:
     """Return evenly spaced quantiles of the novelty of the class `good`, as many as its evidence is worth.
 
     A pool image counts by its chance of being known. Returns None if the pool is too small or too mixed to help.
+    A review takes the pool's strangest known images and makes them labels, so they must count here again. `reviewed`
+    has each held-out label's weight as a pool image, and 0 for the others.
     """
     labeled = held_out.labeled.novelty[held_out.calibrating & held_out.fair]
     pool = held_out.pool.novelty[held_out.pool.closest == good]
@@ -30,6 +34,7 @@ def known_sample_with_pool(config: NovelShareConfig, held_out: HeldOut, good: in
     if curves is None or np.mean(1 - (chances := curves.chance_known(pool))) > LARGEST_NOVEL_SHARE:
         return None
     chances[pool > max(labeled.max(), labeled.mean() + SURELY_NOVEL * labeled.std(ddof=1))] = 0
-    count, weights = len(labeled) + worth, np.concatenate([np.ones(len(labeled)), chances])
+    count, weights = len(labeled) + worth, np.concatenate([np.ones(len(labeled)), chances, reviewed])
+    novelty = np.concatenate([labeled, pool, held_out.labeled.novelty])
     shares = np.arange(1, count + 1) / (count + 1)
-    return np.quantile(np.concatenate([labeled, pool]), shares, weights=weights, method="inverted_cdf")
+    return np.quantile(novelty, shares, weights=weights, method="inverted_cdf")

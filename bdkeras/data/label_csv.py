@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bdkeras.data.labels import AUTOMATIC, Label, LabelOptions
+from bdkeras.data.labels import AUTOMATIC, Label, LabelOptions, without_replaced
 from bdkeras.data.moves import Moves, moves_of
 from bdkeras.data.splits import SERVING, Split, split_named
 from bdkeras.data.tables.answers import Answers
@@ -64,6 +64,7 @@ def labels_below(header: Header, locator: Locator, options: LabelOptions, needs_
     file, sample = header.table.file, header.sample()
     table = Answers(header, choose_columns(header, sample, options, locator, needs_labels))
     sampled = [header.file_name(cell) for cell in sample[table.columns.path] if cell.strip()]
+    locator.follow_moves_of(keys := table.content_keys())
     start = locator.start_of((table.path(cells) for _, cells in header.rows()), sampled)
     if start is None and sampled and not any(map(locator.candidates, sampled)):
         if table.has_any(needs_labels):
@@ -72,13 +73,14 @@ def labels_below(header: Header, locator: Locator, options: LabelOptions, needs_
 
     cells, answers = table.read(needs_labels)
     names = [name for name, _, _ in answers]
-    paths = locator.by_paths(start, cells) if start else locator.by_names(cells, names)
+    paths = locator.by_paths(start, cells) if start else locator.by_names(cells, names, "how_picked" in header.keys)
     if (found := next(filter(exists, paths), None)) is None:
         if paths:
             raise _none_exists(file, paths[0])
         return []
     _describe(table, sample, options, None if start else found)
-    return [Label(path, *answer) for path, answer in zip(paths, answers, strict=True)]
+    labels = [Label(path, *answer) for path, answer in zip(paths, answers, strict=True)]
+    return without_replaced(labels, [keys.get(cell) for cell in cells], str(file))
 
 
 def glance_at(file: Path, options: LabelOptions) -> Glance | None:

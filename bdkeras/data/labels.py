@@ -1,12 +1,14 @@
 """A label, how its image came to be labelled, and how a later file corrects it."""
 
+import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from bdscreen.common.console import NAMED_AT_MOST, counted, say
+from bdscreen.common.console import NAMED_AT_MOST, counted, say, warn
 from bdscreen.common.content import content_key
 from bdscreen.common.files import StrPath
 from bdscreen.inputs.scanning import require_existing
@@ -72,6 +74,19 @@ def with_corrections(earlier: Sequence[Label], later: Sequence[Label], source: s
         say("\n".join([f"{source} corrects {counted(len(changes), 'earlier label')}:", *changes[:NAMED_AT_MOST]]))
     replaced = {keys[label.path] for label in later}
     return [label for label in earlier if keys[label.path] not in replaced] + result
+
+
+def without_replaced(labels: Sequence[Label], keys: Sequence[str | None], origin: str) -> list[Label]:
+    """Leave out each label whose file no longer has the content key that it was labelled with, where that is known."""
+    replaced = [
+        label
+        for label, key in zip(labels, keys, strict=True)
+        if key and os.path.isfile(label.path) and content_key(label.path).hex() != key  # noqa: PTH113
+    ]
+    if replaced:
+        files = counted(len(replaced), "file")
+        warn(f"left out the labels of {files} that changed after {origin} was written, such as {replaced[0].path}.")
+    return list(filterfalse(set(replaced).__contains__, labels))
 
 
 def in_draw_order(keys: Iterable[bytes]) -> list[bytes]:

@@ -58,9 +58,14 @@ def moves_of(run: Path) -> Moves:
         with (run / "pool_predictions.csv").open(encoding="utf-8", errors="surrogateescape", newline="") as lines:
             pool = [native(row["path"]) for row in islice(csv.DictReader(lines), POOL_ROWS_READ)]
 
-    sought = (Path(os.path.normpath(path)) for paths in (labeled, pool) for path in _some(paths))
-    # Without its origin, only a missing image shows that the run was moved. With it, a copy uses its own images.
-    found = (next(_moves_to_copies(path, here, keys), None) for path in sought if origin or not os.path.exists(path))  # noqa: PTH110
+    if origin is None:  # Only a missing image can then show a move. With an origin, a copy uses its own images.
+        labeled, pool = ([path for path in _some(paths) if not os.path.exists(path)] for paths in (labeled, pool))  # noqa: PTH110
+    return Moves(moves_shown_by(labeled, here, keys).pairs + moves_shown_by(pool, here, keys).pairs)
+
+
+def moves_shown_by(images: list[str], folder: Path, keys: Collection[bytes]) -> Moves:
+    """Return the moves that take some of these images to files with one of the `keys`, in or around a folder."""
+    found = (next(_moves_to_copies(Path(os.path.normpath(image)), folder, keys), None) for image in _some(images))
     return Moves(tuple(dict.fromkeys(pair for pair in found if pair and pair[0] != pair[1])))
 
 
@@ -68,9 +73,9 @@ def _some(paths: list[str]) -> list[str]:
     return paths[:: max(1, len(paths) // IMAGES_SOUGHT)]
 
 
-def _moves_to_copies(image: Path, run: Path, keys: Collection[bytes]) -> Iterator[tuple[Path, Path]]:
-    """Yield each move that leads from an image to a file with known content, in a folder around the run."""
-    for new in (run, *run.parents):
+def _moves_to_copies(image: Path, folder: Path, keys: Collection[bytes]) -> Iterator[tuple[Path, Path]]:
+    """Yield each move that leads from an image to a file with known content, in or around a folder."""
+    for new in (folder, *folder.parents):
         for old in reversed(image.parents):
             if os.path.isfile(copy := new / image.relative_to(old)) and content_key(copy) in keys:  # noqa: PTH113
                 yield old, new

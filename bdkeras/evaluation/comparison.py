@@ -89,7 +89,8 @@ def compared(
     A model of one class can only flag a defect. Beside one, the other's `defect_classes` therefore count as novel.
     """
     lone = {names[0] for names in class_names if len(names) == 1}
-    one_class, as_novel = bool(lone), sorted(set(defect_classes) - lone) if lone else []
+    as_novel = sorted(set(defect_classes) - lone) if lone else []
+    one_class = bool(lone) or any(len(set(names) - set(defect_classes)) == 1 for names in class_names)
     images = [Answered(path, *(None if name in as_novel else name for name in own)) for path, *own in images]
     names: list[str | None] = [*dict.fromkeys(class_names[1] + class_names[0]), None]
     by_class: dict[str | None, list[Answered]] = {name: [] for name in names}
@@ -139,8 +140,8 @@ def compared(
 
 
 def is_one_sided(classes: Sequence[ClassChange]) -> bool:
-    """Tell whether the images are all known or all novel. With one class, the looser or stricter model then wins."""
-    return len({change["name"] is None for change in classes}) == 1
+    """Tell whether the images are all of one kind. With one good class, the looser or stricter model then wins."""
+    return len(classes) == 1
 
 
 def paired_test(difference: float, disputed: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

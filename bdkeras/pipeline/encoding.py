@@ -133,4 +133,6 @@ def _forecast(count: int, seconds: float, has_deadline: bool) -> None:
 def _closing_seconds(inputs: Inputs, cache: FeatureCache, steps: int) -> float:
     settings, listing = inputs.settings, inputs.listing
     images = len(listing.labeled) + min(len(listing.unlabeled), settings.frozen.pool_limit)
-    return closing_seconds(settings, len(listing.class_names), images, steps, cache.patch_store is not None)
+    return closing_seconds(
+        settings, len(listing.class_names), images, steps, cache.patch_store is not None, len(listing.novel)
+    )

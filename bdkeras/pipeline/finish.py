@@ -1,7 +1,7 @@
 """What follows training in every mode: calibrating the threshold, scoring, saving and exporting."""
 
 import gc
-from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -26,21 +26,21 @@ from bdscreen.common import console
 from bdscreen.common.content import content_key
 from bdscreen.common.errors import Error
 from bdscreen.common.files import replacing
-from bdscreen.model.metadata import Metadata, Provenance
+from bdscreen.model.metadata import Lineage, Metadata, Provenance
 
 GUARD_NOTE = ", after the penalties"
 
 
-def finish(inputs: Inputs, trained: Trained, keep_model: bool = True, ancestors: Sequence[str] = ()) -> Findings:
+def finish(inputs: Inputs, trained: Trained, keep_model: bool = True, lineage: Lineage | None = None) -> Findings:
     """Turn a trained classifier into the run's files, and return the run's findings.
 
     Without `keep_model` it stops after scoring, and a later call can finish the run from its last checkpoint.
-    `ancestors` has the ids of the models that it updates.
+    `lineage` is what the model notes of those that it updates.
     """
     run, record, config = inputs.run, trained.record, ScreenerConfig.of(inputs.settings)
     metadata = with_threshold(inputs, trained, _describe_model(inputs, trained))
-    if ancestors:
-        metadata.provenance["updated_from"] = list(ancestors)
+    if lineage:
+        metadata = replace(metadata, provenance={**metadata.provenance, **lineage})
     findings = trained.findings.copy()
     try:
         findings |= _score(inputs, trained, metadata)

@@ -4,6 +4,7 @@ from time import perf_counter
 
 import numpy as np
 
+from bdkeras.calibration.config import FoldConfig
 from bdkeras.settings.schema import Settings
 
 # Each is in units of `_seconds_per_unit`, and benchmarks/class_cost.py checks their sum against whole runs.
@@ -14,14 +15,17 @@ FOR_EACH_IMAGE_OF_PATCHES, FOR_A_BANK = 0.4, 2.5
 FOR_EACH_STEP, FOR_EACH_STEP_AND_CLASS = 0.3, 0.005
 
 
-def closing_seconds(settings: Settings, classes: int, images: int, steps: int, local_score: bool = False) -> float:
+def closing_seconds(
+    settings: Settings, classes: int, images: int, steps: int, local_score: bool = False, examples: int = 0
+) -> float:
     """Return the time for cross-validating, training and exporting on this machine. `images` counts the pool too."""
     fitting = FOR_EACH_FIT + images * (
         FOR_EACH_IMAGE + images * FOR_EACH_PAIR_OF_IMAGES + classes * FOR_EACH_IMAGE_AND_CLASS
     )
     training = steps * (FOR_EACH_STEP + classes * FOR_EACH_STEP_AND_CLASS)
     once = FOR_EXPORTING + local_score * (FOR_EACH_IMAGE_OF_PATCHES * images + FOR_A_BANK * min(images, 400))
-    return (once + ((settings.novelty.folds or 0) + 1) * (fitting + training)) * _seconds_per_unit()
+    folds = settings.novelty.folds + min(examples, FoldConfig().example_folds) if settings.novelty.folds else 0
+    return (once + (folds + 1) * (fitting + training)) * _seconds_per_unit()
 
 
 def _seconds_per_unit() -> float:

@@ -89,8 +89,9 @@ def cross_validate_screener(
     memory = inputs.run.scratch / f"folds-{digest[:16]}"
 
     held_out = None
-    # The good class alone sets the threshold, so all its labels may, however few the defects have.
-    all_count = config.folds.model_copy(update={"class_images": len(data.labels)})
+    # The good class alone sets the threshold, so all its labels may, however few the defects have. Its screener
+    # learns nothing from the examples, so one fold can hold out all of those.
+    all_count = config.folds.model_copy(update={"class_images": len(data.labels), "example_folds": 1})
     if folds := make_folds(
         config.folds if only_class is None else all_count, config.duplicates, data, settings.novelty.folds
     ):

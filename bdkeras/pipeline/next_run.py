@@ -1,5 +1,6 @@
 """What a run passes on to the one that updates it."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,11 @@ from bdkeras.reports.text import command
 from bdkeras.runs.config_file import sources_in
 from bdkeras.runs.folder import Record, RunFolder
 from bdscreen.common.console import warn
+from bdscreen.common.content import content_key
 from bdscreen.common.errors import Error, UsageError
 from bdscreen.inputs.scanning import find_images, require_existing
 from bdscreen.model.file import locate
-from bdscreen.model.metadata import Metadata
+from bdscreen.model.metadata import Lineage, Metadata
 
 
 def finished_record(run: RunFolder) -> Record:
@@ -21,7 +23,7 @@ def finished_record(run: RunFolder) -> Record:
     locate(run.path)  # `compare` will need the exported model.
     record = run.read_record()
     if record is None or record.metadata is None:
-        raise Error(f"{run.path} has not finished training. Run the same `bdkeras fit` again to resume it.")
+        raise Error(f"{run.path} has not finished training. Run the same command again to resume it.")
     if (sources := sources_in(run.config)) is None:
         raise Error(f"{run.config} is missing or damaged. The run's own `bdkeras fit` command writes it again.")
     if not sources["labeled"]:
@@ -45,6 +47,34 @@ def inherited_settings(run: RunFolder, record: Record, more_pool: list[Path], te
         "data.unlabeled": _pool(run, more_pool),
         **({"data.test": tests} if tests else {}),
     }
+
+
+def lineage_of(parent: Metadata, label_sources: list[Path], out: RunFolder) -> Lineage:
+    """Return what lets a nightly job go on with the next model: whose rows it may keep, and which lists are done.
+
+    An update of the same model that it replaces in `out` may have written rows too.
+    """
+    ancestors = parent.provenance.get("updated_from", [])
+    replaced = (record := _record_in(out)) and record.metadata
+    if replaced and parent.model_id in replaced.provenance.get("updated_from", []):
+        ancestors = [*replaced.provenance["updated_from"], replaced.model_id]
+    tables = [content_key(source).hex() for source in label_sources if source.is_file()]
+    return {
+        "updated_from": [*(each for each in ancestors if each != parent.model_id), parent.model_id],
+        "learned_tables": [*parent.provenance.get("learned_tables", []), *tables],
+    }
+
+
+def pool_begun_with(out: RunFolder) -> dict[str, Any]:
+    """Return the setting that keeps an update that has begun to its pool, which a nightly folder has since outgrown."""
+    record = _record_in(out)
+    return {"data.pool_keys": out.image_keys} if record and not record.clock_chose_pool and out.has_image_keys() else {}
+
+
+def _record_in(run: RunFolder) -> Record | None:
+    with suppress(Error):  # `fit_run` says what is wrong with it.
+        return run.read_record()
+    return None
 
 
 def _local_score_of(metadata: Metadata) -> dict[str, Any]:

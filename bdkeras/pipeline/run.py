@@ -4,7 +4,7 @@ Keras takes seconds to load, so it is imported only once the input has passed it
 """
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
@@ -30,6 +30,7 @@ from bdkeras.runtime import keras_defaults
 from bdkeras.settings.schema import Settings
 from bdscreen.common import console
 from bdscreen.common.errors import Error, UsageError
+from bdscreen.model.metadata import Lineage
 from bdscreen.model.sessions import Device, require_known_device
 from bdscreen.model.thresholds import require_catchable
 
@@ -48,7 +49,7 @@ def fit_run(
     keep_model: bool = True,
     needs_test: bool = False,
     device: Device = "auto",
-    ancestors: Sequence[str] = (),
+    lineage: Lineage | None = None,
 ) -> Findings:
     """Begin, resume or complete the run that the settings describe, and return its findings.
 
@@ -60,7 +61,7 @@ def fit_run(
         keep_model: Without it, stop after scoring the test images.
         needs_test: Refuse to train without test images, as a benchmark does.
         device: Work on the GPUs, on the CPU, or on the GPUs if there are any.
-        ancestors: The ids of the models that this one updates, the latest last.
+        lineage: What the model notes of those that it updates.
     """
     require_known_device(device)
     _require_possible(settings, run)
@@ -80,7 +81,7 @@ def fit_run(
             devices()
         if needs_test:
             _require_benchmark_images(settings, listing)
-        findings = _fit_as_chief(settings, run, listing, devices, overwrite, began, keep_model, ancestors)
+        findings = _fit_as_chief(settings, run, listing, devices, overwrite, began, keep_model, lineage)
         run.remove_scratch()
     return findings
 
@@ -93,7 +94,7 @@ def _fit_as_chief(
     overwrite: bool,
     began: float,
     keep_model: bool,
-    ancestors: Sequence[str],
+    lineage: Lineage | None,
 ) -> Findings:
     listing, keys = _identify(settings, listing)
     record = record_to_continue(settings, run, listing, keys, overwrite)
@@ -125,7 +126,7 @@ def _fit_as_chief(
 
         inputs = Inputs(settings, run, trained_on, keys, validation, devices, began, record, held_back)
         if not finished:
-            return finish(inputs, train(inputs), keep_model, ancestors)
+            return finish(inputs, train(inputs), keep_model, lineage)
         restore(inputs, train(inputs), damaged)
     complete(run, finished, settings, keys, restored=True)
     return finished.findings

@@ -50,7 +50,13 @@ def _known_with_pool(inputs: Inputs, trained: Trained, metadata: Metadata) -> np
     good = [number for number, name in enumerate(metadata.class_names) if name not in (metadata.defect_classes or ())]
     if len(good) > 1 or not trained.held_out:
         return None
-    known = known_sample_with_pool(ScreenerConfig.of(inputs.settings).novel_share, trained.held_out, good[0])
+    held_out, dataset = trained.held_out, trained.images.dataset
+    in_pool = {inputs.keys[path] for path in inputs.listing.unlabeled}
+    from_pool = np.array([dataset.labeled_keys[image] in in_pool for image in held_out.labeled.images])
+    is_good = dataset.labeled.columns["label"][held_out.labeled.images] == good[0]
+    # All of those are held out, and only a share of the other pool images.
+    reviewed = (from_pool & is_good & ~held_out.fair) * min(1, len(held_out.pool.images) / max(len(in_pool), 1))
+    known = known_sample_with_pool(ScreenerConfig.of(inputs.settings).novel_share, held_out, good[0], reviewed)
     # Where even these are too few, chosen labels must have their say.
     is_enough = known is not None and inputs.settings.novelty.keep_known <= highest_supported_share(len(known))
     return known if is_enough or trained.held_out.fair.all() else None

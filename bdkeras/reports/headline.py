@@ -81,7 +81,7 @@ def _novel_missed(description: Description) -> str:
         low, high = findings["novel_caught_range"]
         missed = f"{1 - findings['novel_caught']:.0%} (90% range: {between([1 - high, 1 - low])})"
         return f"about {missed} of the kinds that are among the unlabelled images"
-    return "unknown, and may be most; examples of novel images, given as --novel, would tell"
+    return "unknown, and may be most; examples of novel images, from a review or `fit --novel`, would tell"
 
 
 def _known_flagged(description: Description) -> str:

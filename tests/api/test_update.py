@@ -13,8 +13,9 @@ from bdkeras.config.resolving import resolve
 from bdkeras.data.label_csv import read_label_csv
 from bdkeras.data.labels import AUTOMATIC, NONE_OF_THESE
 from bdkeras.data.moves import moves_of
+from bdkeras.evaluation.comparison import Answered, compared
 from bdkeras.labeling.reviewed import labels_after_review
-from bdkeras.pipeline.next_run import inherited_settings
+from bdkeras.pipeline.next_run import inherited_settings, lineage_of
 from bdkeras.runs.folder import RunFolder
 from helpers import COLORS, contents, invoke, write_image, write_task
 from releases import RELEASES, work_in_a_copy
@@ -31,7 +32,7 @@ def trained(tmp_path_factory):
     (folder / "backbone").mkdir()
     write_tiny_dinov2(folder / "backbone")
     sources = {name: folder / name for name in ("labeled", "unlabeled", "test")}
-    settings = {"data.image_size": 16, "novelty.folds": 0}
+    settings = {"data.image_size": 16, "novelty.folds": None}
     bdkeras.fit(**sources, backbone=str(folder / "backbone"), steps=4, settings=settings, out=folder / "runs/first")
     bdkeras.predict(folder / "runs/first", folder / "unlabeled", review=folder / "lists/monday.csv", top=4, fill=True)
     return folder
@@ -68,8 +69,9 @@ def test_a_moved_project_is_updated_and_its_nightly_job_goes_on(moved):
     assert invoke("predict", "runs/first", *NIGHTLY).exit_code == 0
     reviewed, before = answer("lists/monday.csv"), contents(moved / "runs/first")
     Path("more.csv").write_text("path,label\nunlabeled/deep/other-0.png,novel\nunlabeled/deep/other-1.png,novel\n")
-    reviewed |= {"other-0.png", "other-1.png"}
+    reviewed |= answer("review.csv") | {"other-0.png", "other-1.png"}
     words = ("update", "runs/first", "--labeled", "lists/monday.csv", "--labeled", "more.csv", "--out", "runs/second")
+    words += ("--labeled", "review.csv")
     result = invoke(*words)
     assert result.exit_code == 0, result.stderr
     assert result.stdout.startswith("Verdict") and "20 test images" in result.stdout
@@ -83,10 +85,13 @@ def test_a_moved_project_is_updated_and_its_nightly_job_goes_on(moved):
     assert sum(label.picked == "given" for label in labels) == 13
     assert all((label.name == NONE_OF_THESE) == label.path.name.startswith("other") for label in labels)
 
+    # The same command has nothing left to do, though the pool has grown.
+    write_image(Path("unlabeled/tonight.png"), COLORS["other"], 900)
     again = json.loads(invoke(*words, "--json").stdout)
     assert again["run"]["model_id"] == again["comparison"]["b"]["model"] == second["model_id"]
+    redone = lineage_of(RunFolder("runs/first").read_record().metadata, [], RunFolder("runs/second"))
+    assert redone["updated_from"] == [second["model_id"], first["model_id"]]
 
-    write_image(Path("unlabeled/tonight.png"), COLORS["other"], 900)
     said = invoke("predict", "runs/second", *NIGHTLY).stderr
     assert "Screened 1 in" in said and [Path(row["path"]).name for row in rows_of("review.csv")] == ["tonight.png"]
     # When everything is screened again, nobody is asked twice.
@@ -137,6 +142,23 @@ def test_answers_correct_the_run_and_only_stated_draws_are_fair(moved, capsys):
     assert len(labels) == 16 and [(label.name, label.picked) for label in labels[-4:]] == expected
     said = " ".join(capsys.readouterr().err.split())
     assert "1 of the new class '100'" in said and "'100' becomes a class beside '10'" in said and "gone.png" in said
+
+
+def test_a_labelled_file_that_now_holds_another_image_loses_its_label_and_a_blank_list_is_passed_over(moved, capsys):
+    write_image(Path("labeled/1/0.png"), COLORS["2"], 901)
+    Path("new.csv").write_text("path,label,none_of_these\ntest/other/0.png,novel,yes\ntest/other/1.png,None_of_these,")
+    labels = labels_after_review(
+        RunFolder("runs/first"), CLASSES, [Path("lists/monday.csv"), Path("new.csv")], AUTOMATIC
+    )
+    assert len(labels) == 14 and moved / "labeled/1/0.png" not in [label.path for label in labels]
+    assert [label.name for label in labels[-2:]] == [NONE_OF_THESE] * 2
+    assert "monday.csv has no answers" in capsys.readouterr().err
+
+
+def test_good_parts_alone_give_no_verdict_once_both_runs_name_defects():
+    images = [Answered(Path(str(number)), "good", None, "good") for number in range(40)]
+    result = compared(images, ("a", "b"), (["good", "dent"], ["good", "dent"]), "held-out labels", ["dent"])
+    assert result["difference"] == 1 and result["better"] is None
 
 
 def test_the_next_run_keeps_a_local_score_and_plans_its_own_steps(trained):

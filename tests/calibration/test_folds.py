@@ -47,6 +47,8 @@ def test_each_novel_example_is_held_out_once_and_every_fold_keeps_some():
     assert sorted(index for fold in folds for index in fold.held_out_pool if index < 7) == list(range(7))
     assert all({*fold.pool, *fold.held_out_pool} >= set(range(7)) and fold.pool[0] < 7 for fold in folds)
     assert not any(np.intersect1d(fold.pool, fold.held_out_pool).size for fold in folds)
+    # The threshold is set by models that have all the examples, as the final one has.
+    assert all(set(fold.pool) >= set(range(7)) for fold in folds if len(fold.held_out))
 
 
 def test_each_held_out_pool_image_is_in_one_fold_and_not_in_its_training():

@@ -10,21 +10,21 @@ from bdkeras.calibration.known_in_pool import known_sample_with_pool
 from bdscreen.model.thresholds import threshold_keeping
 
 
-def sample_of(labeled, pool):
+def sample_of(labeled, pool, reviewed=()):
     def answers(novelty):
         return Answers(np.arange(len(novelty)), np.ones((len(novelty), 1)), novelty)
 
-    every = np.ones(len(labeled), bool)
+    fair = np.arange(len(labeled) + len(reviewed)) < len(labeled)
     held_out = HeldOut(
         folds=[],
-        labeled=answers(labeled),
-        calibrating=every,
-        fair=every,
+        labeled=answers(np.concatenate([labeled, reviewed])),
+        calibrating=np.ones_like(fair),
+        fair=fair,
         examples=answers(pool[:0]),
         pool=answers(pool),
         never_held_out=np.arange(0),
     )
-    return known_sample_with_pool(NovelShareConfig(), held_out, 0)
+    return known_sample_with_pool(NovelShareConfig(), held_out, 0, 1.0 * ~fair)
 
 
 @pytest.mark.parametrize("dirt", [0.03, 0.1])
@@ -43,3 +43,12 @@ def test_a_small_or_mixed_pool_has_no_say():
     assert len(sample_of(labeled, generator.normal(size=600))) == 75
     assert sample_of(labeled, generator.normal(size=5)) is None
     assert sample_of(labeled, generator.normal(size=300) + 6 * (np.arange(300) < 150)) is None
+
+
+def test_a_review_of_the_strangest_known_images_does_not_lower_the_threshold():
+    generator, reviewed, forgotten = np.random.default_rng(0), [], []
+    for _ in range(20):
+        labeled, pool = generator.normal(size=25), np.sort(generator.normal(size=300))
+        reviewed.append(threshold_keeping(0.95, [*sample_of(labeled, pool[:-40], pool[-40:])]))
+        forgotten.append(threshold_keeping(0.95, [*sample_of(labeled, pool[:-40])]))
+    assert 0.03 < norm.sf(reviewed).mean() < 0.07 and norm.sf(forgotten).mean() > 0.12

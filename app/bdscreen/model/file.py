@@ -79,7 +79,7 @@ def locate(model: StrPath) -> Path:
     if (path / "model.keras").is_file():
         raise Error(f"{path} has no {ONNX_NAME} yet. Write it with `bdkeras export {path}`.")
     if (path / "run.json").is_file():
-        raise Error(f"{path} has not finished training. Run the same `bdkeras fit` again to resume it.")
+        raise Error(f"{path} has not finished training. Run the same `bdkeras fit` or `update` again to resume it.")
     if (path / "saved_model.pb").is_file():
         raise UsageError(f"{path} is a SavedModel. Give the run folder or its ONNX file.")
     raise UsageError(f"{path} is neither a run folder nor an ONNX file.")

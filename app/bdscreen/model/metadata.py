@@ -39,6 +39,13 @@ class Reduction(TypedDict):
     images: int
 
 
+class Lineage(TypedDict):
+    """The keys of `Provenance` that `update` sets."""
+
+    updated_from: list[str]
+    learned_tables: list[str]
+
+
 class Provenance(TypedDict):
     """How a model was made. It holds no path: the model travels, and the names of its owner's folders should not."""
 
@@ -60,8 +67,10 @@ class Provenance(TypedDict):
     backbone_digest: NotRequired[str]
     # Only where a local score was possible: why the model has one, or has none.
     local_score: NotRequired[str]
-    # Only from `update`: the ids of the models that came before it, the latest last.
+    # Only from `update`: the ids of the models that came before it, the latest last; and the content keys of the label
+    # tables that its updates were given.
     updated_from: NotRequired[list[str]]
+    learned_tables: NotRequired[list[str]]
     # Only below fp32.
     reduced: NotRequired[Reduction]
 

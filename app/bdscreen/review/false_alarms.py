@@ -38,6 +38,8 @@ def false_alarms(metadata: Metadata, cut: float, images: int, above: int, places
     counts = np.arange(above)
     ratios = (images - counts) * (counts + a) / ((counts + 1) * (images - counts - 1 + b))
     log_chances = np.concatenate([[0], np.cumsum(np.log(ratios))])
-    below = np.cumsum(np.exp(log_chances - log_chances.max()))
+    # Most folders have few novel images, and many have none.
+    prior = (above - np.arange(above + 1) + 1) ** -0.5
+    below = np.cumsum(prior * np.exp(log_chances - log_chances.max()))
     middle, low, high = np.searchsorted(below / below[-1], [0.5, *RANGE]) * places / above
     return FalseAlarms(round(middle), int(np.floor(low)), int(np.ceil(high)))

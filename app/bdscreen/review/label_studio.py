@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from bdscreen.common.files import portable
 from bdscreen.common.urls import is_url
-from bdscreen.review.label_table import Located
+from bdscreen.review.label_table import Located, key_at
 from bdscreen.review.ranking import Entry
 
 NONE_OF_THESE = "none of these"
@@ -48,6 +48,7 @@ def _task(path: str, entry: Entry) -> dict[str, Any]:
             "urgency": round(entry.urgency, 3),
             "closest_class": row.closest_class,
             "model": row.model,
+            "content_key": key_at(path),
         },
         "predictions": [{"model_version": MODEL_VERSION, "result": [choice]}],
     }

@@ -1,10 +1,13 @@
 """The review list as a label table, to be filled in."""
 
 import csv
+import os
+import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TextIO
 
+from bdscreen.common.content import content_key
 from bdscreen.common.destinations import holds_labels
 from bdscreen.common.files import portable
 from bdscreen.outputs.cells import as_text, path_as_text
@@ -12,7 +15,7 @@ from bdscreen.review.ranking import Entry
 
 COLUMNS = [
     *("path", "label", "none_of_these", "how_picked", "reason", "urgency"),
-    *("novelty", "closest_class", "confidence", "near_duplicates"),
+    *("novelty", "closest_class", "confidence", "near_duplicates", "content_key"),
 ]
 
 # Yields the list's entries, each with the path or URL at which its image can be opened from any folder.
@@ -29,10 +32,15 @@ def write_table(file: TextIO, entries: Located) -> None:
     for path, entry in entries():
         row = entry.row
         verdict = [entry.reason, round(entry.urgency, 3), row.novelty, as_text(row.closest_class or ""), row.confidence]
-        writer.writerow([path_as_text(path), "", "", "chosen", *verdict, entry.near_duplicates])
+        writer.writerow([path_as_text(path), "", "", "chosen", *verdict, entry.near_duplicates, key_at(path)])
+
+
+def key_at(path: str) -> str:
+    """Return a listed file's content key, by which its answer can never go to another image. A URL has none."""
+    return content_key(Path(path)).hex() if os.path.isfile(path) else ""  # noqa: PTH113
 
 
 def is_blank_table(path: Path) -> bool:
     """Tell whether a file is a review list in which nobody has answered."""
     with path.open(encoding="utf-8-sig", errors="replace") as lines:
-        return lines.readline(1000).strip() == ",".join(COLUMNS) and not holds_labels(path)
+        return re.findall(r"\w+", lines.readline(1000)) == COLUMNS and not holds_labels(path)

@@ -55,7 +55,8 @@ class Ranking(NamedTuple):
         """
         scores = outputs["scores"].astype(float).clip(LEAST_SCORE, 1 - LEAST_SCORE)
         logits = np.log(scores / (1 - scores))
-        passing = logits[[reason is None for reason in self.reasons.values()]]
-        to_a_tie = (logits.max() - passing.max()) / 2 if len(passing) else logits.max()
+        passes = np.array([reason is None for reason in self.reasons.values()])
+        to_a_tie = (logits.max() - logits[passes].max()) / 2 if passes.any() else logits.max()
         excess = float(outputs["novelty"]) - self.threshold
-        return max(excess, float(to_a_tie), 0.0) if list(self.reasons.values())[outputs["scores"].argmax()] else excess
+        its_class_passes = passes[outputs["scores"].argmax()]
+        return excess if its_class_passes else max(excess, float(to_a_tie), 0.0)

@@ -1,7 +1,6 @@
 """The ranked list of the images that need a person, as an output of a screening."""
 
 import heapq
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import tee
 from pathlib import Path
@@ -54,8 +53,8 @@ class ShortList(ScreeningOutput):
         self._labeled = labeled_keys(model.metadata.model_id, model.path.parent)
         self._candidates, self._listed = RankedStore(), RankedStore()
         self._tally = Tally(top=top, fill=fill)
-        # The highest novelty among the images that passed, as a heap.
-        self._nearly_flagged = [-math.inf] * (BORDERLINE_FOR_A_PLACE * top if fill and top else 0)
+        self._most_borderline = BORDERLINE_FOR_A_PLACE * top if fill and top else 0
+        self._borderline: list[float] = []  # The highest novelty among the images that passed, as a heap.
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Keep those of the batch's images that need a person."""
@@ -92,8 +91,10 @@ class ShortList(ScreeningOutput):
                 yield row, source
 
     def _reason_for(self, row: Prediction) -> Reason | None:
-        could_fill = self._nearly_flagged and row.novelty is not None and row.novelty > self._nearly_flagged[0]
-        return self._ranking.reason_for(row) or ("borderline" if could_fill else None)
+        if (reason := self._ranking.reason_for(row)) or row.novelty is None or not self._most_borderline:
+            return reason
+        has_room = len(self._borderline) < self._most_borderline
+        return "borderline" if has_room or row.novelty > self._borderline[0] else None
 
     def _offer(self, row: Prediction, arrays: Outputs | Unreadable) -> None:
         if isinstance(arrays, Unreadable) or not (reason := self._reason_for(row)):
@@ -103,6 +104,7 @@ class ShortList(ScreeningOutput):
             self._tally.labeled += reason != "borderline"
         else:
             if reason == "borderline":
-                heapq.heappushpop(self._nearly_flagged, float(arrays["novelty"]))
+                push = heapq.heappush if len(self._borderline) < self._most_borderline else heapq.heappushpop
+                push(self._borderline, float(arrays["novelty"]))
             outputs = {name: arrays[name] for name in self.arrays_needed}
             self._candidates.add(Entry(row, outputs, reason, self._ranking.urgency_of(outputs)))

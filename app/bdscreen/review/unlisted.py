@@ -1,31 +1,32 @@
 """The rows of a job that was stopped before it wrote its list. To the job that resumes it, they are still new."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bdscreen.common.files import AppendedFile, beside, copy_permissions
-from bdscreen.outputs.protocol import Resumed
+from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.row_notes import fingerprint
 from bdscreen.outputs.rows import Prediction
 
 FINGERPRINT = np.dtype("<u8")
 
 
-class Unlisted:
+class Unlisted(ScreeningOutput):
     """A hidden file beside an `output`, with the fingerprint of each row that no finished list has considered."""
 
-    def __init__(self, output: Path) -> None:
+    def __init__(self, output: Path, resume: bool) -> None:
+        self._resume = resume
         self._output = output
         self._path = beside(output.resolve(), "unlisted")
         self._earlier = np.empty(0, FINGERPRINT)
 
-    def begin(self, resume: bool) -> None:
+    def start(self) -> None:
         """Read what a stopped job left, or without `resume` drop it."""
         with AppendedFile(self._path) as file:
             with file.from_start() as stream:
-                content = stream.read() if resume else b""
+                content = stream.read() if self._resume else b""
             self._earlier = np.unique(np.frombuffer(content, FINGERPRINT, len(content) // FINGERPRINT.itemsize))
             file.cut_to(len(content) - len(content) % FINGERPRINT.itemsize)
 
@@ -34,11 +35,11 @@ class Unlisted:
         """The fingerprints that a stopped job left."""
         return self._earlier
 
-    def add(self, rows: Iterable[Prediction]) -> None:
+    def add(self, batch: Sequence[Screened]) -> None:
         """Note rows, before they are written."""
         is_new = not self._path.exists()
         with AppendedFile(self._path) as file:
-            file.append(np.array(list(map(fingerprint, rows)), FINGERPRINT).tobytes())
+            file.append(np.array([fingerprint(row) for row, _ in batch], FINGERPRINT).tobytes())
         if is_new:
             copy_permissions(self._output, self._path)
 
@@ -49,6 +50,6 @@ class Unlisted:
             if self._earlier[min(int(self._earlier.searchsorted(own)), len(self._earlier) - 1)] == own:
                 yield row
 
-    def clear(self) -> None:
-        """Forget all the rows, as the list is written."""
+    def finish(self) -> None:
+        """Forget all the rows, as the list and the page are written."""
         self._path.unlink(missing_ok=True)

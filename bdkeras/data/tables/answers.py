@@ -11,11 +11,13 @@ from bdkeras.data.tables.cells import Row
 from bdkeras.data.tables.columns import OWN_COLUMNS, Columns, one_hot_value
 from bdkeras.data.tables.header import Header, key_of
 from bdscreen.common.console import counted, warn
+from bdscreen.common.content import KEY_BYTES
 from bdscreen.common.errors import Error
 from bdscreen.outputs.cells import from_text
 
 YES, NO = ("yes", "y", "x", "true", "1"), ("", "no", "n", "false", "0")
 PICKED: Mapping[str, Picked] = {"": "given", "given": "given", "random": "random", "chosen": "chosen"}
+CONTENT_KEY = re.compile(f"[0-9a-f]{{{2 * KEY_BYTES}}}")
 # How Label Studio writes an image's several choices.
 SEVERAL_CHOICES = '{"choices":'
 # Bytes that Windows-1252 has no letter for, so that they come from another encoding.
@@ -47,6 +49,13 @@ class Answers:
     def path(self, cells: Sequence[str]) -> str:
         """Return what a row has for its image."""
         return self.header.file_name(cells[self.columns.path])
+
+    def content_keys(self) -> dict[str, str]:
+        """Return the content key that each path cell's image had when it was listed, where the table gives one."""
+        if "content_key" not in self.header.keys:
+            return {}
+        place = self.header.keys.index("content_key")
+        return {self.path(cells): key for _, cells in self.rows() if CONTENT_KEY.fullmatch(key := cells[place].strip())}
 
     def has_any(self, needs_labels: bool) -> bool:
         """Tell whether any row counts."""
@@ -107,11 +116,11 @@ class Answers:
         if self.header.table.byte_encoding == "latin-1" and NO_LETTER.search(label):
             raise Error(f"{self._row(line)} is in no known encoding. Save the file as 'CSV UTF-8'.")
         # Without the column, these words are a class like any other.
-        if "none_of_these" in self._own_places and label.lower().strip("()") == "none of these":
+        if "none_of_these" in self._own_places and label.lower().strip("()").replace("_", " ") == "none of these":
             return NONE_OF_THESE
         if self._word(line, cells, "none_of_these", YES + NO) in NO:
             return from_text(label)
-        if label:
+        if label and label.lower() != "novel":
             raise Error(f"{self._row(line)} has the label '{label}' and is marked none_of_these. Keep one of the two.")
         return NONE_OF_THESE
 

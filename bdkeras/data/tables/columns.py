@@ -18,8 +18,18 @@ MOST_STRAY_SHARE = 0.25
 ONE_HOT_ALONE, ONE_HOT_BESIDE_OTHERS = 0.5, 0.9
 ROBOFLOW_NAME = "_classes.csv"
 OWN_COLUMNS = ("none_of_these", "how_picked", "label_checked")
-# What the model says in the lists of `suggest` and `predict --review`, which are known by their `how_picked`.
-MODELS_COLUMNS = ("guess", "closest_class", "confidence", "novelty", "reason", "urgency", "near_duplicates", "model")
+# What the model says in the lists of `suggest` and `predict --review`, which are known by either of two columns.
+MODELS_COLUMNS = (
+    "guess",
+    "closest_class",
+    "confidence",
+    "novelty",
+    "reason",
+    "urgency",
+    "near_duplicates",
+    "model",
+    "content_key",
+)
 # The first of these that any column fits is taken.
 LABEL_NAMES = (
     re.compile("label"),
@@ -120,7 +130,7 @@ def path_column(header: Header, sample: list[list[str]], options: LabelOptions, 
 
 def _label_columns(header: Header, sample: list[list[str]], path: int) -> Columns:
     keys = header.keys
-    guesses = MODELS_COLUMNS if "how_picked" in keys else ()
+    guesses = MODELS_COLUMNS if {"how_picked", "closest_class"} & set(keys) else ()
     others = [place for place in range(len(keys)) if place != path and keys[place] not in guesses]
     marks, share_with_one = _one_hot_candidates(header, sample, others)
     if marks and header.table.file.name == ROBOFLOW_NAME:

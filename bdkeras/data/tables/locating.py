@@ -4,13 +4,13 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 from urllib.parse import unquote
 
-from bdkeras.data.moves import NO_MOVES, Moves
+from bdkeras.data.moves import NO_MOVES, Moves, moves_shown_by
 from bdkeras.data.splits import Split, split_named
 from bdkeras.settings.decoding import decoded
 from bdscreen.common.errors import Error
@@ -51,6 +51,12 @@ class Locator:
         self._image_folder = image_folder
         self._starts = [folder for folder in (image_folder, table.parent) if folder]
         self._listings: dict[Path, dict[str, list[str]]] = {}
+
+    def follow_moves_of(self, keys: Mapping[str, str]) -> None:
+        """Also follow the moves that are shown by these cells' images, given their content keys."""
+        gone = [cell for cell in keys if os.path.isabs(cell) and not exists(cell)]  # noqa: PTH117
+        found = moves_shown_by(gone, self._table.resolve().parent, set(map(bytes.fromhex, keys.values())))
+        self._moves = Moves(self._moves.pairs + found.pairs)
 
     def candidates(self, cell: str) -> list[Path]:
         """Return the files that a cell could name."""
@@ -95,11 +101,16 @@ class Locator:
         taken = {path for row, path in enumerate(paths) if row not in respelled} if respelled else set()
         return [respelled[row] if row in respelled and path in taken else path for row, path in enumerate(paths)]
 
-    def by_names(self, cells: Sequence[str], labels: Sequence[str]) -> list[Path]:
-        """Return the file of each cell, or raise an Error if a cell fits several equally well."""
+    def by_names(self, cells: Sequence[str], labels: Sequence[str], is_exact: bool = False) -> list[Path]:
+        """Return the file of each cell, or raise an Error if a cell fits several equally well.
+
+        If the table `is_exact`, its paths once held. Unless there is an image folder, a file's own folder must then
+        have the same name too, as cameras use the same file names every day.
+        """
         matches = self._without_masks(self._within_the_split([self._by_name(cell) for cell in cells]), labels)
         depths = Counter(max(depth for _, depth in found) for found in matches if found)
         usual_depth = depths.most_common(1)[0][0] if depths else 0
+        usual_depth = max(usual_depth, 2) if is_exact and not self._image_folder else usual_depth
         paths = []
         for cell, label, found in zip(cells, labels, matches, strict=True):
             needed = min(usual_depth, len(_parts(cell)))
