@@ -319,6 +319,13 @@ def test_a_job_that_could_read_nothing_fails_with_its_rows_written():
     assert len(failure.value.screening.rows) == 4
 
 
+def test_a_quiet_night_with_a_lasting_unreadable_file():
+    Path("in/cut.bmp").write_bytes(b"BM")
+    night()
+    said = night().stderr
+    assert "New in this job: no readable image. 1 file could not be read" in said and "No file could" not in said
+
+
 def test_a_folder_that_cannot_be_listed_is_counted_fails_the_job_and_keeps_its_rows(monkeypatch):
     night()
     before, scandir = sorted(labels_in()), os.scandir

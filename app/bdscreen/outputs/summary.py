@@ -129,8 +129,9 @@ class Screening:
         if not self.resumed:
             return "\n".join([headline(self), *_by_class(self), *remarks, self._speed()])
         tonight = [f"New in this job: {_counts(new)}", *_by_class(new)]
-        if not new._readable + new.errors:
-            tonight = ["New in this job: no image."]
+        if not new._readable:  # Unreadable files are tried again by every job, so they need not be new.
+            unreadable = f"no readable image. {counted(new.errors, 'file')} could not be read, and will be tried again."
+            tonight = [f"New in this job: {unreadable if new.errors else 'no image.'}"]
         if new.too_many_novel and not self.too_many_novel:
             remarks.append("The new images alone are above --max-novel-rate, which goes by the earlier rows too.")
         share = f" Flagged: {self.novel_rate:.1%}." if self._readable else ""
