@@ -17,8 +17,10 @@ from PIL import Image
 
 import bdscreen
 from bdscreen import cli
+from bdscreen.common.content import content_key
 from bdscreen.images.fetching import at_hand
 from bdscreen.images.video import decoding, names
+from bdscreen.outputs.frame_files import label_key
 from bdscreen.outputs.row_files import RowFile
 from bdscreen.outputs.rows import image_of, with_frame
 from color_model import write_color_model
@@ -262,6 +264,14 @@ def test_the_review_list_has_files_that_later_nights_leave_alone():
     assert predict("in", **options).resumed == 4
     page = Path("page.html").read_text(encoding="utf-8")
     assert "clip.mp4#t=1.52" in page and page.count("data:image/webp") == 4
+
+
+def test_a_frame_has_the_key_of_the_file_that_is_saved_for_it():
+    write_video("in/clip.mp4", moving(50))
+    write_image(Path("in/dark.png"), (60, 60, 60))
+    flagged = [image_of(row) for row in predict("in", every=0.5, review="list.csv").rows if row.is_novel]
+    assert len(flagged) == 3
+    assert set(map(label_key, flagged)) == {content_key(Path(row["path"])) for row in table("list.csv")}
 
 
 def test_each_flagged_frame_keeps_its_own_map():

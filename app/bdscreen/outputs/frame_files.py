@@ -1,10 +1,12 @@
 """Saving a video's frames as image files, which is what `fit` and `update` take labels for."""
 
 import hashlib
+import io
 from pathlib import Path
 
 from PIL import Image
 
+from bdscreen.common.content import content_key, key_of
 from bdscreen.common.destinations import Destinations, Kind
 from bdscreen.common.files import replacing, write_text
 from bdscreen.images.fetching import at_hand
@@ -35,8 +37,7 @@ class FrameFolder:
         """Return a file with the image of this name: a frame's PNG, or a still itself. None if a frame has gone."""
         if (frame := frame_in(name)) is None:
             return name
-        image = at_hand(name)
-        if not (isinstance(image, InMemory) and isinstance(picture := image.content, Image.Image)):
+        if (picture := _picture_of(name)) is None:
             return None
         # Named by its pixels too, so it never replaces a frame of another video, or of one that has changed since.
         digest = hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).hexdigest()[:12]
@@ -45,5 +46,25 @@ class FrameFolder:
             write_text(self._root / FRAMES_MARKER, MARKER_TEXT)
         if not file.is_file():
             with replacing(file) as temporary:
-                picture.save(temporary, "png", compress_level=3)
+                temporary.write_bytes(_png_of(picture))
         return str(file)
+
+
+def label_key(name: str) -> bytes:
+    """Return the content key that a label of this image has: a still's own, or that of the PNG saved for a frame.
+
+    A frame is decoded and encoded for this, so ask only for those that would take a place on a list.
+    """
+    picture = _picture_of(name) if frame_in(name) else None
+    return content_key(Path(name)) if picture is None else key_of(_png_of(picture))
+
+
+def _picture_of(frame: str) -> Image.Image | None:
+    image = at_hand(frame)
+    return image.content if isinstance(image, InMemory) and isinstance(image.content, Image.Image) else None
+
+
+def _png_of(picture: Image.Image) -> bytes:
+    file = io.BytesIO()
+    picture.save(file, "png", compress_level=3)
+    return file.getvalue()
