@@ -104,6 +104,11 @@ class Inputs:
             return self._takes_videos and self.cover(frame[0])
         return self._in_shard(path) and self._scanner.searched.covers(path)
 
+    def touch(self, place: Path) -> bool:
+        """Tell whether a source lies within this real path, or around it."""
+        roots = (root.resolve() for root in map(root_of, self._sources) if root)
+        return any(root.is_relative_to(place) or place.is_relative_to(root) for root in roots)
+
     def source_of(self, path: str) -> str | None:
         """Return where a row's image is read again: a URL with its secret. None for a web link of an earlier job."""
         if not is_url(path):

@@ -84,8 +84,10 @@ class EmbeddingFile(ScreeningOutput):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """Put the embeddings in the order that the rows end in."""
-        places, in_order = self._index.of(resumed.fingerprints), np.arange(1, len(resumed.fingerprints) + 1)
+        places, in_order = self._index.of(resumed.noted_as), np.arange(1, len(resumed.fingerprints) + 1)
         if len(places) == self._count and np.array_equal(places, in_order):
+            if not np.array_equal(resumed.noted_as, resumed.fingerprints):
+                self._index.replace(resumed.fingerprints, in_order, self._shard)
             return
         missing = np.full(self._width, np.nan, "<f4").tobytes()
         with self._file.rewritten() as new, self._file.from_start() as old:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from PIL.Image import Image
 from PIL.PngImagePlugin import PngImageFile, PngInfo
 
 from bdscreen.common import console
@@ -65,6 +66,12 @@ class Origin(NamedTuple):
         return None
 
 
+def _picture_in(file: Path) -> Image | None:
+    with suppress(OSError, SyntaxError), PngImageFile(file) as image:
+        return image.copy()
+    return None
+
+
 class MapFolder(ScreeningOutput):
     """Keeps under `root`, which it claims, the map of each image that is flagged, referred or taken for a defect."""
 
@@ -96,6 +103,8 @@ class MapFolder(ScreeningOutput):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """Draw what the kept rows lack, as their job may have had no `--maps`, and remove the dropped rows' maps."""
+        for old, new in resumed.moved():
+            self._follow(old, new)
         lacking = sum(map(self._redraw, batched(self._without_their_maps(resumed), REDRAWN_AT_ONCE)))
         if lacking:
             console.warn(f"no map for {console.counted(lacking, 'earlier row')}, as the image cannot be read again.")
@@ -124,6 +133,14 @@ class MapFolder(ScreeningOutput):
         image = native(origin.path)
         return file == self._root / map_name(image) and self._inputs.cover(image)
 
+    def _follow(self, old: Prediction, new: Prediction) -> None:
+        """Give a map its image's new name. One that an earlier model drew could not be drawn again."""
+        file = self._file_of(old)
+        is_needed = Origin.read(file) == Origin.of(old) and str(self._file_of(new)) not in self._current
+        if is_needed and (picture := _picture_in(file)):
+            self._save(new, picture)
+        self._remove(file)
+
     def _without_their_maps(self, resumed: Resumed) -> Iterator[Prediction]:
         """Yield the kept rows whose maps are missing, and remove those maps that do not belong to their rows."""
         for row in resumed.kept():
@@ -147,13 +164,15 @@ class MapFolder(ScreeningOutput):
         return len(rows) - (self._written - before)
 
     def _write(self, row: Prediction, arrays: Outputs) -> None:
-        picture = map_in(arrays, self._model.metadata).picture()
+        self._save(row, map_in(arrays, self._model.metadata).picture())
+        self._current.add(str(self._file_of(row)))
+        self._written += 1
+
+    def _save(self, row: Prediction, picture: Image) -> None:
         text = PngInfo()
         text.add_text(TEXT_KEY, json.dumps(Origin.of(row)._asdict()))
-        with replacing(file := self._file_of(row)) as temporary:
+        with replacing(self._file_of(row)) as temporary:
             picture.save(temporary, "png", pnginfo=text, compress_level=3)
-        self._current.add(str(file))
-        self._written += 1
 
     def _remove(self, file: Path) -> None:
         """Remove a map, if it is there. A file that is no map stays."""

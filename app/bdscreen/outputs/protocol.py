@@ -33,6 +33,8 @@ class Resumed:
         dropped: Yields those whose files have changed or gone, and the error rows that were tried again.
         gone: The number of those that no new row replaces.
         fingerprints: Those of all the rows that the job ends with, old and new, in their order.
+        noted_as: The same as they were when the job began, which differs for rows that have followed a move.
+        moved: Yields each such row as it was and as it is. All else has the new paths.
         inputs_are_new: Whether the inputs had images, of which none had a row to keep.
     """
 
@@ -44,6 +46,8 @@ class Resumed:
     dropped: Callable[[], Iterator[Prediction]]
     gone: int
     fingerprints: np.ndarray
+    noted_as: np.ndarray
+    moved: Callable[[], Iterator[tuple[Prediction, Prediction]]]
     inputs_are_new: bool
 
 

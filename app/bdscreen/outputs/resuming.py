@@ -6,7 +6,7 @@ is put in order once all are there.
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 import numpy as np
@@ -21,6 +21,9 @@ from bdscreen.outputs.row_notes import fingerprint
 from bdscreen.outputs.rows import Framed, Prediction
 
 Stamped = tuple[str, Stamp | None]
+
+SCHEMA = "CREATE TABLE rows (file BLOB PRIMARY KEY, first, last, is_video, path) WITHOUT ROWID"
+IN_ORDER = "SELECT first, last, is_video, path FROM rows ORDER BY first"
 
 
 def part_stamp(stamp: Stamp, every: float | None, place: int, is_last: bool) -> int:
@@ -55,22 +58,36 @@ class EarlierRows:
         self.unchanged_since = 0.0
         self.has_secrets = False
         self._identity = Identities()
-        self._latest = TemporaryDatabase(
-            "CREATE TABLE rows (file BLOB PRIMARY KEY, first, last, is_video, path) WITHOUT ROWID"
-        )
+        self._latest = TemporaryDatabase(SCHEMA)
         self._latest.run_for_each("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", self._entries(rows))
         self.count = self._next_number = len(self.fingerprints)
         self.changed = array("d", [0]) * self.count
         self.gone = 0
         self.inputs_are_new = False
         self._found = bytearray(self.count)
+        self._unlisted = np.zeros(self.count, bool)
         self._of_inputs, self._of_others = array("q"), array("q")
         self._growing = self._of_inputs
 
     def renew_inherited(self, fingerprints: np.ndarray) -> None:
-        """Have the images of these rows screened again, if an earlier model wrote them."""
-        for number in np.flatnonzero(np.isin(self.fingerprints, fingerprints) & np.array(self.inherited, bool)):
+        """Have the images of these rows screened again, if an earlier model wrote them or if they `follow` a move."""
+        self._unlisted = np.isin(self.fingerprints, fingerprints)
+        for number in np.flatnonzero(self._unlisted & np.array(self.inherited, bool)):
             self.usable[number] = False
+
+    def files(self) -> Iterator[tuple[str, int]]:
+        """Yield each file's path, with the stamp of its first row."""
+        return ((os.fsdecode(name), self.stamps[first]) for first, _, _, name in self._latest.run(IN_ORDER))
+
+    def follow(self, path_of: Callable[[str], str]) -> None:
+        """Look for the files at their new paths. Of two rows that meet at one, the later counts."""
+        before, self._latest = self._latest, TemporaryDatabase(SCHEMA)
+        for first, last, is_video, name in before.run(IN_ORDER):
+            path = path_of(old := os.fsdecode(name))
+            if path != old and self._unlisted[first : last + 1].any():  # The list knows them by their old paths.
+                self.usable[first] = False
+            entry = self._key(path), first, last, is_video, os.fsencode(path)
+            self._latest.run("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", *entry)
 
     def outdated(self, images: Iterable[Stamped], inputs: Inputs) -> Iterator[Stamped]:
         """Yield the images that need new rows, which must be appended in this order. Call `expect_row` for each."""
@@ -105,9 +122,7 @@ class EarlierRows:
         if all(self._found):
             return
         self._growing = self._of_others
-        for first, last, is_video, name in self._latest.run(
-            "SELECT first, last, is_video, path FROM rows ORDER BY first"
-        ):
+        for first, last, is_video, name in self._latest.run(IN_ORDER):
             if self._found[first]:
                 continue
             path, numbers = os.fsdecode(name), range(first, last + 1)

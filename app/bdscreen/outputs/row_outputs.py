@@ -17,6 +17,7 @@ from bdscreen.inputs.frames import Frames, VideoPart
 from bdscreen.inputs.sources import Inputs
 from bdscreen.inputs.stamps import stamp_of
 from bdscreen.inputs.stored import with_answers
+from bdscreen.outputs.moves import Home, Move
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.resuming import EarlierRows, part_stamp
 from bdscreen.outputs.row_check import RowCheck
@@ -45,12 +46,14 @@ class RowOutput(ScreeningOutput):
 class RowsToFile(RowOutput):
     """Appends the rows to a file, and notes beside it each image's stamp, by which `--resume` tells a change.
 
-    The setting of the `stamps` is `EarlierRows.unchanged_since`, in microseconds.
+    The setting of the `stamps` is `EarlierRows.unchanged_since`, in microseconds. Only rows on disk have a `home`.
     """
 
-    def __init__(self, file: RowFile, stamps: RowNotes) -> None:
+    def __init__(self, file: RowFile, stamps: RowNotes, home: Home | None) -> None:
         self.file = file
         self._stamps = stamps
+        self._home = home
+        self._move: Move | None = None
         self._waiting: deque[int] = deque()
         self._added = array("Q")
         self._check: RowCheck | None = None
@@ -65,6 +68,9 @@ class RowsToFile(RowOutput):
 
     def to_screen(self, images: Iterable[str], inputs: Inputs, frames: Frames | None) -> Iterator[str | VideoPart]:
         """Yield the images, and the parts of the videos, whose files have no rows that still hold."""
+        if self.earlier and self._home and self._home.former:
+            self._move = Move(self._home.former, self._home.folder, self.earlier.files(), inputs)
+            self.earlier.follow(self._move.path_of)
         # Stamped before it is read, so that a file which is still being written is read again next time.
         stamped = with_answers(stamp_of, images)
         for path, stamp in self.earlier.outdated(stamped, inputs) if self.earlier else stamped:
@@ -88,6 +94,8 @@ class RowsToFile(RowOutput):
         if check := self._check:
             self.file.recast(check.columns, check.conformed if check.needs_conforming else None)
         self.file.begin(keep=bool(self.earlier))
+        if self._home and not (self.earlier and self._home.former):
+            self._home.settle()
 
     def add(self, batch: Sequence[Screened]) -> None:
         """Append the batch's rows."""
@@ -108,12 +116,20 @@ class RowsToFile(RowOutput):
 
         def rows(marks: np.ndarray) -> Iterator[Prediction]:
             marked = self.file.earlier(marks.tobytes()) if marks.any() else iter(())
-            return map(_without_secret, marked) if earlier.has_secrets else marked
+            return map(self._mended, marked) if earlier.has_secrets or self._move else marked
+
+        def moved() -> Iterator[tuple[Prediction, Prediction]]:
+            for row in self.file.earlier(b"\1" * earlier.count) if self._move else ():
+                if (now := self._followed(row)).path != row.path:
+                    yield row, now
 
         def latest(count: int) -> Iterator[Prediction]:
             by_time = np.argsort(earlier.changed, kind="stable")
             return rows(np.isin(np.arange(earlier.count), by_time[is_kept[by_time]][-count:]))
 
+        fingerprints = noted_as = np.array(earlier.fingerprints + self._added, np.uint64)[order]
+        if self._move:
+            fingerprints = np.fromiter(map(fingerprint, map(self._followed, self.file.earlier())), np.uint64)[order]
         return Resumed(
             kept=lambda: rows(is_kept),
             own=lambda: rows(is_kept & ~is_inherited),
@@ -122,7 +138,9 @@ class RowsToFile(RowOutput):
             inherited_verdicts=Counter(compress(earlier.verdicts, is_inherited.tobytes())),
             dropped=lambda: rows(~is_kept),
             gone=earlier.gone,
-            fingerprints=np.array(earlier.fingerprints + self._added, np.uint64)[order],
+            fingerprints=fingerprints,
+            noted_as=noted_as,
+            moved=moved,
             inputs_are_new=earlier.inputs_are_new,
         )
 
@@ -132,15 +150,20 @@ class RowsToFile(RowOutput):
         assert earlier
         order = earlier.order
         stamps = np.concatenate([np.array(earlier.stamps, np.uint64), self._stamps.of(self._added)])
-        if earlier.has_secrets or not np.array_equal(order, np.arange(len(stamps))):
-            self.file.keep_only(order, _without_secret if earlier.has_secrets else None)
+        needs_mending = earlier.has_secrets or self._move
+        if needs_mending or not np.array_equal(order, np.arange(len(stamps))):
+            self.file.keep_only(order, self._mended if needs_mending else None)
         stamps = stamps[order]
         since = 0 if stamps.all() else earlier.unchanged_since
         self._stamps.replace(resumed.fingerprints, stamps, round(since * MICROSECONDS))
+        if self._home:  # Last, so that a job which is stopped leaves the move for the next one to follow.
+            self._home.settle()
 
+    def _followed(self, row: Prediction) -> Prediction:
+        return replace(row, path=self._move.path_of(row.path)) if self._move else row
 
-def _without_secret(row: Prediction) -> Prediction:
-    return replace(row, path=public(row.path))
+    def _mended(self, row: Prediction) -> Prediction:
+        return self._followed(replace(row, path=public(row.path)))
 
 
 class RowsToStream(RowOutput):

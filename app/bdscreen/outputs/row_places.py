@@ -15,6 +15,7 @@ from bdscreen.common.console import say
 from bdscreen.common.destinations import Destinations
 from bdscreen.common.files import AppendedFile, StrPath, beside
 from bdscreen.common.urls import is_url, on_disk
+from bdscreen.outputs.moves import Home
 from bdscreen.outputs.row_check import RowCheck
 from bdscreen.outputs.row_files import ROWS, can_resume, count_guesses, journal_of, open_rows
 from bdscreen.outputs.row_notes import RowNotes, notes_beside
@@ -51,7 +52,7 @@ class RowPlace:
         written = self._first_written() if self.is_resumed else 0  # Before a Parquet file's journal is made again.
         opening = self._copy.open if self._copy else partial(open_rows, self._file)
         with opening(self.is_resumed, check.columns) as rows, _stamps_of(self._file) as stamps:
-            output = RowsToFile(rows, stamps)
+            output = RowsToFile(rows, stamps, None if self._copy or _is_a_device(self._file) else Home(self._file))
             if self.is_resumed:
                 output.resume(check, written, every)
             yield output
@@ -70,9 +71,13 @@ class RowPlace:
         return journal if journal.exists() else self._file
 
 
+def _is_a_device(rows: Path) -> bool:
+    return rows.exists() and not rows.is_file()
+
+
 @contextmanager
 def _stamps_of(rows: Path) -> Iterator[RowNotes]:
-    if rows.exists() and not rows.is_file():  # A device or a pipe is never resumed.
+    if _is_a_device(rows):  # A device or a pipe is never resumed.
         with tempfile.TemporaryDirectory() as folder, AppendedFile(Path(folder, STAMPS_ENDING)) as file:
             yield RowNotes(file)
     else:

@@ -53,6 +53,12 @@ class SortedFolder:
                 if self._take(wanted._replace(target=f"{folder}/{name}")):
                     break
 
+    def follow(self, old: Path, new: Path) -> None:
+        """Record that an image has another path now. The next `put` mends its link, or drops a second copy."""
+        source, original = self._paths_of(new)
+        for placement in self.placements.of(*self._paths_of(old)):
+            self.placements.add(placement._replace(source=source, original=original))
+
     def take_out(self, source: Path) -> None:
         """Withdraw an image's link or copy."""
         for placement in self.placements.of(*self._paths_of(source)):

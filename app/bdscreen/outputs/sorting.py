@@ -116,6 +116,8 @@ class Sorter(ScreeningOutput):
 
     def add_earlier(self, resumed: Resumed) -> None:
         """Place the kept rows' images, as their job may have had no `--sort-into`, and take out those that went."""
+        for old, new in resumed.moved():  # A folder that stayed behind still has them by their old paths.
+            self._folder.follow(Path(old.path), Path(new.path))
         for row in resumed.kept():
             self._place(row)
         for row in resumed.dropped():
