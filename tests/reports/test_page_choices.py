@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import bdkeras
 from bdkeras.reports.run_report import write_run_report
 from bdkeras.runs.folder import RunFolder
+from bdscreen.common.content import content_key
 from color_model import write_color_model
 from helpers import write_image
 from pages import LONG_NAMES, NONE, cards_in, enter, labels_of, names_of, rows_of, write_model_of_many, write_photos
@@ -49,8 +50,8 @@ def test_two_projects_on_the_same_photos_keep_their_own_labels(show):
     assert [list(labels_of(show(f"{project}/picks.html")).values()) for project in "ab"] == [["mine"], ["yours"]]
 
 
-def test_a_run_s_page_and_its_model_s_picks_share_nothing(show, run):
-    folder = RunFolder(shutil.copytree(run, "run"))
+def test_a_run_s_page_and_its_model_s_picks_share_nothing(show):
+    folder = RunFolder(shutil.copytree(RELEASED / "1ec7158" / "frozen", "run"))
     write_color_model("same.onnx", model_id=folder.read_record().metadata.model_id)
     picks = bdkeras.suggest("in", model="same.onnx", count=3, out="picks.csv", report="picks.html")["picks"]
     description = bdkeras.info("run")
@@ -115,6 +116,18 @@ def test_another_image_under_the_same_name_gets_no_label(show):
     page = show(gallery())
     assert labels_of(page) == {second: "green"}
     expect(page.locator("#notices")).to_contain_text("leaves out 1 label of files that have changed")
+
+
+def test_a_label_keeps_the_key_of_the_file_that_was_labelled(show):
+    page = show(gallery())
+    first, second, *_ = started(page)
+    page.keyboard.type("12")
+    keys = {name: content_key(Path("in", name)).hex() for name in (first, second)}
+    write_image(Path("in", first), (220, 40, 40), 99)
+    bdkeras.predict("model.onnx", f"in/{second}", report="page.html")
+    rows = rows_of(show("page.html"))
+    assert {Path(path).name: row["content_key"] for path, row in rows.items()} == keys
+    assert all(list(row)[-1] == "content_key" for row in rows.values())
 
 
 def test_a_click_in_the_box_starts_typing_and_next_keeps_the_name(show):
@@ -192,7 +205,10 @@ def test_a_ticked_image_that_is_answered_in_the_viewer_follows_its_tick(show):
 def test_names_complete_and_a_new_class_needs_a_yes(show):
     page = show(gallery())
     first, second, *_ = started(page)
-    page.keyboard.type("gr\nx\n")
+    page.keyboard.type("gr")
+    page.keyboard.press("Tab")
+    expect(page.locator("#detail-label")).to_have_value("green")
+    page.keyboard.type("\nx\n")
     expect(page.get_by_role("option", selected=True)).to_contain_text("Add the new class “x”?")
     page.keyboard.press("Escape")
     page.keyboard.type("e")
@@ -206,6 +222,38 @@ def test_names_complete_and_a_new_class_needs_a_yes(show):
     page.once("dialog", lambda dialog: dialog.accept())
     assert labels_of(page) == {first: "green", second: "blue"}
     assert page.locator("#classes tr").count() == 4
+
+
+def test_part_of_a_name_can_be_a_new_class_and_a_spare_enter_does_nothing(show):
+    page = show(gallery(model=write_color_model("parts.onnx", ["good", "deep scratch", "dark red"])))
+    names = started(page)
+    page.keyboard.type("scratch\n\ndark\n\n\ndark red\n\n")
+    page.locator("#detail-label").click()
+    page.keyboard.type("\nx")
+    for key in ("Backspace", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator("#position")).to_have_text("4 of 7")
+    close(page)
+    assert labels_of(page) == dict(zip(names, ["scratch", "dark", "dark red"], strict=False))
+
+
+def test_ticking_many_skips_the_images_that_have_another_label(show):
+    page = show(gallery())
+    group = page.locator(".group").first
+    names = names_of(group)
+    expected = dict.fromkeys(names, "green") | {names[1]: "red"}
+    enter(group.locator(".own-label").nth(1), "red")
+    group.locator(".tick-all").click()
+    enter(group.locator(".group-name"), "green")
+    group.locator(".tick-all").click()
+    assert labels_of(page) == expected
+    group.locator(".tick-none").click()
+    group.locator(".tick").last.click(modifiers=["Shift"])
+    expect(group.locator(".group-state")).to_contain_text("Skipped 1 image with another label")
+    assert labels_of(page) == expected
+    group.locator(".tick").nth(1).click()
+    expect(group.locator(".group-state")).to_be_empty()
+    assert labels_of(page) == dict.fromkeys(names, "green")
 
 
 def test_undo_goes_back_to_the_image_and_takes_back_clear_all(show):
@@ -245,11 +293,13 @@ def test_a_list_has_no_repeats_and_an_end_and_closing_keeps_the_place(show, way)
     page = show(gallery())
     page.set_viewport_size({"width": 400, "height": 500})
     names = started(page)
-    page.keyboard.type("1\n1111\n11")
+    for key in ("1", "ArrowRight", *"1111", "ArrowRight", *"11"):
+        page.keyboard.press(key)
     expect(page.locator("#tally")).to_have_text("5 of 7 images labelled.")
     page.get_by_role("button", name="Go back to the 2 with no label").click()
     expect(page.locator("#position")).to_have_text("2 of 7")
-    page.keyboard.type("\n\n\n\n\n")
+    for _ in range(5):
+        page.keyboard.press("ArrowRight")
     page.go_back() if way == "back" else page.mouse.click(5, 5)
     page.wait_for_function("() => history.state === null && history.scrollRestoration === 'auto'")
     last = cards_in(page, "review").locator(".open").last
@@ -298,6 +348,49 @@ def test_a_page_that_was_moved_offers_the_labels_that_it_had(show):
     assert not labels_of(page)
     page.get_by_role("button", name="Take the 1 on this page").click()
     assert labels_of(page) == {first: "red"} and not page.locator(".notice").count()
+
+
+@pytest.mark.parametrize(("report", "is_opened_between"), [("page.html", True), ("out/page.html", False)])
+def test_labels_follow_a_project_that_is_moved_and_screened_again(show, monkeypatch, report, is_opened_between):
+    root = Path.cwd()
+
+    def screen(project, inputs="in"):
+        monkeypatch.chdir(root / project)
+        bdkeras.predict(root / "model.onnx", inputs, report=report)
+        monkeypatch.chdir(root)
+        return Path(project, report)
+
+    shutil.copytree("in", "a/in")
+    page = show(screen("a"))
+    names = started(page)[:3]
+    page.keyboard.type("123")
+    Path("a").rename("b")
+    if is_opened_between:
+        show(Path("b", report)).get_by_role("button", name="Take the 3").click()
+    screen("b")
+    Path("b").rename("c")
+    screen("c")
+    Path("c").rename("b")
+    page = show(screen("b", f"in/{names[0]}"))
+    if not is_opened_between:
+        assert not labels_of(page)
+        page.get_by_role("button", name="Take the 3").click()
+    page.reload()
+    expect(page.locator("#offers")).to_be_empty()
+    files = dict(zip((root / "b/in" / name for name in names), ["red", "green", "blue"], strict=True))
+    expected = {str(file): (label, content_key(file).hex()) for file, label in files.items()}
+    assert {path: (row["label"], row["content_key"]) for path, row in rows_of(page).items()} == expected
+
+
+def test_a_page_that_is_moved_without_its_images_keeps_their_paths(show):
+    page = show(gallery())
+    first = started(page)[0]
+    page.keyboard.type("1")
+    Path("pages").mkdir()
+    bdkeras.predict("model.onnx", "in/red0.png", report=Path("page.html").rename("pages/page.html"))
+    page = show("pages/page.html")
+    page.get_by_role("button", name="Take the 1").click()
+    assert list(rows_of(page)) == [str(Path("in", first).absolute())]
 
 
 def test_labels_that_1ec7158_stored_by_model_are_offered_and_never_just_taken(show):

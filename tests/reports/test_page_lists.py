@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 import bdkeras
 from bdscreen.cli import main
+from bdscreen.common.content import content_key
 from bdscreen.report import deck, gallery, sample
 from bdscreen.report.command import command_to_repeat
 from color_model import write_color_model
@@ -73,10 +74,12 @@ def test_a_frame_s_label_names_its_saved_file_or_says_that_it_has_none(show):
     page.locator("[data-start]").click()
     assert "/in/clip.mp4#t=1." in page.locator("#original").get_attribute("href")
     page.keyboard.type("1")
-    assert list(rows_of(page, "#end-download")) == [str(file.absolute()) for file in Path("list-frames").glob("*.png")]
+    [file] = Path("list-frames").absolute().glob("*.png")
     page.keyboard.press("Escape")
     enter(page.locator(".card:not(.labelled) .own-label").first, "red")
     expect(page.locator("#notices")).to_contain_text("Training cannot use 1 label of frames")
+    keys = {path: row["content_key"] for path, row in rows_of(page).items()}
+    assert keys.pop(str(file)) == content_key(file).hex() and list(keys.values()) == [""]
 
 
 def test_every_flagged_image_can_be_seen_and_labelled(show, few_pictures):
@@ -100,6 +103,16 @@ def test_every_flagged_image_can_be_seen_and_labelled(show, few_pictures):
     page.locator(".pager select").first.select_option(index=0)
     cards.locator("img").evaluate_all("(all) => all.find((each) => each.naturalWidth === 160).click()")
     expect(page.locator("#large")).to_have_js_property("naturalWidth", 200)
+
+
+def test_files_without_a_picture_are_read_for_their_keys_only_up_to_a_limit(few_pictures, monkeypatch):
+    files = [Path(f"{number}.bmp") for number in range(30)]
+    for file in files:
+        Image.new("RGB", (4, 4)).save(file)
+    monkeypatch.setattr(deck, "KEYED_BYTES", 3 * files[0].stat().st_size)
+    images = [deck.Shown(str(file)) for file in ["gone.bmp", *files]]
+    cards = deck.Deck(Path("page.html"), None).long_list(images)
+    assert ["content_key" in card for card in cards] == [False] + [True] * (19 + 3) + [False] * 8
 
 
 def test_more_flagged_images_take_no_more_pictures_memory_or_runs_of_the_model(few_pictures, monkeypatch):

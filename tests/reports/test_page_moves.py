@@ -100,7 +100,7 @@ class Tab:
         else:
             name = self.dice.choice(classes)
             self.keys.type(name[0])
-            self.keys.insert_text(self.dice.choice([name[1:].upper(), name[1]]))
+            self.keys.insert_text(name[1:].upper()) if self.dice.random() < 0.5 else self.keys.press("Tab")
             self.keys.press("Enter")
         return name
 
@@ -187,7 +187,8 @@ class Tab:
         index, is_ticked = self.dice.randrange(len(self.groups)), self.dice.random() < 0.7
         self.click(".tick-all" if is_ticked else ".tick-none", index, may_double=True)
         for image in self.groups[index]:
-            self.record.tick(self.groups[index], image, is_ticked)
+            if not (is_ticked and image in self.record.labels):
+                self.record.tick(self.groups[index], image, is_ticked)
 
     def name_group(self):
         index = self.dice.randrange(len(self.groups))
@@ -230,7 +231,7 @@ class Tab:
         return move.__name__
 
     def downloaded(self):
-        rows = (line.rsplit(",", 3)[0].split(",", 1) for line in self.page.evaluate(DOWNLOAD))
+        rows = (line.rsplit(",", 4)[0].split(",", 1) for line in self.page.evaluate(DOWNLOAD))
         return {Path(path.strip('"')).name: label.strip('"') or NONE for path, label in rows}
 
     def catch_up(self, other):

@@ -39,10 +39,23 @@ function makeCard(block, image, isInGroup) {
   return { image, node, open, tick, box };
 }
 
+function tickMany(group, images, isTicked) {
+  group.skipped = choices.tickMany(images, isTicked);
+  draw();
+}
+
 function tickRun(image, isTicked, fromLast) {
-  const { group } = image, index = group.images.indexOf(image), from = fromLast ? (group.lastTicked ?? 0) : index;
+  const { group } = image, index = group.images.indexOf(image), from = group.lastTicked ?? 0;
   group.lastTicked = index;
-  choices.tick(group.images.slice(Math.min(from, index), Math.max(from, index) + 1), isTicked);
+  if (fromLast) tickMany(group, group.images.slice(Math.min(from, index), Math.max(from, index) + 1), isTicked);
+  else choices.tick(image, isTicked);
+}
+
+function stateOf(group) {
+  const isNamed = choices.nameOf(group) !== null, hasTicks = group.images.some((image) => choices.isTicked(image));
+  const next = isNamed === hasTicks ? "" : isNamed ? "Now tick the images that belong." : "Now name the group.";
+  const skipped = (group.skipped ?? []).filter((image) => !choices.isTicked(image) && choices.labelOf(image) !== null).length;
+  return skipped ? `Skipped ${counted(skipped, "image")} with another label, which a single tick replaces. ${next}` : next;
 }
 
 function drawCards({ cards }) {
@@ -96,11 +109,10 @@ for (const group of groups) {
     choose: (name) => choices.nameGroup(group, name),
   });
   one(".tick-all", group.node).before(box.node);
-  one(".tick-all", group.node).onclick = () => choices.tick(group.images, true);
-  one(".tick-none", group.node).onclick = () => choices.tick(group.images, false);
+  one(".tick-all", group.node).onclick = () => tickMany(group, group.images, true);
+  one(".tick-none", group.node).onclick = () => tickMany(group, group.images, false);
   drawers.push(() => {
-    const isNamed = choices.nameOf(group) !== null, hasTicks = group.images.some((image) => choices.isTicked(image));
-    one(".group-state", group.node).textContent = isNamed === hasTicks ? "" : isNamed ? "Now tick the images that belong." : "Now name the group.";
+    one(".group-state", group.node).textContent = stateOf(group);
     box.draw();
   });
 }

@@ -48,10 +48,11 @@ class Store {
 }
 
 // An image has at most one label, whatever gave it. In a named group, it is ticked just if it has that name. The keys are:
-//   label PATH   {label, picked, checked, stamp, file}
+//   label PATH   {label, picked, checked, file, content_key}
 //   tick PATH    the key of its group, while that has no name
 //   group KEY    the group's name
-//   saved PATH   {label, edition}, as it was last downloaded
+//   saved PATH   {label, content_key, edition}, as it was last downloaded
+//   dismissed ID true, if that offer of labels is settled
 //   classes      {edition, names}, in the order of their number keys, with null for a key that is free
 class Choices {
   // `images` maps paths to the page's images. The `edition` changes when the page is written for another model.
@@ -72,13 +73,13 @@ class Choices {
   records() {
     return this.store.all("label").map(([path, record]) => {
       const image = this.images.get(path), saved = this.store.get(`saved ${path}`);
-      const isSaved = saved?.label === record.label;
+      const isSaved = saved?.label === record.label && saved.content_key === record.content_key;
       const ifHidden = isSaved && saved.edition !== this.edition ? "done" : "earlier";
       return { ...record, path, isSaved, state: !image ? ifHidden : Choices.fits(record, image) ? "shown" : "replaced" };
     });
   }
 
-  static fits = (record, image) => !record.stamp || !image.stamp || record.stamp === image.stamp;
+  static fits = (record, image) => !record.content_key || !image.content_key || record.content_key === image.content_key;
 
   // Returns the labels that a download holds, in the page's order.
   labels() {
@@ -129,10 +130,20 @@ class Choices {
     this.#change(image, () => this.#label(image, this.#added(name)));
   }
 
-  tick(images, isTicked) {
+  // Ticks or unticks one image. In a named group, a tick replaces the label that it has.
+  tick(image, isTicked) {
+    this.#change(null, () => this.isTicked(image) === isTicked || this.#tick(image, isTicked));
+  }
+
+  // Does so for many, but never replaces an image's own answer unseen. Returns the images that it left out for that.
+  tickMany(images, isTicked) {
+    const skipped = [];
     this.#change(null, () => {
-      for (const image of images) if (this.isTicked(image) !== isTicked) this.#tick(image, isTicked);
+      for (const image of images.filter((each) => this.isTicked(each) !== isTicked)) {
+        isTicked && this.labelOf(image) !== null ? skipped.push(image) : this.#tick(image, isTicked);
+      }
     });
+    return skipped;
   }
 
   // Names a group, or with null takes its name away. The ticked images follow.
@@ -159,15 +170,23 @@ class Choices {
     });
   }
 
-  // Takes labels that were stored elsewhere, as [path, label], for those of the page's images that have none.
-  take(labels) {
+  // Takes labels that were stored elsewhere. One with a `record` keeps that, and needs no image on the page.
+  // `settled` is the key of an offer that this ends.
+  take(labels, settled = null) {
     this.#change(null, () => {
-      const names = new Map([...new Set(labels.map(([, name]) => name))].map((name) => [name, this.#added(name)]));
-      for (const [path, name] of labels) {
-        const image = this.images.get(path);
-        if (image && this.labelOf(image) === null) this.#label(image, names.get(name));
+      const names = new Map([...new Set(labels.map(({ label }) => label))].map((name) => [name, this.#added(name)]));
+      for (const { path, label, record, saved = null } of labels.filter((each) => this.canTake(each))) {
+        if (record) this.#set(`label ${path}`, { ...record, label: names.get(label) });
+        else this.#label(this.images.get(path), names.get(label));
+        this.#set(`saved ${path}`, saved);
       }
+      if (settled) this.#set(settled, true);
     });
+  }
+
+  canTake({ path, record }) {
+    const image = this.images.get(path);
+    return image ? this.labelOf(image) === null : Boolean(record) && this.store.get(`label ${path}`) === null;
   }
 
   forget(paths) {
@@ -184,7 +203,7 @@ class Choices {
   }
 
   markSaved() {
-    for (const { path, label } of this.labels()) this.store.set(`saved ${path}`, { label, edition: this.edition });
+    for (const { path, label, content_key } of this.labels()) this.store.set(`saved ${path}`, { label, content_key, edition: this.edition });
     this.onchange();
   }
 
@@ -234,7 +253,7 @@ class Choices {
   }
 
   #label(image, label) {
-    const { picked, stamp, file } = image, record = { label, picked, checked: "label" in image, stamp, file };
+    const { picked, file, content_key } = image, record = { label, picked, checked: "label" in image, file, content_key };
     this.#set(`label ${image.path}`, label === null ? null : record);
     this.#set(`tick ${image.path}`, null);
   }

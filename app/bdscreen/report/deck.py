@@ -5,8 +5,9 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
+from bdscreen.common.content import content_key
 from bdscreen.common.files import portable
 from bdscreen.common.parallel import map_ahead
 from bdscreen.common.urls import is_url
@@ -19,11 +20,14 @@ from bdscreen.report.explanation import Explanation, explain
 from bdscreen.report.originals import glance_at
 from bdscreen.report.overlay import Overlay, overlay_of
 from bdscreen.report.pictures import OPENED_SIDE, SMALL_SIDE, Picture, picture_of
+from bdscreen.report.replaced import Move, folder_of, moves_of
 
 NEAREST_SHOWN = 4
 LABELS_FILE = "labels.csv"
 # How many images of a page's long lists get a picture. It is what bounds the page's size.
 SMALL_PICTURES = 5000
+# How much is read, of the files that get no picture, for their content keys. It bounds the time that those take.
+KEYED_BYTES = 4 * 10**9
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,14 @@ class Shown:
 class Card(TypedDict, total=False):
     """An image as the scripts read it. If an earlier card of the page has its picture, it has only its `path`.
 
-    `stamp` tells it from another image under the same name, and `nearest` has indices of the model's examples.
+    `content_key` is that of the file which its label would name, and `nearest` has indices of the model's examples.
     """
 
     path: str
     file: str
     is_frame: bool
     link: str
-    stamp: str
+    content_key: str
     is_viewable: bool
     picture: str
     is_small: bool
@@ -94,15 +98,27 @@ class Card(TypedDict, total=False):
 class PageData(TypedDict):
     """What the scripts read besides the cards. choices.js explains `edition`.
 
-    `page` stands for where the page is written. `examples` has the label and the picture of each one that is shown.
+    `page` stands for where the page is written, which is in `folder`. `examples` has the label and the picture of each
+    one that is shown.
     """
 
     page: str
+    folder: str
+    moves: list[Move]
     edition: str
     model: str | None
     file: str
     classes: list[str]
     examples: dict[int, tuple[str | None, str]]
+
+
+class _Job(NamedTuple):
+    """What to read for a card: a picture with this `side`, and the content key of the file `keyed`."""
+
+    image: Shown
+    side: int | None
+    keyed: Path | None
+    is_viewable: bool
 
 
 class Deck:
@@ -113,16 +129,19 @@ class Deck:
 
     def __init__(self, path: Path, judge: Judge | None, rendering: Rendering = AUTOMATIC) -> None:
         self._path = path
+        self._page = _digest(str(path.resolve()))
+        self._moves = moves_of(path, self._page)
         self._rendering = judge.metadata.rendering if judge else rendering
         self._judge = judge
         self._pictured: set[str] = set()
         self._small_pictures = 0
+        self._keyed_bytes = 0
         self._examples_used: set[int] = set()
 
     def cards(self, images: Iterable[Shown]) -> list[Card]:
         """Return cards with large pictures, of those images that can still be read."""
-        jobs = ((image, None if image.path in self._pictured else OPENED_SIDE) for image in images)
-        cards = [(image, self._card(image, picture)) for image, picture in map_ahead(self._read, jobs)]
+        jobs = (self._job(image, None if image.path in self._pictured else OPENED_SIDE) for image in images)
+        cards = [(job.image, self._card(job, picture, key)) for job, picture, key in map_ahead(self._read, jobs)]
         return [card for image, card in cards if image.path in self._pictured]
 
     def long_list(self, images: Iterable[Shown], large: int = 0) -> Iterator[Card]:
@@ -131,17 +150,17 @@ class Deck:
         The first `large` get large pictures, and the rest small ones until the page has SMALL_PICTURES of those.
         """
 
-        def jobs() -> Iterator[tuple[Shown, int | None]]:
+        def jobs() -> Iterator[_Job]:
             for place, image in enumerate(images):
                 if image.path in self._pictured:
-                    yield image, None
+                    yield self._job(image, None)
                 elif place < large:
-                    yield image, OPENED_SIDE
+                    yield self._job(image, OPENED_SIDE)
                 else:
                     self._small_pictures += 1
-                    yield image, SMALL_SIDE if self._small_pictures <= SMALL_PICTURES else None
+                    yield self._job(image, SMALL_SIDE if self._small_pictures <= SMALL_PICTURES else None)
 
-        return (self._card(image, picture) for image, picture in map_ahead(self._read, jobs()))
+        return (self._card(*read) for read in map_ahead(self._read, jobs()))
 
     def data(self, file: str = LABELS_FILE, classes: Sequence[str] = (), contents: str = "") -> PageData:
         """Return the scripts' data, once all the cards are made.
@@ -153,7 +172,9 @@ class Deck:
         model, examples = (judge.metadata.model_id, judge.examples) if judge else (None, None)
         used = sorted(self._examples_used)
         return {
-            "page": _digest(str(self._path.resolve())),
+            "page": self._page,
+            "folder": portable(str(folder_of(self._path))),
+            "moves": self._moves,
             "edition": _digest(f"{model} {contents}"),
             "model": model,
             "file": file,
@@ -161,11 +182,23 @@ class Deck:
             "examples": {each: (examples.labels[each], examples.pictures[each]) for each in used} if examples else {},
         }
 
-    def _read(self, job: tuple[Shown, int | None]) -> tuple[Shown, Picture | None]:
-        image, side = job
-        return image, picture_of(image.source or image.path, side, self._rendering) if side else None
+    def _job(self, image: Shown, side: int | None) -> _Job:
+        is_read = not (is_url(image.path) or frame_in(image.path) or image.path in self._pictured)
+        file = Path(image.file or image.path)
+        if not ((is_read or image.file) and (original := glance_at(file))):
+            return _Job(image, side, None, False)
+        if not (side or image.file):
+            self._keyed_bytes += original.size
+        is_keyed = side or image.file or self._keyed_bytes <= KEYED_BYTES
+        return _Job(image, side, file if is_keyed else None, is_read and original.is_viewable)
 
-    def _card(self, image: Shown, picture: Picture | None) -> Card:
+    def _read(self, job: _Job) -> tuple[_Job, Picture | None, bytes]:
+        key = content_key(job.keyed) if job.keyed else b""
+        source = job.image.source or job.image.path
+        return job, picture_of(source, job.side, self._rendering) if job.side else None, key
+
+    def _card(self, job: _Job, picture: Picture | None, key: bytes) -> Card:
+        image = job.image
         file = Path(image.path).absolute()
         card: Card = {"path": image.path if is_url(image.path) else portable(str(file))}
         if image.note:
@@ -176,14 +209,16 @@ class Deck:
             card["picked"] = image.picked
         if image.file:
             card["file"] = portable(str(Path(image.file).absolute()))
+        if key:
+            card["content_key"] = key.hex()
         if image.path in self._pictured:
             return card
         card["link"] = image.path if is_url(image.path) else file.as_uri()
         if frame := frame_in(image.path):
             file = Path(frame[0]).absolute()
             card |= {"is_frame": True, "link": f"{file.as_uri()}#t={frame[1]}"}
-        if not is_url(image.path) and (original := glance_at(file)):
-            card["stamp"], card["is_viewable"] = original
+        if job.is_viewable:
+            card["is_viewable"] = True
         if picture:
             card["picture"] = picture.address
             self._pictured.add(image.path)

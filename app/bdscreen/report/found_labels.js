@@ -3,6 +3,7 @@
 "use strict";
 
 const pathOfLink = new Map([...images.values()].map(({ link, path }) => [link, path]));
+const asLabels = (pairs) => [...pairs].map(([path, label]) => ({ path, label }));
 
 function pathOf(link) {
   if (pathOfLink.has(link) || !link.startsWith("file:")) return pathOfLink.get(link) ?? link;
@@ -25,7 +26,7 @@ function foundByModel() {
     if (!group || !labels.has(pathOf(link))) labels.set(pathOf(link), label);
   }
   const source = (model) => `An earlier version of bdkeras stored, for pages with ${model === "no model" ? model : `the model ${model}`},`;
-  return [...found].map(([model, labels]) => ({ source: source(model), labels: [...labels], isRelated: model === data.model }));
+  return [...found].map(([model, labels]) => ({ source: source(model), labels: asLabels(labels), isRelated: model === data.model }));
 }
 
 // Before that, a gallery stored its labels by their images' numbers, which replaced.py has read from that page.
@@ -37,40 +38,46 @@ function foundByNumber() {
   const { names = {}, own = {}, unticked = {} } = JSON.parse(text ?? "{}");
   const labelOf = (number) => own[number]?.trim() || (!unticked[number] && names[groupOf.get(number)]?.trim());
   const labels = paths.map((path, number) => [path, labelOf(number)]).filter(([, label]) => label);
-  return [{ source: "An earlier version of this page stored", labels, isRelated: true }];
+  return [{ source: "An earlier version of this page stored", labels: asLabels(labels), isRelated: true }];
 }
 
-function foundElsewhere() {
-  const found = new Map();
-  for (const [key, text] of Store.under(PAGE_PREFIX)) {
-    const [, place, path] = key.match(/^(\S+) label (.*)$/s) ?? [];
-    if (!place || place === location.pathname) continue;
-    (found.get(place) ?? found.set(place, []).get(place)).push([path, JSON.parse(text).label]);
-  }
-  return [...found].map(([place, labels]) => ({ source: `This page, when it was at ${pathOf(`file://${place}`)}, stored`, labels }));
+function foundElsewhere(page) {
+  const places = new Set(Store.under(prefixOf(page)).map(([key]) => key.split(" ", 1)[0]));
+  places.delete(location.pathname);
+  return [...places].map((place) => {
+    const store = storeOf(page, place), stored = store.all("label");
+    const labels = stored.map(([path, record]) => {
+      return { path: movedPath(path, page), label: record.label, record: movedRecord(record, page), saved: store.get(`saved ${path}`) };
+    });
+    // By the stored paths, so that an offer stays settled when the page is written again.
+    const key = keyOfOffer(stored.map(([path, { label }]) => ({ path, label })));
+    return { source: `This page, when it was at ${pathOf(`file://${place}`)}, stored`, labels, key, isRelated: page !== data.page };
+  });
 }
 
-function offer({ source, labels, key, here }) {
+function offer({ source, labels, key, open }) {
   const dismiss = () => (choices.store.set(key, true), draw());
-  const rows = labels.map(([path, label]) => ({ path, label: choices.named(label) ?? label }));
+  const rows = labels.map(({ path, label, record }) => ({ ...record, path, label: choices.named(label) ?? label }));
   const words = `${source} ${counted(labels.length, "label")}: ${inWords(totalsOf(rows.map(({ label }) => label)))}. They may be another project's.`;
+  const where = open.every(({ path }) => images.has(path)) ? " on this page" : "";
+  const take = () => choices.take(open, labels.every(({ record }) => record) ? key : null);
   const buttons = [
-    ...(here.length ? [button(`Take the ${count(here.length)} on this page`, () => choices.take(here))] : []),
+    ...(open.length ? [button(`Take the ${count(open.length)}${where}`, take)] : []),
     button(`Download all ${count(labels.length)}`, () => saveLabels("earlier-labels.csv", rows)),
     button("Dismiss", dismiss),
   ];
   return notice(element("span", {}, words), element("span", {}, ...buttons.flatMap((each) => [each, " "])));
 }
 
-const finds = [...foundByModel(), ...foundByNumber(), ...foundElsewhere()]
-  .filter(({ labels, isRelated }) => labels.some(([path]) => isRelated || images.has(path)))
-  .map((find) => ({ ...find, key: `dismissed ${hash(JSON.stringify([...find.labels].sort()))}` }));
+const keyOfOffer = (labels) => `dismissed ${hash(JSON.stringify(labels.map(({ path, label }) => [path, label]).sort()))}`;
+const finds = [...foundByModel(), ...foundByNumber(), ...[data.page, ...earlierPages].flatMap(foundElsewhere)]
+  .filter(({ labels, isRelated }) => labels.some(({ path }) => isRelated || images.has(path)))
+  .map((find) => ({ key: keyOfOffer(find.labels), ...find }));
 
 drawers.push(() => {
-  const isOpen = ([path]) => images.has(path) && choices.labelOf(images.get(path)) === null;
   const offers = finds
     .filter(({ key }) => !choices.store.get(key))
-    .map((find) => ({ ...find, here: find.labels.filter(isOpen) }))
-    .filter(({ labels, here }) => here.length || labels.some(([path]) => !images.has(path)));
-  drawIfChanged(one("#offers"), offers.map(({ key, here }) => [key, here.length]), () => offers.map(offer));
+    .map((find) => ({ ...find, open: find.labels.filter((each) => choices.canTake(each)) }))
+    .filter(({ labels, open }) => open.length || labels.some(({ path, record }) => !record && !images.has(path)));
+  drawIfChanged(one("#offers"), offers.map(({ key, open }) => [key, open.length]), () => offers.map(offer));
 });

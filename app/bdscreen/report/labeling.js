@@ -40,8 +40,9 @@ const groups = all(".group").map((node) => {
 
 // Local files may all share one storage. Where the page was written tells two projects apart, and so does where it is
 // opened, as two containers may write to one path.
-const PAGE_PREFIX = `bdkeras-page ${data.page} `;
-const choices = new Choices(new Store(`${PAGE_PREFIX}${location.pathname} `), images, data.classes, data.edition);
+const prefixOf = (page) => `bdkeras-page ${page} `;
+const storeOf = (page, place = location.pathname) => new Store(`${prefixOf(page)}${place} `);
+const choices = new Choices(storeOf(data.page), images, data.classes, data.edition);
 
 // Each part of the page adds a function that draws it from the choices.
 const drawers = [];

@@ -1,4 +1,4 @@
-// A box in which a class is typed. It completes names, asks before it makes a new class, and changes nothing until then.
+// A box in which a class is typed. It offers names, asks before it makes a new class, and changes nothing until then.
 "use strict";
 const MATCHES_SHOWN = 12;
 let boxesMade = 0;
@@ -73,8 +73,9 @@ class NameBox {
     const matches = [...new Set([...(whole === null ? [] : [whole]), ...starting, ...names])].slice(0, MATCHES_SHOWN);
     this.options = matches.map((name) => ({ name }));
     if (typed && whole === null) this.options.push({ name: typed, isNew: true });
-    // Enter takes a name at once only if no other can be meant.
-    this.#highlight(whole !== null || (typed && starting.length === 1) ? 0 : -1);
+    this.completion = typed && whole === null ? starting[0] : undefined;
+    // Enter alone never takes a name other than the one typed, as part of a name may be meant as a new class.
+    this.#highlight(whole === null ? -1 : 0);
     this.draw();
   }
 
@@ -82,7 +83,8 @@ class NameBox {
     this.active = active;
     const row = ({ name, isNew }, index) => {
       const words = isNew ? ["Add the new class “", breakable(name), "”?"] : [breakable(name)];
-      const key = index === active ? [element("kbd", {}, isNew ? "Enter to add" : "Enter")] : [];
+      const hint = index === active ? (isNew ? "Enter to add" : "Enter") : name === this.completion ? "Tab" : "";
+      const key = hint ? [element("kbd", {}, hint)] : [];
       const properties = { role: "option", id: `${this.menu.id}-${index}`, className: isNew ? "new" : "", ariaSelected: index === active };
       return element("div", { ...properties, onclick: () => (this.#take(name), this.then()) }, ...words, ...key);
     };
@@ -98,7 +100,14 @@ class NameBox {
   #enter() {
     if (this.isTyped && this.active >= 0) this.#take(this.options[this.active].name);
     this.#takeIfWhole();
-    this.isTyped ? this.#highlight(0) : this.then();
+    if (this.isTyped) this.#highlight(this.options.length - 1);
+    else if (this.current() !== null) this.then();
+  }
+
+  #complete() {
+    const active = this.options[this.active];
+    this.input.value = active && !active.isNew ? active.name : this.completion;
+    this.#offer();
   }
 
   #step(by) {
@@ -110,7 +119,9 @@ class NameBox {
   #press(event) {
     if (event.isComposing) return;
     const actions = { Enter: () => event.repeat || this.#enter(), ArrowDown: () => this.#step(1), ArrowUp: () => this.#step(-1) };
-    const action = event.key === "Escape" && this.isTyped ? () => this.cancel() : actions[event.key];
+    if (this.isTyped) actions.Escape = () => this.cancel();
+    if (this.isTyped && this.completion && !event.shiftKey) actions.Tab = () => this.#complete();
+    const action = actions[event.key];
     if (!action) return;
     event.preventDefault();
     action();

@@ -113,7 +113,8 @@ function actionOf({ key, target, repeat }) {
   if (key === "F2") return () => repeat || switchMap();
   if (target === labelBox.input) return key === "Escape" ? () => show(position) : null;
   if (target.matches("button, a") && [" ", "Enter"].includes(key)) return null;
-  const moves = { ArrowLeft: () => move(-1), ArrowRight: () => move(1), Enter: () => repeat || move(1), Escape: closeViewer };
+  // Enter is no move, as one too many after a name would skip the next image.
+  const moves = { ArrowLeft: () => move(-1), ArrowRight: () => move(1), Escape: closeViewer };
   if (!opened() || key in moves) return moves[key];
   if (answerOfKey.has(key)) return () => repeat || answer(answerOfKey.get(key));
   return ["Delete", "Backspace"].includes(key) ? () => repeat || (labelBox.cancel(), choices.label(opened(), null)) : null;
