@@ -3,12 +3,11 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import tee
-from pathlib import Path
 
-from bdscreen.common.content import content_key
 from bdscreen.common.run_folders import labeled_keys
 from bdscreen.images.reading import Unreadable
 from bdscreen.model.file import MINIATURE, ModelFile, Outputs
+from bdscreen.outputs.frame_files import label_key
 from bdscreen.outputs.protocol import Resumed, Screened, ScreeningOutput
 from bdscreen.outputs.rows import Prediction, image_of
 from bdscreen.outputs.summary import Screening
@@ -100,7 +99,7 @@ class ShortList(ScreeningOutput):
         if isinstance(arrays, Unreadable) or not (reason := self._reason_for(row)):
             return
         self._tally.candidates += reason != "borderline"
-        if self._labeled and content_key(Path(image_of(row))) in self._labeled:
+        if self._labeled and label_key(image_of(row)) in self._labeled:
             self._tally.labeled += reason != "borderline"
         else:
             if reason == "borderline":
