@@ -13,13 +13,19 @@ from pages import COLORS, NONE, labels_of, names_of, write_photos
 
 MOVES = 250
 # Clicks the button, but keeps the file from the disk, which would take most of the test's time.
-DOWNLOAD = """async () => {
-    let blob;
-    URL.createObjectURL = (made) => ((blob = made), "");
-    HTMLAnchorElement.prototype.click = () => {};
+DOWNLOAD = """() => {
+    let text = "";
+    const real = [Blob, URL.createObjectURL, HTMLAnchorElement.prototype.click];
+    Blob = function (parts) { text = parts.join(""); };
+    URL.createObjectURL = HTMLAnchorElement.prototype.click = () => "";
     document.querySelector("#download").click();
-    return blob ? (await blob.text()).trim().split("\\r\\n").slice(1) : [];
+    [Blob, URL.createObjectURL, HTMLAnchorElement.prototype.click] = real;
+    return text.trim().split("\\r\\n").slice(1);
 }"""
+# What is transparent is laid out and takes clicks as ever, but is not painted.
+UNPAINTED = """const sheet = new CSSStyleSheet();
+sheet.replaceSync("body, dialog, ::backdrop { opacity: 0 }");
+document.adoptedStyleSheets = [sheet];"""
 CENTRE = """([selector, index]) => {
     const node = document.querySelectorAll(selector)[index];
     node.scrollIntoView({ block: "center" });
@@ -67,6 +73,8 @@ class Tab:
         self.page, self.project, self.records, self.dice = page, project, records, dice
         self.keys = page.keyboard
         page.set_viewport_size({"width": 600, "height": 420})
+        page.add_init_script(f"{{ {UNPAINTED} }}")
+        page.evaluate(f"() => {{ {UNPAINTED} }}")
         page.on("dialog", lambda dialog: dialog.accept())
         self.look()
 
@@ -96,7 +104,9 @@ class Tab:
         classes = self.record.classes
         if len(classes) < 9 and self.dice.random() < 0.2:
             classes.append(name := f"{'acdefh'[len(classes) - 3]}, x")
-            self.keys.type(f"{name}\n\n")
+            self.keys.type(name[0])
+            self.keys.insert_text(name[1:])
+            self.keys.type("\n\n")
         else:
             name = self.dice.choice(classes)
             self.keys.type(name[0])
@@ -224,7 +234,9 @@ class Tab:
         """Make one move, and return its name."""
         before, self.labelled = deepcopy(self.record), None
         moves = [*self.moves(), *[self.undo] * bool(self.before)]
-        move = self.clear_all if self.sequence is None and self.dice.random() < 0.02 else self.dice.choice(moves)
+        # Loading a page takes as long as several other moves.
+        weights = [0.4 if each in (self.reload, self.rewrite) else 1 for each in moves]
+        [move] = self.dice.choices([*moves, self.clear_all], [*weights, 0.25 * (self.sequence is None)])
         move()
         if move == self.clear_all or (move != self.undo and before != self.record):
             self.before.append((before, self.labelled))
@@ -252,7 +264,8 @@ def test_the_download_always_equals_what_was_chosen(show, tmp_path, monkeypatch)
     dice, records, made = random.Random(31), {"a/page.html": Record(), "b/page.html": Record()}, Counter()
     for project in records:
         bdkeras.predict("model.onnx", "in", report=project)
-    tabs = [Tab(show(project, new_tab=True), project, records, dice) for project in [*records, "a/page.html"]]
+    projects = [*records, "a/page.html"]
+    tabs = [Tab(show(project, new_tab=place > 0), project, records, dice) for place, project in enumerate(projects)]
     tab = tabs[0]
     for number in range(MOVES):
         if dice.random() < 0.12:
