@@ -32,7 +32,7 @@ class Fold(Split):
 
 
 def make_folds(config: FoldConfig, duplicates: DuplicateConfig, data: TrainingSet, count: int | None) -> list[Fold]:
-    """Return up to `count` folds of the labels. A fold's pool lacks the near-duplicates of its held-out labelled images.
+    """Return up to `count` folds of the labels. A fold's pool lacks the near-duplicates of those that it holds out.
 
     Each holds out some pool images too, so that those are scored as new images would be. Further folds hold out the
     examples of "none of these", if there are two or more, as a model that lacks some would set too low a threshold.

@@ -31,6 +31,7 @@ OUTPUTS = {
     ("suggest", "out"): [("suggest unlabeled --model run --out {}", "mine.csv")],
     ("suggest", "report"): [("suggest unlabeled --model run --out picks.csv --report {}", "mine.html")],
     ("fit", "out"): [("fit --labeled labeled --out {}", "mine/notes.txt")],
+    ("update", "out"): [("update run --labeled test --out {}", "mine/notes.txt")],
     ("evaluate", "report"): [("evaluate run test --report {}", "mine.html")],
     ("compare", "report"): [("compare run other test --report {}", "mine.html")],
     ("export", "out"): [
@@ -39,6 +40,7 @@ OUTPUTS = {
         ("export run --format savedmodel --out {}", "mine/saved_model.pb"),
     ],
     ("predict", "out"): [("predict run test --out {}", f"mine.{kind}") for kind in ("csv", "jsonl", "parquet")],
+    ("predict", "review"): [("predict run test --review {}", f"mine.{kind}") for kind in ("csv", "json")],
     ("predict", "report"): [("predict run test --report {}", "mine.html")],
     ("predict", "sort_into"): [("predict run test --sort-into {}", "mine/notes.txt")],
     ("predict", "maps"): [("predict spots.onnx test --maps {}", "mine/notes.txt")],
@@ -52,7 +54,7 @@ NOT_OUTPUTS |= {"known_dir", "label_column", "labeled", "method", "methods", "mo
 NOT_OUTPUTS |= {"pool", "recipe", "refer", "run", "scale", "seeds", "settings", "shard", "test", "test_dir", "token"}
 NOT_OUTPUTS |= {"time_limit", "unlabeled", "val"}
 WAYS = [way for ways in OUTPUTS.values() for way in ways]
-TRAINS = ("demo", "fit", "benchmark")
+TRAINS = ("demo", "fit", "update", "benchmark")
 
 
 @pytest.fixture(autouse=True)
@@ -125,6 +127,7 @@ def test_overwrite_replaces_it_and_then_the_same_command_may_and_keeps_its_permi
         "predict run test --sort-into labeled",
         "predict run test --out filled.csv",
         "predict run test --out filled.csv --resume",
+        "predict run test --review filled.csv",
         "predict run test --out wide.csv",
         "predict run test --out same.csv --report same.html",
         "evaluate run test --report other/report.html",
