@@ -58,6 +58,7 @@ class Comparison(TypedDict):
     Attributes:
         one_class: Whether either model has only one class, and so is judged by what it keeps and what it flags.
         as_novel: The classes of defects that then count as novel, in the truth and in the answers.
+        defect_classes: The classes that either model takes for defects.
         unreadable: The reason for each file that is left out because it could not be read.
     """
 
@@ -73,6 +74,7 @@ class Comparison(TypedDict):
     changed: list[ChangedImage]
     one_class: bool
     as_novel: list[str]
+    defect_classes: list[str]
     unreadable: dict[str, str]
 
 
@@ -117,7 +119,7 @@ def compared(
         margin, p_value = paired_test(difference, np.array(disputed), np.array(counts))
         interval = [max(-1.0, difference - margin), min(1.0, difference + margin)]
         if (
-            not (one_class and is_one_sided(classes))
+            not (one_class and is_one_sided(classes, defect_classes))
             and p_value < SIGNIFICANCE
             and abs(difference) > SMALLEST_DIFFERENCE
         ):
@@ -135,13 +137,14 @@ def compared(
         "changed": changed,
         "one_class": one_class,
         "as_novel": as_novel,
+        "defect_classes": sorted(set(defect_classes)),
         "unreadable": {str(path): reason for path, reason in (unreadable or {}).items()},
     }
 
 
-def is_one_sided(classes: Sequence[ClassChange]) -> bool:
-    """Tell whether the images are all of one kind. With one good class, the looser or stricter model then wins."""
-    return len(classes) == 1
+def is_one_sided(classes: Sequence[ClassChange], defect_classes: Collection[str]) -> bool:
+    """Tell whether the images are all good or all defective. With one class, the looser or stricter model then wins."""
+    return len({change["name"] in (None, *defect_classes) for change in classes}) == 1
 
 
 def paired_test(difference: float, disputed: np.ndarray, counts: np.ndarray) -> tuple[float, float]:

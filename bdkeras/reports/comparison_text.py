@@ -75,8 +75,9 @@ def _accuracy_in_words(result: Comparison) -> str:
 
 
 def _verdict(result: Comparison, difference: float, names: dict[str, str]) -> str:
-    if result["one_class"] and is_one_sided(result["classes"]):
-        kind, winner = ("defective", "everything") if result["classes"][0]["name"] is None else ("good", "nothing")
+    if result["one_class"] and is_one_sided(result["classes"], result["defect_classes"]):
+        is_defective = result["classes"][0]["name"] in (None, *result["defect_classes"])
+        kind, winner = ("defective", "everything") if is_defective else ("good", "nothing")
         return f"cannot tell from {kind} parts alone, as flagging {winner} would win; give a test set with both kinds"
     if better := result["better"]:
         return f"{better.upper()} ({names[better]}) is better"

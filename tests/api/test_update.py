@@ -159,6 +159,10 @@ def test_good_parts_alone_give_no_verdict_once_both_runs_name_defects():
     images = [Answered(Path(str(number)), "good", None, "good") for number in range(40)]
     result = compared(images, ("a", "b"), (["good", "dent"], ["good", "dent"]), "held-out labels", ["dent"])
     assert result["difference"] == 1 and result["better"] is None
+    # Nor do those of two good classes, beside a model that has only one of them.
+    images += [Answered(Path(f"cap{number}"), "cap", None, "cap") for number in range(40)]
+    assert compared(images, ("a", "b"), (["good"], ["good", "cap"]), "test")["better"] is None
+    assert compared(images, ("a", "b"), (["good", "cap"],) * 2, "test", ["cap"])["better"] == "b"
 
 
 def test_the_next_run_keeps_a_local_score_and_plans_its_own_steps(trained):
