@@ -54,7 +54,8 @@ def make_folds(config: FoldConfig, duplicates: DuplicateConfig, data: TrainingSe
         calibrating = _calibrating(config, split.held_out, labels, groups)
         folds.append(Fold(split.held_out, split.labeled, kept_pool, held_out_pool, calibrating))
     if folds and len(examples) > 1:
-        for own in (examples[number :: config.example_folds] for number in examples[: config.example_folds]):
+        for number in range(min(config.example_folds, len(examples))):
+            own = examples[number :: config.example_folds]
             rest = np.setdiff1d(np.arange(len(pool)), own)
             folds.append(Fold(np.arange(0), np.arange(len(labels)), rest, own, np.zeros(0, bool)))
     return folds

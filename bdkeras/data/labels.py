@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import filterfalse
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -86,7 +85,8 @@ def without_replaced(labels: Sequence[Label], keys: Sequence[str | None], origin
     if replaced:
         files = counted(len(replaced), "file")
         warn(f"left out the labels of {files} that changed after {origin} was written, such as {replaced[0].path}.")
-    return list(filterfalse(set(replaced).__contains__, labels))
+    left_out = set(replaced)
+    return [label for label in labels if label not in left_out]
 
 
 def in_draw_order(keys: Iterable[bytes]) -> list[bytes]:

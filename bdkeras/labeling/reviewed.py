@@ -33,7 +33,7 @@ def labels_after_review(run: RunFolder, classes: list[str], sources: list[Path],
         raise UsageError("Give the filled-in review list, or other new labels, as --labeled.")
     require_existing(sources)
     # A week's lists may include one that nobody answered.
-    blank = [source for source in sources if source.is_file() and is_blank_table(source)] if sources[1:] else []
+    blank = [source for source in sources if source.is_file() and is_blank_table(source)]
     if answered := [source for source in sources if source not in blank]:
         sources = answered
         for source in blank:

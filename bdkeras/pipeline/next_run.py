@@ -81,7 +81,7 @@ def _local_score_of(metadata: Metadata) -> dict[str, Any]:
     """Return the settings that keep a local score. A few labels of a new defect could not show that it is needed."""
     if metadata.map_range is None:
         return {}
-    good = [name for name in metadata.class_names if name not in (metadata.defect_classes or ())]
+    good = metadata.good_classes
     return {"defects.good_class": good[0]} if len(good) == 1 else {"defects.enabled": True}
 
 

@@ -47,7 +47,7 @@ def with_threshold(inputs: Inputs, trained: Trained, metadata: Metadata) -> Meta
 
 def _known_with_pool(inputs: Inputs, trained: Trained, metadata: Metadata) -> np.ndarray | None:
     """Return the novelty of known images as the labels and the pool show it, if there is only one good class."""
-    good = [number for number, name in enumerate(metadata.class_names) if name not in (metadata.defect_classes or ())]
+    good = list(map(metadata.class_names.index, metadata.good_classes))
     if len(good) > 1 or not trained.held_out:
         return None
     held_out, dataset = trained.held_out, trained.images.dataset

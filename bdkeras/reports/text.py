@@ -1,11 +1,9 @@
 """Results in plain words are (name, value) lines, for the terminal and the pages alike. These are their parts."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Sequence
 
 from bdscreen.common.files import StrPath
+from bdscreen.common.printing import shell_line
 
 Lines = list[tuple[str, str]]
 
@@ -42,5 +40,4 @@ def listed(items: Sequence[str]) -> str:
 
 def command(*words: StrPath) -> str:
     """Return a `bdkeras` command, quoted for this system's shell."""
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return join(["bdkeras", *map(str, words)])
+    return shell_line(["bdkeras", *map(str, words)])

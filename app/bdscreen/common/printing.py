@@ -1,6 +1,9 @@
 """Making text safe to print: a file's name must not steer the terminal, nor a URL give its secret away."""
 
+import os
 import re
+import shlex
+import subprocess
 
 from bdscreen.common.urls import without_secrets
 
@@ -16,3 +19,8 @@ def printable(text: object) -> str:
 def on_one_line(name: str) -> str:
     """Return a file's name with its line breaks spelled out, so that it cannot pass for a line of a message."""
     return name.replace("\n", "\\n")
+
+
+def shell_line(words: list[str]) -> str:
+    """Return a command's words as one line, quoted for this system's shell."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -109,6 +109,11 @@ class Metadata:
         return replace(self, channels=channels, scale=scale, format_version=format_version_for(rendering))
 
     @property
+    def good_classes(self) -> list[str]:
+        """The classes that are no defects."""
+        return [name for name in self.class_names if name not in (self.defect_classes or ())]
+
+    @property
     def known_novelty(self) -> list[float]:
         """The sorted novelty of the known images that set the threshold. It is empty if none did."""
         return self.calibration.get("known_novelty", [])

@@ -1,13 +1,12 @@
 """The command that screens the same images again at another threshold, for the gallery's slider."""
 
 import os
-import shlex
-import subprocess
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from bdscreen.common.files import StrPath, portable
+from bdscreen.common.printing import shell_line
 from bdscreen.common.urls import public
 
 # Not among them: what sets the threshold, and `resume`, as rows of another threshold cannot be resumed.
@@ -31,5 +30,4 @@ def command_to_repeat(model: StrPath, sources: Sequence[str], options: Mapping[s
                 words += [flag] * each
             elif isinstance(each, str | os.PathLike | int | float):  # Not None, nor an open stream.
                 words += [flag, str(each)]
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return portable(f"{join(['cd', str(Path.cwd())])}\n{join([public(word) for word in words])}")
+    return portable(f"{shell_line(['cd', str(Path.cwd())])}\n{shell_line([public(word) for word in words])}")
