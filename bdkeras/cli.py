@@ -10,7 +10,7 @@ import click
 import bdkeras
 from bdkeras.plugins import load_plugin
 from bdkeras.reports.text import aligned
-from bdkeras.runtime import hide_gpus
+from bdkeras.runtime import hide_gpus, own_process
 from bdscreen import cli as screening
 from bdscreen.cli import echo, overwrite_option
 
@@ -38,6 +38,7 @@ class Commands(click.Group):
 @click.version_option(bdkeras.__version__)
 def main() -> None:
     """Train an image classifier that can also answer "novel", export it, and screen folders with it."""
+    own_process()
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")

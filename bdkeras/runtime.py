@@ -1,5 +1,7 @@
 """Loading Keras and its backend late and quietly, and keeping bdkeras's use of them apart from its caller's."""
 
+import atexit
+import gc
 import logging
 import os
 import random
@@ -25,6 +27,10 @@ PREAMBLE = re.compile(
     r"|\s+(?!\s|\(\d+\) )"  # An indented line is part of a stack trace, unless it numbers one of several errors.
 )
 DECORATION = re.compile(r"^\s*\(\d+\) |\{\{.*?\}\}|\[Op:.*?\]( name: ?)?|\x1b\[\d+m")
+# Keras and TensorFlow import these if they are installed, for features that no command uses.
+OPTIONAL = ("jax", "matplotlib", "pandas")
+
+_owns_process = False
 
 
 def backend_name() -> str:
@@ -51,7 +57,10 @@ def load_keras() -> None:
     if find_spec(backend) is None:
         extra = '".[jax]"' if backend == "jax" else "."
         raise Error(f"This needs {backend}, which is not installed. Run `pip install {extra}` in a clone of bdkeras.")
-    with _native_messages_held_back() if quiet else nullcontext():
+    with (
+        _native_messages_held_back() if quiet else nullcontext(),
+        _lean_import(backend) if _owns_process else nullcontext(),
+    ):
         import_module("keras")
         if backend == "tensorflow":
             import_module("tensorflow").config.list_physical_devices()
@@ -60,6 +69,12 @@ def load_keras() -> None:
         sys.modules.setdefault("tensorboard.compat.notf", ModuleType("notf"))
     for name in ("tensorflow", "tf2onnx", "absl") if quiet else ():
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def own_process() -> None:
+    """Declare that this process only runs a command, so that Keras may be loaded in ways that no caller would want."""
+    global _owns_process
+    _owns_process = True
 
 
 def hide_gpus() -> None:
@@ -113,6 +128,27 @@ def import_beside_keras(name: str) -> Any:
         with _native_messages_held_back():
             import_module("tensorflow").config.set_visible_devices([], "GPU")
     return import_module(name)
+
+
+@contextmanager
+def _lean_import(backend: str) -> Iterator[None]:
+    """Import without the `OPTIONAL` libraries, and hide all that is made from the garbage collector.
+
+    Those are half a million objects that live to the end. Each full collection would walk them, as would Python's exit.
+    """
+    hidden = [name for name in OPTIONAL if name != backend and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        gc.freeze()
+        atexit.register(gc.freeze)
+        if was_collecting:
+            gc.enable()
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import is_whole_archive
 from bdkeras.runs.samples import read_samples
 from bdkeras.runs.training_summary import summary_properties
-from bdkeras.runtime import backend_name, keras, keras_defaults
+from bdkeras.runtime import backend_name, keras, keras_defaults, own_process
 from bdscreen.common.console import say
 from bdscreen.common.errors import Error, first_line
 from bdscreen.model.metadata import Metadata
@@ -86,6 +86,7 @@ def _export_for_parent(run_path: str, format: Any, path: str, *plugins: str) -> 
 
 
 if __name__ == "__main__":
+    own_process()
     try:
         _export_for_parent(*sys.argv[1:])
     except Error as error:

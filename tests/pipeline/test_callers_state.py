@@ -59,3 +59,16 @@ def test_a_backend_that_keras_json_names_is_used_and_exported_from(arguments, tm
     subprocess.run([sys.executable, "-c", program], env=environment | {"KERAS_HOME": str(tmp_path)}, check=True)
     described = bdkeras.info(tmp_path / "run")
     assert described["status"] == "finished" and "JAX" in described["provenance"]["device"]
+
+
+def test_a_command_loads_keras_without_its_optional_libraries_and_can_still_import_them():
+    program = """
+import gc, sys
+from bdkeras import runtime
+runtime.own_process()
+runtime.load_keras()
+assert all(name not in sys.modules for name in runtime.OPTIONAL if name != runtime.backend_name())
+assert gc.isenabled() and gc.get_freeze_count()
+import matplotlib
+"""
+    subprocess.run([sys.executable, "-c", program], env=ENVIRONMENT, check=True)
