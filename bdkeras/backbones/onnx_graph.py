@@ -32,7 +32,7 @@ class Graph:
 
     def _constant(self, value: Any) -> str:
         array = np.asarray(value)
-        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
+        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32, copy=False)
         name = f"encoder/constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(array, name))
         return name
@@ -122,5 +122,7 @@ class Graph:
         self.nodes[-1].output[0] = TOKENS
         image = helper.make_tensor_value_info(IMAGE, TensorProto.UINT8, ["N", image_size, image_size, 3])
         tokens = helper.make_tensor_value_info(TOKENS, TensorProto.FLOAT, ["N", *token_shape])
-        graph = helper.make_graph(self.nodes, "encoder", [image], [tokens], self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        graph = helper.make_graph(self.nodes, "encoder", [image], [tokens])
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+        model.graph.initializer.extend(self.constants)  # Each of those helpers would copy them.
+        return model

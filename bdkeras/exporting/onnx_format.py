@@ -29,6 +29,9 @@ from bdscreen.model.file import Outputs
 from bdscreen.model.metadata import Metadata
 from bdscreen.model.sessions import open_session
 
+# Each image takes a pretrained encoder a while, in both runtimes, and a frozen one is the same in every run.
+FROZEN_SAMPLES = 3
+
 
 @tf_op("Erfc")
 class _Erfc:
@@ -50,6 +53,9 @@ def _prompt_collection() -> Iterator[None]:
     tf2onnx copies the graph, weights and all, for each of its passes, and the old copies are cyclic garbage. The more
     objects Python tracks, the more rarely it collects that, and TensorFlow has very many.
     """
+    if gc.get_freeze_count():  # They are hidden already, and must stay so.
+        yield
+        return
     gc.freeze()
     gc.collect()
     try:
@@ -122,14 +128,23 @@ def _converted_encoder(encoder: keras.Model) -> onnx.ModelProto:
 
 
 def _joined(encoder: onnx.ModelProto, heads: onnx.ModelProto) -> onnx.ModelProto:
-    """Return one model that feeds the encoder's tokens to the heads. An encoder's versions may be the later."""
+    """Add the heads to the encoder, whose tokens they take, and return it. An encoder's versions may be the later.
+
+    onnx's `merge_models` would copy and check all the encoder's weights several times.
+    """
     versions = {imported.domain: imported.version for imported in encoder.opset_import}
     if versions[""] > OPSET:
         heads = onnx.version_converter.convert_version(heads, versions[""])
-    for imported in heads.opset_import:
-        imported.version = versions.get(imported.domain, imported.version)
-    heads.ir_version = encoder.ir_version
-    return onnx.compose.merge_models(encoder, heads, io_map=[(TOKENS, TOKENS)])
+    encoder.opset_import.extend(imported for imported in heads.opset_import if imported.domain not in versions)
+    encoder.functions.extend(heads.functions)
+    graph = encoder.graph
+    graph.node.extend(heads.graph.node)
+    graph.initializer.extend(heads.graph.initializer)
+    # The tokens keep their shape, so that the graph can be cut there again.
+    graph.value_info.extend([*graph.output, *heads.graph.value_info])
+    del graph.output[:]
+    graph.output.extend(heads.graph.output)
+    return encoder
 
 
 def write_onnx(
@@ -140,6 +155,8 @@ def write_onnx(
     `path` changes only once the new file has passed that verification.
     """
     model = convert(classifier, metadata)
+    if metadata.provenance["training"] == "frozen":
+        samples = samples[:FROZEN_SAMPLES]
     with replacing(path) as temporary:
         temporary.write_bytes(stamped(model, metadata, properties or {}))
         return verify(classifier, partial(_run, open_session(temporary)), samples)

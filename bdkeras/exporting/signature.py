@@ -1,6 +1,7 @@
 """The one signature that both export formats have, and checking that an export keeps to it."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -39,10 +40,16 @@ def verify(classifier: keras.Model, run_export: Callable[[Pixels], Mapping[str, 
 
     A converter can write a wrong or unloadable file without raising.
     """
+
     # A GPU's reduced-precision arithmetic would fail a correct export.
-    with tf.device("CPU"):
+    def run_on_cpu() -> dict[int, Mapping[str, Any]]:
+        with tf.device("CPU"):
+            return {count: run_export(images[:count]) for count in (1, len(images))}
+
+    with ThreadPoolExecutor(1) as other_core, tf.device("CPU"):
+        running = other_core.submit(run_on_cpu)
         expected = {name: np.asarray(values) for name, values in classifier(images, training=False).items()}
-        results = {count: run_export(images[:count]) for count in (1, len(images))}
+        results = running.result()
     largest = 0.0
     for count, outputs in results.items():
         for name, values in expected.items():
