@@ -109,6 +109,10 @@ class Devices(ABC):
         It is traced in its first call, and keeps the weights that the model has now.
         """
 
+    def brief_runner(self, model: keras.Model) -> Run:
+        """Return the same as `runner`, for a small model that runs too few batches to repay tracing."""
+        return self.runner(model)
+
     def fewest(self) -> "Devices":
         """Return the devices for a step so small that sharing it would cost more than it saves."""
         return self

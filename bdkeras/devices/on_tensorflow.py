@@ -182,11 +182,16 @@ class TensorFlowDevices(Devices):
         return OnOneDevice(train_step, self._places[0], self.xla)
 
     def runner(self, model: keras.Model) -> Run:
-        function = tf.function(model, [tf.TensorSpec(model.input.shape, model.input.dtype)], autograph=False)
+        signature = [tf.TensorSpec(model.input.shape, model.input.dtype)]
+        return self._on_arrays(tf.function(model, signature, autograph=False), model.input.dtype)
 
+    def brief_runner(self, model: keras.Model) -> Run:
+        return self._on_arrays(model, model.input.dtype)
+
+    def _on_arrays(self, function: Callable[[np.ndarray], Any], dtype: str) -> Run:
         def run(inputs: np.ndarray) -> Any:
             with self.scope():
-                return tf.nest.map_structure(np.asarray, function(np.asarray(inputs, model.input.dtype)))
+                return tf.nest.map_structure(np.asarray, function(np.asarray(inputs, dtype)))
 
         return run
 

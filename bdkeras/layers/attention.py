@@ -122,6 +122,10 @@ class AttendedEvidence(Layer):
         maps = ops.reshape(ops.transpose(weights, (0, 2, 1)), (-1, self.num_classes, height, breadth))
         return ops.sum(weights * logits, axis=1), maps
 
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        count, *sides, _ = input_shape
+        return (count, self.num_classes), (count, self.num_classes, *sides)
+
 
 @keras.saving.register_keras_serializable("bdkeras")
 class DropPath(Layer):

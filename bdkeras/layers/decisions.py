@@ -24,6 +24,9 @@ class BinaryDecision(keras.layers.Layer):
     def call(self, logits: Tensor) -> Tensors:
         return {"scores": ops.sigmoid(logits), "novelty": -ops.max(logits, axis=-1)}
 
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        return {"scores": input_shape, "novelty": input_shape[:-1]}
+
 
 @keras.saving.register_keras_serializable("bdkeras")
 class SoftmaxDecision(keras.layers.Layer):
@@ -92,3 +95,6 @@ class ClosestClassMap(keras.layers.Layer):
 
     def call(self, maps: Tensor, logits: Tensor) -> Tensor:
         return ops.sum(maps * ops.cast(closest_class(logits), maps.dtype)[:, :, None, None], axis=1)
+
+    def compute_output_shape(self, maps_shape: tuple[int, ...], logits_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (maps_shape[0], *maps_shape[2:])

@@ -12,6 +12,8 @@ from bdkeras.layers.base import FITTED, Layer
 from bdkeras.layers.tokens import pooled_and_cells, unit_length
 from bdkeras.runtime import Tensor
 
+Shape = tuple[int, ...]
+
 
 @keras.saving.register_keras_serializable("bdkeras")
 class WhitenedTokens(Layer):
@@ -55,9 +57,20 @@ class WhitenedTokens(Layer):
         cells = unit_length(unit_length(cells) - self.mean[1]) * self.cell_length
         return ops.concatenate([whole[:, None], cells], axis=1), ops.concatenate([whitened, left_out], axis=1)
 
+    def compute_output_shape(self, input_shape: Shape) -> tuple[Shape, Shape]:
+        count, _, width = input_shape
+        return (count, 1 + self.grid**2, width), (count, self.dimensions + 1)
+
+
+class _Penalty(Layer):
+    """A layer that takes positions and their novelty to a new novelty."""
+
+    def compute_output_shape(self, positions_shape: Shape, novelty_shape: Shape) -> Shape:
+        return novelty_shape
+
 
 @keras.saving.register_keras_serializable("bdkeras")
-class RelativeDistance(Layer):
+class RelativeDistance(_Penalty):
     """Adds to the novelty, (N), how far each position is from the nearest class, relative to the average class.
 
     `screener.distances.Gaussians` describes the weights, and has the formula for images that they were fitted to.
@@ -97,7 +110,7 @@ class RelativeDistance(Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class KernelScore(Layer):
+class KernelScore(_Penalty):
     """Adds to the novelty, (N), a weighted sum of how alike each position is to some landmarks.
 
     Args:
@@ -122,7 +135,7 @@ class KernelScore(Layer):
 
 
 @keras.saving.register_keras_serializable("bdkeras")
-class NeighborMargin(Layer):
+class NeighborMargin(_Penalty):
     """Adds to the novelty, (N), how much nearer each position is to an example of "none of these" than to any label.
 
     Args:

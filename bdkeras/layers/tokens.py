@@ -75,3 +75,8 @@ class SplitTokens(keras.layers.Layer):
     def call(self, tokens: Tensor) -> Tensors:
         side = math.isqrt(tokens.shape[1] - 1)
         return {"pooled": tokens[:, 0], "grid": ops.reshape(tokens[:, 1:], (-1, side, side, tokens.shape[2]))}
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+        count, tokens, width = input_shape
+        side = math.isqrt(tokens - 1)
+        return {"pooled": (count, width), "grid": (count, side, side, width)}

@@ -29,9 +29,9 @@ class Runner:
         return self.run(inputs)
 
 
-def runner(model: keras.Model, devices: Devices) -> Runner:
-    """Return the model as a function of arrays, on the first device."""
-    run = devices.runner(model)
+def runner(model: keras.Model, devices: Devices, brief: bool = False) -> Runner:
+    """Return the model as a function of arrays, on the first device. A `brief` one is for a few cheap batches."""
+    run = devices.brief_runner(model) if brief else devices.runner(model)
     one_at_a_time = threading.Lock()
 
     def run_on_gpu(inputs: np.ndarray) -> Any:

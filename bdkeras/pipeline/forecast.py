@@ -8,8 +8,8 @@ from bdkeras.calibration.config import FoldConfig
 from bdkeras.settings.schema import Settings
 
 # Each is in units of `_seconds_per_unit`, and benchmarks/class_cost.py checks their sum against whole runs.
-FOR_EXPORTING = 1000
-FOR_EACH_FIT = 60
+FOR_EXPORTING = 700
+FOR_EACH_FIT = 40
 FOR_EACH_IMAGE, FOR_EACH_PAIR_OF_IMAGES, FOR_EACH_IMAGE_AND_CLASS = 0.03, 3e-6, 5e-5
 FOR_EACH_IMAGE_OF_PATCHES, FOR_A_BANK = 0.4, 2.5
 FOR_EACH_STEP, FOR_EACH_STEP_AND_CLASS = 0.3, 0.005

@@ -27,7 +27,7 @@ from bdkeras.reports.findings import cross_validation_findings
 from bdkeras.reports.pool_findings import share_findings
 from bdkeras.runs.folder import Record, request_of
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.fitting import Screener, fit_fold, fit_screener
+from bdkeras.screener.fitting import Screener, fit_screener, fold_fitter, threads_for
 from bdkeras.screener.heads import HeadTrainer, default_steps
 from bdkeras.screener.layer_weights import block_shares
 from bdkeras.screener.survey import Survey, survey_of
@@ -48,12 +48,14 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     # A small defect hardly changes the whole image, so the screener learns only the good class.
     data = encoded.data if choice.good is None else encoded.data.of_one_class(choice.good)
     trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
-    survey = survey_of(config, data)
+    with threads_for(data):
+        survey = survey_of(config, data)
     held_out = cross_validate_screener(inputs, config, encoded, trainer, survey, choice.good)
 
     record = steps.begin_run(inputs, encoded.images, step_count)
     checkpointing = replace(trainer, take_steps=partial(train_with_checkpoints, inputs))
-    screener = fit_screener(config, data, checkpointing, survey)
+    with threads_for(data):
+        screener = fit_screener(config, data, checkpointing, survey)
     if not choice.is_on:
         trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, screener, held_out)
         return replace(trained, local_score=choice.reason)
@@ -95,8 +97,10 @@ def cross_validate_screener(
     if folds := make_folds(
         config.folds if only_class is None else all_count, config.duplicates, data, settings.novelty.folds
     ):
-        fit = partial(fit_fold, config, data, trainer, survey, only_class=only_class)
-        with console.progress("Cross-validating", len(folds)) as advance:
+        with (
+            fold_fitter(config, data, trainer, survey, folds, only_class) as fit,
+            console.progress("Cross-validating", len(folds)) as advance,
+        ):
             held_out = cross_validate(fit, data, folds, memory, advance)
 
     sets_threshold = settings.novelty.threshold == "calibrated" and not inputs.validation
@@ -139,9 +143,10 @@ def frozen_result(
     if len(left_out):
         findings["labels_left_out"] = [str(encoded.dataset.labeled_paths[index].absolute()) for index in left_out]
     if held_out:
-        findings["cross_validation"] = cross_validation_findings(
-            held_out, encoded.dataset, inputs.listing, inputs.keys, left_out
-        )
+        with threads_for(encoded.data):
+            findings["cross_validation"] = cross_validation_findings(
+                held_out, encoded.dataset, inputs.listing, inputs.keys, left_out
+            )
     return Trained(
         mode="frozen",
         record=record,

@@ -1,16 +1,22 @@
 """The default estimator from end to end. Every fold and the final model are fitted by `fit_screener`."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
 import keras
 import numpy as np
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from bdkeras import layers
 from bdkeras.backbones.encoder import HEADS
 from bdkeras.calibration.folds import Fold
 from bdkeras.data.training_set import TrainingSet
+from bdkeras.devices.base import Devices
+from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.tokens import grid_side
 from bdkeras.networks.inference import Runner, run_rows, runner
 from bdkeras.screener.config import ScreenerConfig
@@ -20,6 +26,10 @@ from bdkeras.screener.projection import Projection
 from bdkeras.screener.pseudo_labels import pseudo_label_pool
 from bdkeras.screener.survey import Survey, survey_of
 from bdscreen.model.file import Outputs
+
+# Up to this many images, a survey's matrices are too small for several threads to share well.
+FEW_IMAGES = 5000
+SURVEYS_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -49,8 +59,8 @@ def fit_screener(
     """Survey the images, unless that has been done; train the heads; add the penalties."""
     survey = survey or survey_of(config, data)
     projection, pseudo_labels = survey.projection, survey.pseudo_labels
-    runner_of = partial(runner, devices=trainer.job.devices)
-    projection_layer, features, positions = _project(config, projection, data, runner_of)
+    devices = trainer.job.devices
+    projection_layer, features, positions = _project(config, projection, data, devices)
     heads = trainer.train(config, features, data, survey)
 
     penalties = []
@@ -66,7 +76,7 @@ def fit_screener(
         if data.novel_count:
             penalties.append(margin_layer(config.margin, positions, data, survey))
     model = scoring_model(data.tokens.shape[1:], projection_layer, heads, penalties)
-    return Screener(runner_of(model), trainer.job.threshold(), survey, projection_layer)
+    return Screener(runner(model, devices), trainer.job.threshold(), survey, projection_layer)
 
 
 def fit_fold(
@@ -78,11 +88,66 @@ def fit_fold(
     only_class: int | None = None,
 ) -> Screener:
     """Fit a screener to a fold's part of `data`. Of the survey of the `whole`, it uses only how much is novel."""
+    return _fit_surveyed(config, trainer, *_surveyed(config, data, whole, fold, only_class))
+
+
+@contextmanager
+def fold_fitter(
+    config: ScreenerConfig,
+    data: TrainingSet,
+    trainer: HeadTrainer,
+    whole: Survey,
+    folds: list[Fold],
+    only_class: int | None = None,
+) -> Iterator[Callable[[Fold], Screener]]:
+    """Give `fit_fold` as a function of one of the `folds`. While it trains, other threads survey the next ones."""
+    if not _is_small(data) or current_cluster().size > 1:  # Workers must exchange their surveys in one order.
+        yield partial(fit_fold, config, data, trainer, whole, only_class=only_class)
+        return
+    begun: dict[int, Future[tuple[TrainingSet, Survey]]] = {}
+
+    def fit(fold: Fold) -> Screener:
+        number = [each is fold for each in folds].index(True)
+        for ahead in range(number, min(number + SURVEYS_AT_ONCE + 1, len(folds))):
+            if ahead not in begun:
+                begun[ahead] = pool.submit(_surveyed, config, data, whole, folds[ahead], only_class)
+        return _fit_surveyed(config, trainer, *begun.pop(number).result())
+
+    # Each thread must set OpenMP's limit for itself. The libraries are found here, as that can deadlock with an import.
+    one_thread = partial(ThreadpoolController().limit, limits=1)
+    with one_thread(), warnings.catch_warnings():  # Threads that change the filters at once can leave one behind.
+        pool = ThreadPoolExecutor(SURVEYS_AT_ONCE, initializer=one_thread)
+        try:
+            yield fit
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def threads_for(data: TrainingSet) -> threadpool_limits:
+    """Return a context that keeps a small training set's linear algebra on one thread.
+
+    NumPy, SciPy and scikit-learn each have threads that spin between calls, and so take the cores from the others'.
+    """
+    return threadpool_limits(1 if _is_small(data) else None)
+
+
+def _is_small(data: TrainingSet) -> bool:
+    return len(data.tokens) <= FEW_IMAGES
+
+
+def _surveyed(
+    config: ScreenerConfig, data: TrainingSet, whole: Survey, fold: Fold, only_class: int | None
+) -> tuple[TrainingSet, Survey]:
     part = data.part(fold.labeled, fold.pool)
     if only_class is not None:
         part = part.of_one_class(only_class)
     judge_pool = partial(pseudo_label_pool, of_whole=whole.pseudo_labels.chance_known[fold.pool])
-    return fit_screener(config, part, trainer, survey_of(config, part, judge_pool))
+    return part, survey_of(config, part, judge_pool)
+
+
+def _fit_surveyed(config: ScreenerConfig, trainer: HeadTrainer, part: TrainingSet, survey: Survey) -> Screener:
+    screener = fit_screener(config, part, trainer, survey)
+    return replace(screener, run=runner(screener.run.model, trainer.job.devices, brief=True))
 
 
 def scoring_model(
@@ -102,7 +167,7 @@ def scoring_model(
 
 
 def _project(
-    config: ScreenerConfig, projection: Projection, data: TrainingSet, runner_of: Callable[[keras.Model], Runner]
+    config: ScreenerConfig, projection: Projection, data: TrainingSet, devices: Devices
 ) -> tuple[layers.WhitenedTokens, np.ndarray, np.ndarray]:
     """Return the projection as a layer, the features that it gives the heads, and the images' positions."""
     _, token_count, width = data.tokens.shape
@@ -110,9 +175,9 @@ def _project(
     length = min(config.distance.dimensions, width) ** 0.5
     grid, dimensions = grid_side(token_count, config.grid), len(projection.center)
     layer = layers.WhitenedTokens(grid, dimensions, length, cell_length=length * config.grid_weight)
-    tokens = keras.Input((token_count, width))
+    tokens = keras.Input((token_count, width), dtype=data.tokens.dtype.name)  # The layer casts faster than NumPy.
     for_heads, positioned = layer(tokens)
     layer.set_weights([projection.mean, projection.scale, projection.axes, projection.gains, projection.center])
-    run = runner_of(keras.Model(tokens, (keras.ops.cast(for_heads, "float16"), positioned)))
+    run = runner(keras.Model(tokens, (keras.ops.cast(for_heads, "float16"), positioned)), devices)
     features, positions = run_rows(run, data.tokens)
     return layer, features, positions

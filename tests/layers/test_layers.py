@@ -89,3 +89,24 @@ def test_softmax_novelty_is_the_log_odds_of_being_wrong():
 def test_the_attention_output_is_the_closest_class_s():
     logits = np.float32([[0, 1], [1, 0], [2, 2], [-5, -4], [0, 9]])
     np.testing.assert_array_equal(layers.ClosestClassMap()(MAPS, logits), MAPS[np.arange(5), [1, 0, 0, 1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes"),
+    [
+        (layers.WhitenedTokens(2, 3, 1.0, 1.0), [(7, 8)]),
+        (layers.RelativeDistance(2, 0.5, 1.0, 0.0, 1.0, 0.0), [(4,), ()]),
+        (layers.KernelScore(6, 1.0), [(4,), ()]),
+        (layers.NeighborMargin(2, 3, 1.0), [(4,), ()]),
+        (layers.SplitTokens(), [(10, 8)]),
+        (layers.AttendedEvidence(4), [(2, 3, 8)]),
+        (layers.BinaryDecision(), [(4,)]),
+        (layers.ClosestClassMap(), [(4, 2, 3), (4,)]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_layer_states_the_shapes_that_it_gives(layer, shapes):
+    stated = layer(*(keras.Input(shape, batch_size=5) for shape in shapes))
+    given = layer(*(keras.ops.ones((5, *shape)) for shape in shapes))
+    for symbol, values in zip(keras.tree.flatten(stated), keras.tree.flatten(given), strict=True):
+        assert symbol.shape == tuple(values.shape)

@@ -3,13 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_info
 
 from bdkeras.calibration.folds import make_folds
 from bdkeras.config.resolving import resolve
 from bdkeras.devices.choosing import choose_devices
+from bdkeras.networks.inference import runner
 from bdkeras.screener.components import Components
 from bdkeras.screener.distances import FLOOR, Gaussians
-from bdkeras.screener.fitting import fit_fold, fit_screener
+from bdkeras.screener.fitting import fit_fold, fit_screener, fold_fitter
 from bdkeras.screener.heads import HeadTrainer
 from bdkeras.screener.survey import survey_of
 from bdkeras.vectors import unit_length
@@ -100,6 +102,17 @@ def test_a_fold_finds_as_much_novel_as_the_final_model_and_judges_for_itself_whi
         known = fit_fold(CONFIG, DATA, trainer, whole, fold).survey.pseudo_labels.targets.sum(axis=1)
         np.testing.assert_allclose(np.sort(known), np.sort(chances[fold.pool]), atol=1e-5)
         assert chances is not shuffled or roc_auc_score(CLUSTERS[len(LABELS) :][fold.pool] < 2, known) > 0.95
+
+
+def test_folds_that_are_surveyed_ahead_are_the_same_and_leave_the_threads_as_they_were(trainer):
+    survey, folds = survey_of(CONFIG, DATA), make_folds(CONFIG.folds, CONFIG.duplicates, DATA, 3)
+    threads = threadpool_info()
+    with fold_fitter(CONFIG, DATA, trainer, survey, folds) as fit:
+        ahead = [fit(fold).predict(DATA.tokens)["novelty"] for fold in folds[1:]]  # As when the first was kept.
+    assert threadpool_info() == threads
+    for fold, novelty in zip(folds[1:], ahead, strict=True):
+        traced = runner(fit_fold(CONFIG, DATA, trainer, survey, fold).run.model, trainer.job.devices)
+        np.testing.assert_allclose(novelty, traced(DATA.tokens)["novelty"], rtol=1e-3, atol=1e-2)
 
 
 def test_a_fold_copies_no_verdict_on_a_class_that_it_cannot_judge(trainer):

@@ -122,8 +122,14 @@ def _share(batches: Batch, number: int, replicas: int) -> Batch:
 
 def copied_to(place: str, arrays: Any) -> Any:
     """Return nested arrays or variables as tensors on a device."""
+    is_cpu = tf.DeviceSpec.from_string(place).device_type == "CPU"
+
+    def copied(values: Any) -> Tensor:
+        # An array's tensor is made in the host's memory, and an operation to move it costs more than making it.
+        return tf.convert_to_tensor(values) if is_cpu and isinstance(values, np.ndarray) else tf.identity(values)
+
     with tf.device(place):
-        return tf.nest.map_structure(tf.identity, arrays)
+        return tf.nest.map_structure(copied, arrays)
 
 
 def _twin(variable: tf.Variable, place: str) -> tf.Variable:
