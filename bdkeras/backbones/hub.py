@@ -15,22 +15,30 @@ from bdscreen.common.errors import Error, UsageError, first_line
 from bdscreen.common.files import NO_RIGHT, is_for_want_of_room
 
 HUB_PREFIX = "hf://"
+OFFLINE_ADVICE = (
+    "Copy the weights to a folder and pass --backbone FOLDER (see docs/using/backbones.md), or train from scratch with "
+    "`bdkeras fit cpu`."
+)
 
 
 @dataclass(frozen=True)
 class HubModel:
-    """A repository at a branch, a tag or a commit; or at its main branch, if `revision` is None."""
+    """A repository at a branch, a tag or a commit; or at its main branch, if `revision` is None.
+
+    `advice` says what to do if it cannot be fetched.
+    """
 
     repository: str
     revision: str | None = None
+    advice: str = OFFLINE_ADVICE
 
     @classmethod
-    def named(cls, name: str) -> Self:
+    def named(cls, name: str, advice: str = OFFLINE_ADVICE) -> Self:
         """Return the model that `hf://repository` or `hf://repository@revision` stands for."""
         repository, at, revision = name.removeprefix(HUB_PREFIX).partition("@")
         if not repository or (at and not revision):
             raise UsageError(f"'{name}' is incomplete. Write hf://OWNER/MODEL, or hf://OWNER/MODEL@REVISION.")
-        return cls(repository, revision or None)
+        return cls(repository, revision or None, advice)
 
     def cached(self) -> Path | None:
         """Return the model's folder in the cache, if that has all that is needed."""
@@ -80,7 +88,7 @@ def _reads_preprocessor_file(folder: Path) -> bool:
         family = registry.family_of_weights(folder)
     except (ValueError, KeyError, AttributeError):  # A damaged config.json is for the caller to report.
         return False
-    return family is None or family.reads_preprocessor_file
+    return family is not None and family.reads_preprocessor_file
 
 
 def _fetch_preprocessor_file(model: HubModel, folder: Path, online: bool) -> None:
@@ -133,8 +141,7 @@ def _explained(error: Exception, model: HubModel, file: str) -> Error:
         return _AbsentError(f"{repository} has no {file}.")
     return _UnavailableError(
         f"Could not download {file} of {repository}: there is no network, the hub failed, or it has no such model or "
-        f"revision ({f'HTTP {status}' if status else type(failure).__name__}). Copy the weights to a folder and pass "
-        "--backbone FOLDER (see docs/using/backbones.md), or train from scratch with `bdkeras fit cpu`."
+        f"revision ({f'HTTP {status}' if status else type(failure).__name__}). {model.advice}"
     )
 
 

@@ -22,6 +22,7 @@ IMPLIED = {
     "defects.enabled": None,
     "defects.good_class": None,
     "novelty.catch_novel": None,
+    "student.enabled": False,
     "wrn.skip_preactivation": False,
     "wrn.pad_both_sides": False,
 }

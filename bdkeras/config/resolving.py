@@ -51,6 +51,9 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     names = _with_bases(values["method"], values)
     pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
     values = _defaults(names, pretrained) | values
+    if values.get("student.enabled") is True and values.get("finetune.enabled") is True:
+        warn("--finetune is passed over, as the light profile tunes its student. student.steps says for how long.")
+        values["finetune.enabled"] = False
     frozen = pretrained and not values.get("finetune.enabled")
     if not frozen and all(values.get(key) is None for key in SCHEDULE_KEYS):
         values["time_limit"] = DEFAULT_TIME_LIMIT

@@ -19,6 +19,7 @@ from tf2onnx.utils import make_name
 
 from bdkeras.backbones.encoder import ENCODER, HEADS, family_of
 from bdkeras.backbones.onnx_graph import IMAGE, OPSET, TOKENS
+from bdkeras.backbones.student_graph import student_graph
 from bdkeras.data.cache import GRAPHS, cache_folder
 from bdkeras.exporting.metadata_update import stamped
 from bdkeras.exporting.signature import input_spec, output_names, serving_function, verify
@@ -90,13 +91,16 @@ def _store_captured_tensors(graph: onnx.GraphProto, traced: Any) -> None:
 def convert(classifier: keras.Model, metadata: Metadata) -> onnx.ModelProto:
     """Return the classifier in ONNX. A pretrained encoder and the heads are made apart, and then joined."""
     shapes = {name: classifier.output[name].shape for name in output_names(classifier)}
-    if metadata.provenance["training"] not in ("frozen", "finetuned"):
+    training = metadata.provenance["training"]
+    if training not in ("frozen", "finetuned", "taught"):
         return _converted(serving_function(classifier), input_spec(classifier), shapes)
     heads = classifier.get_layer(HEADS)
     heads_graph = _converted(serving_function(heads), tf.TensorSpec(heads.input.shape, name=TOKENS), shapes)
     heads_graph = onnx.compose.add_prefix(heads_graph, "heads/", rename_inputs=False, rename_outputs=False)
+    if training == "taught":
+        return _joined(student_graph(classifier.get_layer(ENCODER)), heads_graph)
     # Fine-tuned weights are of this run alone.
-    cache_key = metadata.provenance["backbone_digest"] if metadata.provenance["training"] == "frozen" else None
+    cache_key = metadata.provenance["backbone_digest"] if training == "frozen" else None
     return _joined(encoder_graph(classifier.get_layer(ENCODER), cache_key), heads_graph)
 
 

@@ -92,14 +92,14 @@ class FeatureCache:
         reasons = self.fill([*first, *sorted(files.values())], in_time, "Encoding", forecast)
         return {path: reasons[path] for path in files if path in reasons}
 
-    def add_images(self, keys: Iterable[bytes], pixels_of: Callable[[bytes], Pixels]) -> None:
+    def add_images(self, keys: Iterable[bytes], pixels_of: Callable[[bytes], Pixels], doing: str = "Encoding") -> None:
         """Add the images that the store lacks, of some that are decoded already."""
 
         def batches(wanted: list[bytes]) -> Iterator[ReadBatch]:
             for batch in batched(wanted, self.at_once):
                 yield ReadBatch(batch, {key: pixels_of(key) for key in batch}, {})
 
-        self.fill(keys, batches, "Encoding")
+        self.fill(keys, batches, doing)
 
     def fill(
         self,

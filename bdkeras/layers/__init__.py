@@ -25,6 +25,7 @@ from bdkeras.layers.local_score import LocalDecision as LocalDecision
 from bdkeras.layers.local_score import PatchBank as PatchBank
 from bdkeras.layers.local_score import SplitPatches as SplitPatches
 from bdkeras.layers.local_score import peak as peak
+from bdkeras.layers.mobilenet import MobileNet as MobileNet
 from bdkeras.layers.onnx_network import OnnxNetwork as OnnxNetwork
 from bdkeras.layers.onnx_network import onnx_runner as onnx_runner
 from bdkeras.layers.patches import MapPatches as MapPatches
@@ -35,6 +36,8 @@ from bdkeras.layers.stored import AdaptedTokens as AdaptedTokens
 from bdkeras.layers.stored import CenteredTokens as CenteredTokens
 from bdkeras.layers.stored import DistanceGuard as DistanceGuard
 from bdkeras.layers.stored import Unfamiliarity as Unfamiliarity
+from bdkeras.layers.student import SignedRoot as SignedRoot
+from bdkeras.layers.student import StudentTokens as StudentTokens
 from bdkeras.layers.tokens import SplitTokens as SplitTokens
 from bdkeras.layers.tokens import TokenGrid as TokenGrid
 from bdkeras.layers.tokens import unit_length as unit_length

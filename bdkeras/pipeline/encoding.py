@@ -16,7 +16,6 @@ from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache, say_forecast
 from bdkeras.networks.inference import Runner
 from bdkeras.pipeline.forecast import closing_seconds
-from bdkeras.pipeline.light_check import light_findings
 from bdkeras.pipeline.steps import Images, Inputs, gather_images
 from bdkeras.runs.findings import Findings
 from bdkeras.screener.config import ScreenerConfig
@@ -34,7 +33,7 @@ class Encoded:
         images: All of them.
         dataset: Those to train on. Its pool is within `frozen.pool_limit`, and has no near-duplicates.
         data: The same as arrays.
-        findings: What was left out, and what the light profile loses.
+        findings: What was left out.
     """
 
     cache: FeatureCache
@@ -76,7 +75,6 @@ def encode_images(
     sample = images.dataset.with_pool(settings.frozen.pool_limit)
     if len(sample.pool_keys) < len(images.dataset.pool_keys):
         console.say(f"Training uses a sample of {sample.pool_size:,} unlabelled images (frozen.pool_limit).")
-    findings |= light_findings(inputs, weights, sample)
 
     duplicates = ScreenerConfig.of(settings).duplicates
     distinct = distinct_pool(duplicates, sample.inputs[sample.all_rows, 0], sample.labeled.columns["label"])

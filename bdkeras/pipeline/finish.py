@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 
 from bdkeras.backbones import name_without_path
+from bdkeras.backbones.student_weights import DEFAULT_NETWORK, LICENSE
 from bdkeras.data.dataset import content_fingerprint, content_keys
 from bdkeras.evaluation.scoring import figures, gathered, with_overlap
 from bdkeras.exporting.from_run import export_run
@@ -118,6 +119,10 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
         "device": inputs.devices.description,
         **versions(),
     }
+    if trained.mode == "taught":
+        provenance |= {"backbone": name_without_path(settings.student.network), "teacher": provenance["backbone"]}
+        if settings.student.network == DEFAULT_NETWORK:
+            provenance["weights_license"] = LICENSE
     if dataset.novel_count:
         provenance["novel_count"] = dataset.novel_count
     if trained.backbone_digest:
@@ -128,7 +133,7 @@ def _describe_model(inputs: Inputs, trained: Trained) -> Metadata:
     return Metadata(
         model_id=model_id(trained.classifier, dataset.class_names),
         class_names=dataset.class_names,
-        image_size=settings.image_size,
+        image_size=trained.classifier.input.shape[1],
         resize=settings.data.resize,
         threshold=trained.threshold,
         calibration={"source": "method", "rule": method.threshold_rule + (GUARD_NOTE if has_guard else "")},

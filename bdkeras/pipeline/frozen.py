@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,14 +13,15 @@ import numpy as np
 from bdkeras.backbones.family import Pretrained
 from bdkeras.calibration.cross_validation import cross_validate
 from bdkeras.calibration.duplicates import suited_to
-from bdkeras.calibration.folds import make_folds
+from bdkeras.calibration.folds import Fold, make_folds
 from bdkeras.calibration.held_out import HeldOut
 from bdkeras.data.results import classify_stored
+from bdkeras.data.training_set import TrainingSet
 from bdkeras.networks.building import behind_encoder
 from bdkeras.networks.inference import runner
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.encoding import Encoded, classify_through_cache, encode_images, encoding_deadline
-from bdkeras.pipeline.local_choice import choose_local_score
+from bdkeras.pipeline.local_choice import Choice, choose_local_score
 from bdkeras.pipeline.local_score import local_score_of, with_local_answers
 from bdkeras.pipeline.restarting import train_with_checkpoints
 from bdkeras.pipeline.steps import Inputs, Trained
@@ -34,8 +36,27 @@ from bdkeras.screener.survey import Survey, survey_of
 from bdscreen.common import console
 
 
+@dataclass(frozen=True)
+class Surveyed:
+    """A run's images as one encoder gives them, with all that is worked out before any head is trained."""
+
+    config: ScreenerConfig
+    choice: Choice
+    encoded: Encoded
+    trainer: HeadTrainer
+    survey: Survey
+
+
 def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     """Encode the images once, cross-validate the screener on those features, and then fit it to all the labels."""
+    own = encode_and_survey(inputs, weights)
+    held_out = cross_validate_screener(inputs, own.config, own.encoded, own.trainer, own.survey, own.choice.good)
+    record = steps.begin_run(inputs, own.encoded.images, own.trainer.job.steps)
+    return fit_final_model(inputs, record, own, held_out)
+
+
+def encode_and_survey(inputs: Inputs, weights: Pretrained) -> Surveyed:
+    """Choose whether to have a local score, fill the cache, and survey the images."""
     settings, config = inputs.settings, ScreenerConfig.of(inputs.settings)
     classes = len(inputs.listing.class_names)
     step_count = inputs.record.steps if inputs.record else settings.steps or default_steps(settings, classes)
@@ -45,23 +66,24 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     encoded = encode_images(inputs, weights, choice.cache, step_count, deadline)
     if choice.is_on and choice.good is None:  # Each product's images would all count as near-duplicates.
         config = config.model_copy(update={"duplicates": suited_to(config.duplicates, encoded.data)})
-    # A small defect hardly changes the whole image, so the screener learns only the good class.
-    data = encoded.data if choice.good is None else encoded.data.of_one_class(choice.good)
+    data = choice.for_screener(encoded.data)
     trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
     with threads_for(data):
-        survey = survey_of(config, data)
-    held_out = cross_validate_screener(inputs, config, encoded, trainer, survey, choice.good)
+        return Surveyed(config, choice, encoded, trainer, survey_of(config, data))
 
-    record = steps.begin_run(inputs, encoded.images, step_count)
+
+def fit_final_model(inputs: Inputs, record: Record, surveyed: Surveyed, held_out: HeldOut | None) -> Trained:
+    """Fit the screener to all the labels, with checkpoints, and then any local score."""
+    config, choice, encoded, trainer = surveyed.config, surveyed.choice, surveyed.encoded, surveyed.trainer
     checkpointing = replace(trainer, take_steps=partial(train_with_checkpoints, inputs))
-    with threads_for(data):
-        screener = fit_screener(config, data, checkpointing, survey)
+    with threads_for(encoded.data):
+        screener = fit_screener(config, choice.for_screener(encoded.data), checkpointing, surveyed.survey)
     if not choice.is_on:
         trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, screener, held_out)
         return replace(trained, local_score=choice.reason)
 
     console.say("Fitting the local score.")
-    local = local_score_of(config.local, encoded, screener, choice.good)
+    local = local_score_of(config.local, encoded, screener.survey, choice.good)
     model = local.beside(screener.run.model, choice.encoder.output.shape[1:])
     run = replace(runner(model, trainer.job.devices), at_once=choice.cache.at_once)
     held_out = held_out and with_local_answers(held_out, local, encoded, choice.good)
@@ -69,6 +91,24 @@ def train_frozen(inputs: Inputs, weights: Pretrained) -> Trained:
     trained = frozen_result(inputs, record, choice.encoder, encoded, trainer, screener, held_out, local.doubted)
     defects = [name for number, name in enumerate(inputs.listing.class_names) if choice.good not in (None, number)]
     return replace(trained, local_score=choice.reason, map_range=local.map_range, defect_classes=defects or None)
+
+
+def work_folder(inputs: Inputs, name: str, encoded: Encoded, *decisions: object) -> Path:
+    """Return a folder in which a stopped run finds its finished work, unless something that decides it has changed."""
+    data, dataset = encoded.data, encoded.dataset
+    task = [request_of(inputs.settings), encoded.backbone_digest, data.novel_count, *decisions]
+    text = json.dumps([*task, data.labels.tolist(), data.picked.tolist(), data.confirmed.tolist()])
+    digest = hashlib.sha256(b"".join([text.encode(), *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
+    return inputs.run.scratch / f"{name}-{digest[:16]}"
+
+
+def folds_of(inputs: Inputs, config: ScreenerConfig, data: TrainingSet, only_class: int | None) -> list[Fold]:
+    """Return the run's folds."""
+    # The good class alone sets the threshold, so all its labels may, however few the defects have. Its screener
+    # learns nothing from the examples, so one fold can hold out all of those.
+    all_count = config.folds.model_copy(update={"class_images": len(data.labels), "example_folds": 1})
+    own = config.folds if only_class is None else all_count
+    return make_folds(own, config.duplicates, data, inputs.settings.novelty.folds)
 
 
 def cross_validate_screener(
@@ -84,19 +124,9 @@ def cross_validate_screener(
     With `only_class`, the screeners are fitted to that class's labels alone, and answer for all the images.
     """
     settings, data, dataset = inputs.settings, encoded.data, encoded.dataset
-    # A stopped run keeps its finished folds, as long as nothing that decides them has changed.
-    task = [request_of(settings), config.model_dump(), encoded.backbone_digest, trainer.job.steps, data.novel_count]
-    text = json.dumps([*task, only_class, data.labels.tolist(), data.picked.tolist(), data.confirmed.tolist()])
-    digest = hashlib.sha256(b"".join([text.encode(), *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
-    memory = inputs.run.scratch / f"folds-{digest[:16]}"
-
+    memory = work_folder(inputs, "folds", encoded, config.model_dump(), trainer.job.steps, only_class)
     held_out = None
-    # The good class alone sets the threshold, so all its labels may, however few the defects have. Its screener
-    # learns nothing from the examples, so one fold can hold out all of those.
-    all_count = config.folds.model_copy(update={"class_images": len(data.labels), "example_folds": 1})
-    if folds := make_folds(
-        config.folds if only_class is None else all_count, config.duplicates, data, settings.novelty.folds
-    ):
+    if folds := folds_of(inputs, config, data, only_class):
         with (
             fold_fitter(config, data, trainer, survey, folds, only_class) as fit,
             console.progress("Cross-validating", len(folds)) as advance,

@@ -13,6 +13,7 @@ import numpy as np
 
 from bdkeras.backbones.family import Pretrained
 from bdkeras.data.dataset import Keys, is_readable
+from bdkeras.data.training_set import TrainingSet
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache
 from bdkeras.features.encoders import open_encoder, open_with_patches
@@ -48,6 +49,10 @@ class Choice:
     def is_on(self) -> bool:
         """Whether the model has a local score."""
         return self.cache.patch_store is not None
+
+    def for_screener(self, data: TrainingSet) -> TrainingSet:
+        """Return what the screener learns: only the good class, if there is one, as a defect hardly shows in it."""
+        return data if self.good is None else data.of_one_class(self.good)
 
 
 def choose_local_score(inputs: Inputs, weights: Pretrained) -> Choice:

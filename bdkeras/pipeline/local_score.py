@@ -8,14 +8,14 @@ import numpy as np
 from bdkeras.calibration.held_out import Answers, HeldOut
 from bdkeras.data.training_set import TrainingSet
 from bdkeras.pipeline.encoding import Encoded
-from bdkeras.screener.fitting import Screener
 from bdkeras.screener.local.config import LocalConfig
 from bdkeras.screener.local.fitting import LocalScore, LocalTask, fit_local_score
+from bdkeras.screener.survey import Survey
 
 
-def local_score_of(config: LocalConfig, encoded: Encoded, screener: Screener, good: int | None) -> LocalScore:
-    """Fit the local score. The screener is of the `good` class alone, if there is just one."""
-    data, targets = encoded.data, screener.survey.pseudo_labels.targets
+def local_score_of(config: LocalConfig, encoded: Encoded, survey: Survey, good: int | None) -> LocalScore:
+    """Fit the local score. The survey is of the `good` class alone, if there is just one."""
+    data, targets = encoded.data, survey.pseudo_labels.targets
     labeled, (examples, pool) = good_rows(data, good), np.split(np.arange(len(targets)), [data.novel_count])
     # The local score knows an image by its row in `data`, where the pool follows the `count` labelled ones.
     count, classes = len(data.labels), np.full(len(data.tokens), -1)
@@ -25,7 +25,7 @@ def local_score_of(config: LocalConfig, encoded: Encoded, screener: Screener, go
     task = LocalTask(
         patches_of=partial(_patches_of, encoded),
         classes=classes,
-        labeled=labeled[screener.survey.trusted],
+        labeled=labeled[survey.trusted],
         pool=count + pool[targets[pool].sum(axis=1) > 0.5],
         checked=np.union1d(data.confirmed, np.flatnonzero(~data.fair)),
         defective=[np.flatnonzero(data.labels == label) for label in types],

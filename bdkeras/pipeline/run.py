@@ -162,6 +162,10 @@ def _mode(settings: Settings, record: Record | None) -> Callable[["Inputs"], "Tr
     from bdkeras.pipeline.frozen import train_frozen
 
     weights = settings.pretrained_weights(is_resumed=current_cluster().any_worker(record is not None))
+    if settings.student.enabled:
+        from bdkeras.pipeline.teaching import train_taught
+
+        return partial(train_taught, weights=weights)
     return partial(train_finetuned if settings.finetune.enabled else train_frozen, weights=weights)
 
 

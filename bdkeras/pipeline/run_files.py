@@ -81,7 +81,7 @@ def _labels_used(inputs: Inputs, trained: Trained) -> list[UsedLabel]:
     dataset, listing, keys = trained.images.dataset, inputs.listing, inputs.keys
     answers: dict[bytes, tuple[str, float]] = {}
     # The folds are of the frozen stage, and cannot answer for a fine-tuned model.
-    if (held_out := trained.held_out) and trained.mode == "frozen":
+    if (held_out := trained.held_out) and trained.mode != "finetuned":
         for image_keys, own in ((dataset.labeled_keys, held_out.labeled), (dataset.pool_keys, held_out.examples)):
             for index, closest, novelty in zip(own.images, own.closest, own.novelty, strict=True):
                 answers[image_keys[index]] = dataset.class_names[closest], float(novelty)

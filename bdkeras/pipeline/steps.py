@@ -88,7 +88,7 @@ class Trained:
         map_range, defect_classes: As in `Metadata`.
     """
 
-    mode: Literal["scratch", "frozen", "finetuned"]
+    mode: Literal["scratch", "frozen", "finetuned", "taught"]
     record: Record
     method: Method
     threshold: float
@@ -104,11 +104,13 @@ class Trained:
     defect_classes: list[str] | None = None
 
 
-def store_pixels(inputs: Inputs, keys: Keys, for_testing: bool = False) -> tuple[Store, dict[Path, str]]:
+def store_pixels(
+    inputs: Inputs, keys: Keys, for_testing: bool = False, size: int | None = None
+) -> tuple[Store, dict[Path, str]]:
     """Decode files into the run's scratch folder. Return the store, and the reason for each unreadable file."""
     data = inputs.settings.data
     larger = None if for_testing else data.crop_from
-    size = larger or inputs.settings.image_size
+    size = size or larger or inputs.settings.image_size
     resize: ResizeRule = "stretch" if larger else data.resize
     name = f"{'test-' * for_testing}{resize}-{size}{name_ending(data.rendering)}"
     store = Store(inputs.run.scratch / name, (size, size, 3), np.uint8)
@@ -174,7 +176,8 @@ def train_job(inputs: Inputs, job: Job, monitor: loop.Monitor | None = None) -> 
     """Train or resume the run's main stage, with checkpoints and logs in the run folder."""
     settings = inputs.settings
     method = labeled_name(settings.method)
-    console.say(f"Training {method} with {settings.backbone} for {job.steps:,} steps on {job.devices.description}.")
+    backbone = settings.student.network if settings.student.enabled else settings.backbone
+    console.say(f"Training {method} with {backbone} for {job.steps:,} steps on {job.devices.description}.")
     sizes = job.timeline.batch_sizes
     if (sizes["labeled"], sizes["unlabeled"]) != (job.settings.train.labeled_batch, job.settings.train.unlabeled_batch):
         console.say(

@@ -6,6 +6,7 @@ from bdkeras.methods import labeled_name
 from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.headline import FEWEST_TO_ESTIMATE, headline_lines
 from bdkeras.reports.next_commands import next_steps, shortened
+from bdkeras.reports.student_text import student_lines
 from bdkeras.reports.text import GAP, Lines, between, listed, percent, under
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
@@ -64,6 +65,7 @@ def model_lines(description: Description) -> Lines:
         ("Input", f"{size}×{size} RGB; {RESIZING[description['resize']]}"),
         *_rendering_lines(description),
         ("Training", _training(provenance)),
+        *under("Weights' licence", [provenance["weights_license"]] if "weights_license" in provenance else []),
         *under("Local score", [provenance["local_score"]] if "local_score" in provenance else []),
         ("Threshold", f"{description['threshold']:.4g}: {description['calibration']['rule']}"),
         *under("Other thresholds", _trade_off(description)),
@@ -101,7 +103,8 @@ def _training(provenance: Provenance) -> str:
     text = labeled_name(provenance["method"])
     if backbone:
         text += f" with {backbone}"
-    text += f" ({TRAINING[provenance['training']]})"
+    teacher = provenance.get("teacher")
+    text += f" (taught by {teacher})" if teacher else f" ({TRAINING[provenance['training']]})"
     if steps is not None:
         text += f", {steps:,} steps"
     if seed is not None:
@@ -174,6 +177,8 @@ def _feature_lines(findings: Findings) -> Lines:
         small, full = (with_range(share, light["images"]) for share in (light["accuracy"], light["standard_accuracy"]))
         figures = f"{small}, and {full} at full size"
         lines.append(("Light profile", f"{verdict}: a quick classifier of the labelled images gets {figures}"))
+    if student := findings.get("student"):
+        lines += student_lines(student)
     if findings.get("kept_frozen"):
         lines.append(("Fine-tuning", "did not improve on the frozen model, which was kept"))
     return lines

@@ -157,12 +157,38 @@ class CrossValidationFindings(TypedDict):
 
 
 class LightFindings(TypedDict):
-    """A quick classifier's accuracy on the labelled images, at the `light` profile's size and at the standard one."""
+    """Of stored runs at 112 px: a quick classifier's accuracy on the labelled images, at that size and at 224 px."""
 
     accuracy: float
     standard_accuracy: float
     images: int
     loses_much: bool
+
+
+class Agreement(TypedDict):
+    """How far a student gives its teacher's answers, on images that neither was fitted to.
+
+    Attributes:
+        same_answer: The number of `images` that get the same class from both, or a flag from both.
+        teacher_flags, shared_flags: The number that the teacher flags, and of those, that the student flags too.
+        labels, teacher_right, student_right: The number that are labelled, and whose closest class each gets right.
+    """
+
+    images: int
+    same_answer: int
+    teacher_flags: int
+    shared_flags: int
+    labels: int
+    teacher_right: int
+    student_right: int
+
+
+class StudentFindings(TypedDict):
+    """How a student was taught. `changes` are those of an image that it learned to ignore, beside a shift."""
+
+    changes: list[str]
+    tuning_steps: int
+    agreement: Agreement | None
 
 
 class PoolFindings(TypedDict):
@@ -182,6 +208,7 @@ class Findings(TypedDict, total=False):
     labels_left_out: list[str]
     block_shares: list[float]
     light: LightFindings
+    student: StudentFindings
     novel_share: float | None
     novel_share_range: list[float] | None
     novel_caught: float

@@ -27,5 +27,5 @@ def holdings_of(model: ModelFile) -> Holdings:
     return {
         "pictures": model.properties.get(examples.ONNX_KEY, "").count('"data:image/'),
         "embeddings": len(summary.landmarks) if summary else 0,
-        "embeddings_in_weights": model.metadata.provenance.get("training") in ("frozen", "finetuned"),
+        "embeddings_in_weights": model.metadata.provenance.get("training") in ("frozen", "finetuned", "taught"),
     }

@@ -88,7 +88,7 @@ def fit_fold(
     only_class: int | None = None,
 ) -> Screener:
     """Fit a screener to a fold's part of `data`. Of the survey of the `whole`, it uses only how much is novel."""
-    return _fit_surveyed(config, trainer, *_surveyed(config, data, whole, fold, only_class))
+    return fit_surveyed_fold(config, trainer, *survey_fold(config, data, whole, fold, only_class))
 
 
 @contextmanager
@@ -110,8 +110,8 @@ def fold_fitter(
         number = [each is fold for each in folds].index(True)
         for ahead in range(number, min(number + SURVEYS_AT_ONCE + 1, len(folds))):
             if ahead not in begun:
-                begun[ahead] = pool.submit(_surveyed, config, data, whole, folds[ahead], only_class)
-        return _fit_surveyed(config, trainer, *begun.pop(number).result())
+                begun[ahead] = pool.submit(survey_fold, config, data, whole, folds[ahead], only_class)
+        return fit_surveyed_fold(config, trainer, *begun.pop(number).result())
 
     # Each thread must set OpenMP's limit for itself. The libraries are found here, as that can deadlock with an import.
     one_thread = partial(ThreadpoolController().limit, limits=1)
@@ -135,9 +135,10 @@ def _is_small(data: TrainingSet) -> bool:
     return len(data.tokens) <= FEW_IMAGES
 
 
-def _surveyed(
+def survey_fold(
     config: ScreenerConfig, data: TrainingSet, whole: Survey, fold: Fold, only_class: int | None
 ) -> tuple[TrainingSet, Survey]:
+    """Return a fold's part of `data`, and its survey."""
     part = data.part(fold.labeled, fold.pool)
     if only_class is not None:
         part = part.of_one_class(only_class)
@@ -145,7 +146,8 @@ def _surveyed(
     return part, survey_of(config, part, judge_pool)
 
 
-def _fit_surveyed(config: ScreenerConfig, trainer: HeadTrainer, part: TrainingSet, survey: Survey) -> Screener:
+def fit_surveyed_fold(config: ScreenerConfig, trainer: HeadTrainer, part: TrainingSet, survey: Survey) -> Screener:
+    """Return a screener that will answer only for the few images that a fold holds out."""
     screener = fit_screener(config, part, trainer, survey)
     return replace(screener, run=runner(screener.run.model, trainer.job.devices, brief=True))
 

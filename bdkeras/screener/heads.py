@@ -69,7 +69,7 @@ class HeadTrainer:
         else:
             dataset = _dataset(features, data)
         job.use(replace(dataset, labeled=dataset.labeled.part(survey.trusted)))
-        job.start_heads(*_starting_heads(features[starting, 0], targets[starting], config.starting_span))
+        job.start_heads(*starting_heads(features[starting, 0], targets[starting], config.starting_span))
         self.take_steps(job)
         return job.new_classifier()
 
@@ -104,7 +104,7 @@ def _evenly(targets: np.ndarray) -> np.ndarray:
     return kept
 
 
-def _starting_heads(features: np.ndarray, targets: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
+def starting_heads(features: np.ndarray, targets: np.ndarray, span: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the kernel, (K, e), and the bias of heads that point at each class's mean of centred features."""
     if targets.shape[1] == 1:  # A lone class lies at the centre. Its head says yes, until novel images teach it.
         return np.zeros((1, features.shape[1]), np.float32), np.full(1, span / 2, np.float32)

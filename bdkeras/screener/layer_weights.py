@@ -43,12 +43,6 @@ def trial_labels(labels: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.concatenate([np.flatnonzero(labels == label)[:each] for label in np.unique(labels)])[:count])
 
 
-def left_out_accuracy(config: DistanceConfig, pooled: np.ndarray, labels: np.ndarray) -> float:
-    """Return the share of labelled images that are nearest to the rest of their class, at the best of the ratios."""
-    classes, trials = _trials(config, pooled, labels)
-    return max(float(np.mean((each.distances.argmin(axis=1) == classes)[~each.alone])) for each in trials)
-
-
 def _trials(config: DistanceConfig, pooled: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, list[Gaussians]]:
     """Return some labelled images' classes, numbered with no gap, and their Gaussians at each candidate ratio."""
     _, classes = np.unique(labels, return_inverse=True)

@@ -12,6 +12,7 @@ from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.distances import Gaussians
 from bdkeras.screener.layer_weights import choose_layer_weights
 from bdkeras.screener.pseudo_labels import PseudoLabels, pseudo_label_pool
+from bdkeras.vectors import unit_length
 
 Judge = Callable[[ScreenerConfig, Components, TrainingSet], PseudoLabels]
 
@@ -42,6 +43,10 @@ class Projection:
     known_relative: np.ndarray
     known_plain: np.ndarray
     layer_weights: np.ndarray
+
+    def scaled(self, pooled: np.ndarray) -> np.ndarray:
+        """Return pooled features, (N, vectors, e), as the vectors whose components are taken."""
+        return ((unit_length(pooled) - self.mean) * self.scale).reshape(len(pooled), -1)
 
 
 def fit_projection(

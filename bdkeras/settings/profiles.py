@@ -1,4 +1,4 @@
-"""Profiles: names for what a user is willing to spend, which stand for a backbone and an image size."""
+"""Profiles: names for what a user is willing to spend, each a backbone that may teach a student."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from bdscreen.common.errors import UsageError, require_among
 
 PROFILES: Mapping[str, Mapping[str, Any]] = {
-    "light": {"backbone": "dinov2-small", "data.image_size": 112},
-    "standard": {"backbone": "dinov2-small", "data.image_size": None},
-    "strong": {"backbone": "dinov2-base", "data.image_size": None},
+    "light": {"backbone": "dinov2-small", "data.image_size": None, "student.enabled": True},
+    "standard": {"backbone": "dinov2-small", "data.image_size": None, "student.enabled": False},
+    "strong": {"backbone": "dinov2-base", "data.image_size": None, "student.enabled": False},
 }
 
 
@@ -21,6 +21,6 @@ def with_profile_spelled_out(values: Mapping[str, Any]) -> dict[str, Any]:
     if rest.get("backbone"):
         raise UsageError(
             f"The profile '{name}' chooses the backbone, and {rest['backbone']} is given too. Give one of the two; "
-            "data.image_size sets the pixels of any backbone."
+            "with --set student.enabled=true, any backbone teaches a student."
         )
     return {**PROFILES[name], **rest}

@@ -12,7 +12,14 @@ from bdkeras.backbones.pretrained import file_family, find_weights
 from bdkeras.runtime import backend_name
 from bdkeras.settings.data import AugmentSettings, DataSettings
 from bdkeras.settings.section import Section, Share
-from bdkeras.settings.training import DefectSettings, FinetuneSettings, FrozenSettings, NoveltySettings, TrainSettings
+from bdkeras.settings.training import (
+    DefectSettings,
+    FinetuneSettings,
+    FrozenSettings,
+    NoveltySettings,
+    StudentSettings,
+    TrainSettings,
+)
 from bdkeras.settings.values import Seconds
 from bdscreen.common.errors import UsageError, require_among
 
@@ -68,6 +75,8 @@ class Settings(Section):
     """How the heads learn from a pretrained backbone's cached features."""
     finetune: FinetuneSettings = FinetuneSettings()
     """The stage that trains a pretrained backbone's last blocks too."""
+    student: StudentSettings = StudentSettings()
+    """The small network that the `light` profile teaches."""
     defects: DefectSettings = DefectSettings()
     """Whether the model also looks for small defects, and which classes are such."""
     novelty: NoveltySettings = NoveltySettings()
@@ -103,6 +112,8 @@ class Settings(Section):
         find_backbone(self.backbone)
         if self.finetune.enabled:
             raise UsageError(f"--finetune needs a pretrained backbone, and {self.backbone} trains from scratch.")
+        if self.student.enabled:
+            raise UsageError(f"A student needs a pretrained backbone, and {self.backbone} trains from scratch.")
 
     def _check_pretrained(self) -> None:
         if self.finetune.enabled and self.train.decoupled_decay:

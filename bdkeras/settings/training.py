@@ -1,9 +1,10 @@
-"""The settings of training, of its frozen and fine-tuning stages, and of the threshold."""
+"""The settings of training, of its frozen, fine-tuning and teaching stages, and of the threshold."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from bdkeras.backbones.student_weights import DEFAULT_NETWORK
 from bdkeras.settings.section import Decay, Section
 
 
@@ -80,6 +81,21 @@ class FinetuneSettings(Section):
     """The number of pool images in a fine-tuning step, in place of `train.unlabeled_batch`."""
     whole_pool: bool = False
     """Never cut the pool, and start the time limit after the frozen stage. On if the run's length is not given."""
+
+
+class StudentSettings(Section):
+    """Teaching a small, fast network from the fitted model, which it then replaces."""
+
+    enabled: bool = False
+    """Teach a student, as `--profile light` does."""
+    network: str = DEFAULT_NETWORK
+    """The weights that it starts from: those of timm's `mobilenetv3_large_100`, as an `hf://` name or a folder."""
+    image_size: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] | None = None
+    """The side of its input in pixels, or null for 160; with a local score, for 224."""
+    steps: NonNegativeInt | None = None
+    """The number of steps in which it is tuned on pixels, or null to choose by the pool's size and the device."""
+    learning_rate: PositiveFloat = 0.00005
+    """Adam's learning rate in those steps."""
 
 
 class DefectSettings(Section):

@@ -11,6 +11,7 @@ from bdkeras.data.batches import BatchSampler, View, scan_draws
 from bdkeras.data.dataset import Dataset
 from bdkeras.devices.base import Devices
 from bdkeras.devices.cluster import current_cluster
+from bdkeras.methods import build_method
 from bdkeras.methods.stages import Arrays, Review, Scan, Stage
 from bdkeras.networks.building import Network, build_network
 from bdkeras.networks.inference import Runner, runner
@@ -18,7 +19,7 @@ from bdkeras.networks.trunks import Trunk
 from bdkeras.runtime import seeded
 from bdkeras.settings.schema import Settings
 from bdkeras.training.step import TrainingStep
-from bdkeras.training.timeline import Timeline, timeline_of
+from bdkeras.training.timeline import MakeMethod, Timeline, timeline_of
 from bdkeras.training.trainer import Trainer
 from bdscreen.common.parallel import map_ahead
 
@@ -35,12 +36,20 @@ class Job:
         taken: The step that the trainer's variables have reached.
     """
 
-    def __init__(self, settings: Settings, trunk: Trunk, dataset: Dataset, steps: int, devices: Devices) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        trunk: Trunk,
+        dataset: Dataset,
+        steps: int,
+        devices: Devices,
+        make_method: MakeMethod = build_method,
+    ) -> None:
         self.settings = settings
         self.steps = steps
         self.devices = devices
         self._trunk = trunk
-        self.timeline: Timeline = timeline_of(settings, dataset, steps, devices.replicas)
+        self.timeline: Timeline = timeline_of(settings, dataset, steps, devices.replicas, make_method)
         self.method = self.timeline.method
         self.trainer = self._make_trainer()
         self.trainer.restart_optimizer(self.timeline.schedule_length(0))

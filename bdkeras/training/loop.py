@@ -25,10 +25,11 @@ LONGEST_UNSAVED_SECONDS = 120
 Monitor = Callable[[keras.Model, float], dict[str, float]]
 
 
-def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
+def train(job: Job, run: RunFolder, monitor: Monitor | None = None, section: str | None = None) -> None:
     """Train from the run's newest checkpoint, or from step 0, to the job's last step.
 
     Ctrl-C and SIGTERM save a checkpoint and raise `Interrupted`. The `monitor`'s figures are logged and decide nothing.
+    `section` is that of the settings which has the job's learning rate, if it is not the run's main stage.
     """
     settings = job.settings.train
     cluster = current_cluster()
@@ -46,7 +47,7 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
     ):
         for step, logs in enumerate(job.run(start), start + 1):
             if not math.isfinite(logs["loss"]):
-                raise _diverged(job, step, saved_step)
+                raise _diverged(job, section, step, saved_step)
             unlogged.append(logs)
             advance(note=_progress_note(logs))
 
@@ -66,7 +67,7 @@ def train(job: Job, run: RunFolder, monitor: Monitor | None = None) -> None:
             if ending or overdue or step % settings.checkpoint_every == 0:
                 snapshot = job.trainer.snapshot()
                 if not all(np.isfinite(values).all() for values in snapshot.values()):
-                    raise _diverged(job, step, saved_step)
+                    raise _diverged(job, section, step, saved_step)
                 if cluster.is_chief:
                     checkpoints.save(step, snapshot)
                 saved_step, saved_at = step, monotonic()
@@ -107,10 +108,10 @@ def _resume(job: Job, checkpoints: Checkpoints) -> int:
     return step
 
 
-def _diverged(job: Job, step: int, saved_step: int) -> Error:
+def _diverged(job: Job, section: str | None, step: int, saved_step: int) -> Error:
     kept = f"the checkpoint of step {saved_step:,} is kept" if saved_step else "there was no checkpoint yet"
     return Error(
         f"The loss or the weights stopped being finite at step {step:,}; {kept}. Try a lower rate: "
-        f"--set {job.settings.tuning_section}.learning_rate={job.settings.train.learning_rate / 3:.2g} "
+        f"--set {section or job.settings.tuning_section}.learning_rate={job.settings.train.learning_rate / 3:.2g} "
         "with --overwrite or another --out."
     )

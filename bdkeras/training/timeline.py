@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from bdkeras.data.batches import View, stream_sizes
 from bdkeras.data.dataset import Dataset
@@ -10,6 +10,8 @@ from bdkeras.methods import build_method
 from bdkeras.methods.base import Method, Plan
 from bdkeras.methods.stages import Stage
 from bdkeras.settings.schema import Settings
+
+MakeMethod = Callable[[Settings, Plan], Method]
 
 
 class Stages:
@@ -72,7 +74,9 @@ class Timeline(Stages):
         return sum(sizes[view.stream] for view in self.views_of(self.stage_at(step)).values())
 
 
-def timeline_of(settings: Settings, dataset: Dataset, steps: int, replicas: int) -> Timeline:
+def timeline_of(
+    settings: Settings, dataset: Dataset, steps: int, replicas: int, make_method: MakeMethod = build_method
+) -> Timeline:
     """Make the settings' method for a run of this many steps, and lay its stages over them."""
     train = settings.train
     plan = Plan(
@@ -84,7 +88,7 @@ def timeline_of(settings: Settings, dataset: Dataset, steps: int, replicas: int)
         unlabeled_batch=train.unlabeled_batch,
         novel_examples=dataset.novel_count,
     )
-    method = build_method(settings, plan)
+    method = make_method(settings, plan)
     sizes = stream_sizes(method.streams, train.labeled_batch, train.unlabeled_batch, replicas)
     # The unlabelled batch doubles from each part of the run to the next.
     smaller_until = {}

@@ -50,7 +50,7 @@ class Provenance(TypedDict):
     """How a model was made. It holds no path: the model travels, and the names of its owner's folders should not."""
 
     method: str
-    training: Literal["scratch", "frozen", "finetuned", "keras"]
+    training: Literal["scratch", "frozen", "finetuned", "taught", "keras"]
     created: str
     bdkeras: str
     keras: str
@@ -65,6 +65,9 @@ class Provenance(TypedDict):
     novel_count: NotRequired[int]
     # Only with a pretrained backbone.
     backbone_digest: NotRequired[str]
+    # Only for a student: the backbone that taught it, and the terms of its own weights if they are the usual ones.
+    teacher: NotRequired[str]
+    weights_license: NotRequired[str]
     # Only where a local score was possible: why the model has one, or has none.
     local_score: NotRequired[str]
     # Only from `update`: the ids of the models that came before it, the latest last; and the content keys of the label

@@ -1,0 +1,143 @@
+"""The linear map from the student's features to its token for the whole image. It needs no backward pass.
+
+The token holds the student's prediction of the teacher's embedding, and its own features too. The prediction knows only
+the directions in which the training images differ, so alone it would be blind to a kind of image that they lack.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+from sklearn.utils.extmath import randomized_svd
+
+from bdkeras.student.config import RegressionConfig
+from bdkeras.vectors import TINY, sums_by
+
+# A channel is divided by its own deviation plus so many times its block's usual one, which a few labels give better.
+SMOOTHING = 2.0
+# The token's first channel is this constant, beside others of about unit length. The screener scales each token to
+# unit length, which would otherwise hide how far away a strange image lies.
+ANCHOR = 8.0
+
+
+@dataclass(frozen=True)
+class LinearMap:
+    """Takes features to features @ kernel + bias."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.kernel + self.bias
+
+
+@dataclass(frozen=True)
+class Regressor:
+    """Some images' features in several views each, ready to be regressed, whole or in folds.
+
+    Attributes:
+        scale: (d), multiplies the features, so that every block counts.
+        means: (N, d), each image's scaled features, averaged over its views.
+        deviations, owners: Each view's difference from that, and the index of its image.
+        scatter: (d, d), the deviations' sum of outer products.
+    """
+
+    config: RegressionConfig
+    scale: np.ndarray
+    means: np.ndarray
+    deviations: np.ndarray
+    owners: np.ndarray
+    scatter: np.ndarray
+
+    @classmethod
+    def of(
+        cls, config: RegressionConfig, features: np.ndarray, owners: np.ndarray, widths: list[int], labeled_count: int
+    ) -> Self:
+        """Return that of the views' `features`, which come from blocks of these `widths`.
+
+        The first images are labelled. They alone set the scale, so that no mix of the pool changes it.
+        """
+        spread = features[owners < labeled_count].std(axis=0, dtype=np.float32) + TINY
+        scales = []
+        for block in np.split(spread, np.cumsum(widths)[:-1]):
+            scale = 1 / (block + SMOOTHING * block.mean())
+            scales.append(scale / np.linalg.norm(scale * block) * len(block) ** 0.25)
+        scale = np.concatenate(scales)
+        scale /= np.linalg.norm(scale * spread)
+        deviations = features * scale
+        means = sums_by(owners, deviations) / np.bincount(owners).astype(np.float32)[:, None]
+        deviations -= means[owners]
+        return cls(config, scale, means, deviations, owners, deviations.T @ deviations)
+
+    def predictor(self, targets: np.ndarray) -> LinearMap:
+        """Return the ridge regression from an image's features to its row of the `targets`."""
+        space = self._whitened(np.arange(len(targets)))
+        weights, _ = _ridge(space.images, targets - targets.mean(axis=0), self.config.ridge)
+        return space.map_of(weights, targets.mean(axis=0))
+
+    def tokens(self, rows: np.ndarray, targets: np.ndarray, width: int) -> tuple[LinearMap, np.ndarray]:
+        """Return the map to tokens that is fitted to the `targets` of the images in `rows`, and their own tokens.
+
+        An image's own token holds the prediction that the others give it, so that it is as far off as a new image's.
+        """
+        config, space = self.config, self._whitened(rows)
+        weights, predicted = _ridge(space.images, targets - targets.mean(axis=0), config.ridge)
+        gain = 1 / _spread(predicted)
+        joined = np.concatenate([config.own_weight * space.images, gain * predicted], axis=1)
+        sketch_width = max(min(config.sketch, width // 4), width - len(rows))
+        axes = randomized_svd(joined, width - 1 - sketch_width, n_iter=2, random_state=0)[2].T
+        of_own, of_predicted = np.split(axes, [len(weights)])
+
+        sketch = config.own_weight * config.sketch_weight * _sketch_beside(of_own, width - 1 - axes.shape[1])
+        columns = [np.zeros((len(weights), 1)), config.own_weight * of_own + gain * weights @ of_predicted, sketch]
+        tokens = [np.full((len(rows), 1), ANCHOR), joined @ axes, space.images @ sketch]
+        to_tokens = space.map_of(np.concatenate(columns, axis=1, dtype=np.float32), ANCHOR * np.eye(width)[0])
+        return to_tokens, np.concatenate(tokens, axis=1, dtype=np.float32)
+
+    def _whitened(self, rows: np.ndarray) -> "_Space":
+        """Shrink the directions in which the views of one image differ, going by the images in `rows` alone."""
+        left_out = self.deviations[~np.isin(self.owners, rows)]
+        covariance = self.scatter - left_out.T @ left_out
+        covariance /= self.config.view_variance * (len(self.deviations) - len(left_out))
+        covariance[np.diag_indices_from(covariance)] += 1
+        factor = linalg.cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+        center = self.means[rows].mean(axis=0)
+        images = linalg.solve_triangular(factor, (self.means[rows] - center).T, lower=True, check_finite=False).T
+        spread = _spread(images)
+        return _Space(self.scale / spread, center / spread, factor, images / spread)
+
+
+@dataclass(frozen=True)
+class _Space:
+    """Whitened features: (features × scale − center) @ factor⁻ᵀ. `images` has those that it was fitted to."""
+
+    scale: np.ndarray
+    center: np.ndarray
+    factor: np.ndarray
+    images: np.ndarray
+
+    def map_of(self, kernel: np.ndarray, bias: np.ndarray) -> LinearMap:
+        """Return a linear map of whitened features as one of the raw ones."""
+        kernel = linalg.solve_triangular(self.factor, kernel, trans="T", lower=True, check_finite=False)
+        return LinearMap(self.scale[:, None] * kernel, (bias - self.center @ kernel).astype(np.float32))
+
+
+def _ridge(features: np.ndarray, targets: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weights for centred features and targets, and each row's prediction by the other rows."""
+    # The 1 stands for an intercept. Without it, the others' sum would give a centred row's target away.
+    inverse = linalg.inv((features @ features.T).astype(float) + 1 + ridge * np.eye(len(features)), assume_a="pos")
+    duals = inverse @ targets
+    left_out = targets - duals / np.diag(inverse)[:, None]
+    return features.T @ duals.astype(np.float32), left_out.astype(np.float32)
+
+
+def _sketch_beside(axes: np.ndarray, count: int) -> np.ndarray:
+    """Return `count` random directions that keep, on average, the length of whatever the `axes` leave out."""
+    random = np.random.default_rng(0).standard_normal((len(axes), count), np.float32) / count**0.5
+    basis, _ = np.linalg.qr(axes)
+    return random - basis @ (basis.T @ random)
+
+
+def _spread(vectors: np.ndarray) -> float:
+    return float(np.sqrt(vectors.var(axis=0).sum())) or 1.0
