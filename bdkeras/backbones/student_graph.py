@@ -6,11 +6,12 @@ tf2onnx would put transposes around every block, which cost as much as the convo
 from typing import Any
 
 import keras
+import numpy as np
 import onnx
 
 from bdkeras import layers
 from bdkeras.backbones.family import network_of
-from bdkeras.backbones.onnx_graph import Graph
+from bdkeras.backbones.onnx_graph import IMAGE, Graph
 from bdkeras.layers.mobilenet import Activation, is_depthwise, run_mobilenet
 from bdkeras.layers.student import ROOT_EPSILON
 
@@ -44,9 +45,8 @@ class _NetworkGraph(Graph):
 def student_graph(model: keras.Model) -> onnx.ModelProto:
     """Return a `student_encoder` or a `feature_model` in ONNX, from a uint8 `image` to `tokens`."""
     network, by_class = network_of(model), {type(layer): layer for layer in model.layers}
-    graph, rescaling = _NetworkGraph(network), by_class[keras.layers.Rescaling]
-    images = graph("Transpose", graph.rescaled_image(rescaling.scale, rescaling.offset), perm=[0, 3, 1, 2])
-    reading = run_mobilenet(graph, network.shapes, images)
+    graph = _NetworkGraph(network)
+    reading = run_mobilenet(graph, network.shapes, _normalized(graph, by_class[keras.layers.Rescaling]))
     means = graph("Flatten", graph("Concat", *reading.means, axis=1))
     features = graph("Div", means, graph("Sqrt", graph("Add", graph("Abs", means), ROOT_EPSILON)))
 
@@ -63,6 +63,13 @@ def student_graph(model: keras.Model) -> onnx.ModelProto:
             tokens.append(_padded(graph, patches, to_tokens.width - channels))
         graph("Concat", *tokens, axis=1)
     return graph.as_encoder(model.input.shape[1], model.output.shape[1:])
+
+
+def _normalized(graph: Graph, rescaling: keras.layers.Rescaling) -> Any:
+    """Add the input's scaling. It follows the transposition, as it is ten times slower on three values at a time."""
+    planes = graph("Cast", graph("Transpose", IMAGE, perm=[0, 3, 1, 2]), to=onnx.TensorProto.FLOAT)
+    scale, offset = (np.reshape(values, (-1, 1, 1)) for values in (rescaling.scale, rescaling.offset))
+    return graph("Add", graph("Mul", planes, scale), offset)
 
 
 def _sequence(graph: Graph, feature_map: str) -> Any:
