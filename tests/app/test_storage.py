@@ -152,6 +152,29 @@ def test_downloads_overlap(relay):
     assert rows_of("s3://lab/many") == rows_of("many") and not eight_at_once.broken
 
 
+def test_a_listed_object_takes_one_request(relay):
+    assert rows_of("s3://lab/many") == rows_of("many")
+    assert sum(".png" in line for line in relay.requests) == MANY
+
+
+def test_an_object_that_changes_after_the_listing_is_read_as_it_is_then(relay, bucket, monkeypatch):
+    small, large = Path("many/00.png").read_bytes(), Path("in/large.jpg").read_bytes()
+    bucket.pipe("lab/changing/gone.png", small)
+    bucket.pipe({"lab/changing/grown.jpg": small, "lab/changing/shrunk.png": large, "lab/changing/void.png": small})
+    entries_in = storage.entries_in
+
+    def changing(folder):
+        entries = entries_in(folder)
+        bucket.pipe({"lab/changing/grown.jpg": large, "lab/changing/shrunk.png": small, "lab/changing/void.png": b""})
+        bucket.rm_file("lab/changing/gone.png")
+        return entries
+
+    monkeypatch.setattr(storage, "entries_in", changing)
+    gone, grown, shrunk, void = rows_of("s3://lab/changing")
+    assert [grown.novelty, shrunk.novelty] == [row.novelty for row in rows_of(["in/large.jpg", "many/00.png"])]
+    assert (gone.error, void.error) == ("no such file", "the file is empty")
+
+
 def test_large_objects_wait_for_their_turn_or_are_refused_unread(relay, monkeypatch):
     monkeypatch.setattr(fetching, "LARGEST_AHEAD_BYTES", 1000)
     monkeypatch.setattr(limits, "MOST_BYTES", Path("in/large.jpg").stat().st_size - 1)
@@ -369,6 +392,10 @@ class Bucket(fsspec.get_filesystem_class("memory")):
         if path.endswith(self.forbidden):
             raise OSError(f"Forbidden: {path}")
         return super().info(path, **options)
+
+    def cat_file(self, path, **options):
+        self.info(path)
+        return super().cat_file(path, **options)
 
 
 def test_one_forbidden_object_gets_an_error_row_and_keys_that_expire_stop_the_job(monkeypatch):

@@ -31,6 +31,12 @@ HIDDEN = "hidden-"
 SHORTEST_SECRET = 4
 
 
+class ListedUrl(str):
+    """The URL of an object whose `size` came with its folder's listing, if the store tells."""
+
+    size: int | None
+
+
 def is_url(path: object) -> bool:
     """Tell whether this is a URL. A `Path` never is, as it does not keep the two slashes."""
     return isinstance(path, str) and "://" in path and URL.match(path) is not None

@@ -1,12 +1,13 @@
 """Downloading images from their URLs, many at once, while the model works on earlier ones."""
 
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bdscreen.common import storage
 from bdscreen.common.parallel import POLL_SECONDS
-from bdscreen.common.urls import is_url, public, split_query
+from bdscreen.common.urls import ListedUrl, is_url, public, split_query
 from bdscreen.images.in_memory import InMemory, Readable
 from bdscreen.images.limits import Refusal
 from bdscreen.images.opening import check_worth_opening
@@ -35,7 +36,8 @@ class Downloads:
         """Start the download of a URL, and return anything else as it is."""
         if not is_url(path) or frame_in(path):
             return path
-        return Download(str(path), self, self._submit(str(path), ahead=True))
+        listed_size = path.size if isinstance(path, ListedUrl) else None
+        return Download(str(path), self, self._submit(str(path), ahead=True, listed_size=listed_size))
 
     def stop(self) -> None:
         """Give up what has not arrived. Whoever waits for it gets a CancelledError."""
@@ -47,14 +49,14 @@ class Downloads:
         """Return an image once it has arrived."""
         return self._result(download.early) or self._result(self._submit(download.url, ahead=False))
 
-    def _submit(self, url: str, ahead: bool) -> "AsyncResult[Any]":
+    def _submit(self, url: str, ahead: bool, listed_size: int | None = None) -> "AsyncResult[Any]":
         if self._stopped:
             raise CancelledError
         if self._pool is None:
             from multiprocessing.pool import ThreadPool  # Local files should not wait for this import.
 
             self._pool = ThreadPool(DOWNLOADS_AT_ONCE)
-        return self._pool.apply_async(_fetch, (url, ahead))
+        return self._pool.apply_async(_fetch, (url, ahead, listed_size))
 
     def _result(self, pending: "AsyncResult[Any]") -> Any:
         while not pending.ready():
@@ -94,9 +96,15 @@ def _decode(name: str, video: str, seconds: float) -> Fetched:
         return Unreadable(reason_for(error))
 
 
-def _fetch(url: str, ahead: bool) -> Fetched | None:
+def _fetch(url: str, ahead: bool, listed_size: int | None = None) -> Fetched | None:
     name = split_query(public(url))[0]
     try:
+        # Asking for the size would double the requests. A byte more shows whether the object has grown since.
+        if listed_size and listed_size <= LARGEST_AHEAD_BYTES:
+            check_worth_opening(name, listed_size)
+            with suppress(storage.UnreachableError):  # That is also how a store refuses a range of an emptied object.
+                if len(content := storage.read(url, listed_size + 1)) <= listed_size:
+                    return InMemory(name, content)
         if (size := storage.size_of(url)) is not None:
             check_worth_opening(name, size)
         if ahead and (size or 0) > LARGEST_AHEAD_BYTES:

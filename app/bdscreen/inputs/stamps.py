@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from bdscreen.common import storage
-from bdscreen.common.urls import is_url, on_disk
+from bdscreen.common.urls import ListedUrl, is_url, on_disk
 
 # What the stores call a checksum, or else a time. The first that an object has is used.
 MARKS = ("ETag", "etag", "md5Hash", "generation", "Content-MD5", "Last-Modified", "LastModified", "mtime", "created")
@@ -19,7 +19,7 @@ class Stamp(NamedTuple):
     changed: float | None
 
 
-class StampedUrl(str):
+class StampedUrl(ListedUrl):
     """The URL of an object whose stamp came with its folder's listing, and so needs no request."""
 
     stamp: Stamp | None

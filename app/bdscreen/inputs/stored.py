@@ -118,7 +118,7 @@ def _entries(folder: str, left_out: LeftOut) -> dict[str, str]:
         entries: dict[str, str] = {}
         for name, details in storage.entries_in(folder).items():
             entries[name] = url = StampedUrl(f"{folder}/{name.removesuffix('/')}")
-            url.stamp = stamp_in(details)
+            url.stamp, url.size = stamp_in(details), details.get("size")
         return entries
     except storage.ForbiddenError:
         left_out.add_unlisted(folder, "forbidden")
