@@ -3,7 +3,7 @@
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +22,8 @@ TOKENS = "tokens"
 LARGEST_WEIGHT = 63
 # The opset in which ReduceMax's axes changed from an attribute to an input. A user's ONNX encoder may have it.
 AXES_AS_INPUT_SINCE = 18
+# Smaller kernels are a sixteenth of a student's weights, so rounding them would save little.
+FEWEST_WEIGHTS_TO_ROUND = 30_000
 SHARED_CONSTANTS = {
     "int8/step": np.float32(1 / 127),
     "int8/tiny": np.float32(1e-12),
@@ -54,8 +56,10 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Return the model with its backbone in float16. Its input and outputs keep their types."""
+def to_fp16(model: onnx.ModelProto, weights_only: bool = False) -> onnx.ModelProto:
+    """Return the model with its backbone in float16, or only the weights. Its input and outputs keep their types."""
+    if weights_only:
+        return _with_stored_factors(model, lambda weights: [weights.astype(np.float16)])
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
@@ -87,10 +91,11 @@ def _skip_round_trips(graph: onnx.GraphProto) -> None:
         graph.node.remove(halved[name])
 
 
-def to_int8(model: onnx.ModelProto, samples: Pixels) -> onnx.ModelProto:
+def to_int8(model: onnx.ModelProto, samples: Pixels, weights_only: bool = False) -> onnx.ModelProto:
     """Return the model with its backbone in int8: dynamically for a transformer, statically for a convolutional one.
 
     In neither scheme does an image's result depend on its batch, as it would with the usual dynamic one.
+    `weights_only` is for a student, whose decisions int8 activations would change, and at no gain in speed.
     """
     sizes = {constant.name: np.prod(constant.dims) for constant in model.graph.initializer}
     nodes = backbone_nodes(model)
@@ -100,12 +105,16 @@ def to_int8(model: onnx.ModelProto, samples: Pixels) -> onnx.ModelProto:
     def weight_count(layers: list[onnx.NodeProto]) -> int:
         return sum(sizes[node.input[1]] for node in layers)
 
-    if weight_count(products) > weight_count(convolutions):
+    # First, as quantising may change the given model.
+    mean = _mean_tokens(model, samples) if any(TOKENS in node.output for node in nodes) else None
+    if weights_only:
+        quantized = _with_stored_factors(model, _int8_factors)
+    elif weight_count(products) > weight_count(convolutions):
         quantized = _with_a_scale_for_each_token(model, {node.name for node in products})
     else:
         quantized = _with_fixed_scales(model, [node.name for node in nodes], samples)
-    if any(TOKENS in node.output for node in nodes):
-        _shift_tokens(quantized, _mean_tokens(model, samples) - _mean_tokens(quantized, samples))
+    if mean is not None:
+        _shift_tokens(quantized, mean - _mean_tokens(quantized, samples))
     return quantized
 
 
@@ -124,6 +133,48 @@ def _shift_tokens(model: onnx.ModelProto, shift: np.ndarray) -> None:
     last.output[list(last.output).index(TOKENS)] = "int8/tokens"
     model.graph.initializer.append(numpy_helper.from_array(shift.astype(np.float32), "int8/shift"))
     model.graph.node.insert(place + 1, helper.make_node("Add", ["int8/tokens", "int8/shift"], [TOKENS]))
+
+
+def _with_stored_factors(
+    model: onnx.ModelProto, factors_of: Callable[[np.ndarray], list[np.ndarray]]
+) -> onnx.ModelProto:
+    """Store each of the backbone's large kernels as its factors, the first of a smaller type. Return the model.
+
+    A runtime multiplies them out once, as it loads the file, and then computes in float32.
+    """
+    graph = model.graph
+    kernels = {node.input[1] for node in backbone_nodes(model) if node.op_type in ("Conv", "MatMul")}
+    large = [
+        each for each in graph.initializer if each.name in kernels and np.prod(each.dims) >= FEWEST_WEIGHTS_TO_ROUND
+    ]
+    for kernel in large:
+        name, factors = kernel.name, factors_of(numpy_helper.to_array(kernel))
+        stored = [numpy_helper.from_array(factor, f"{name}/{index}") for index, factor in enumerate(factors)]
+        nodes = [helper.make_node("Cast", [stored[0].name], [f"{name}/floats"], to=TensorProto.FLOAT)]
+        for scales in stored[1:]:
+            nodes.append(helper.make_node("Mul", [nodes[-1].output[0], scales.name], [f"{scales.name}/scaled"]))
+        nodes[-1].output[0] = name
+        graph.initializer.remove(kernel)
+        graph.initializer.extend(stored)
+        for node in reversed(nodes):
+            graph.node.insert(0, node)
+    return model
+
+
+def _int8_factors(weights: np.ndarray) -> list[np.ndarray]:
+    """Return bytes and two scales, one for each input channel and one for each output, whose product is the kernel.
+
+    A student's features differ so much in size that the outputs' scales alone would give several times the error.
+    """
+
+    def largest(values: np.ndarray, channel_axis: int) -> np.ndarray:
+        others = tuple(axis for axis in range(values.ndim) if axis != channel_axis)
+        return np.maximum(np.abs(values).max(axis=others, keepdims=True), np.float32(1e-12))
+
+    outputs, inputs = (1, 0) if weights.ndim == 2 else (0, 1)
+    of_inputs = largest(weights, inputs)
+    of_outputs = largest(weights / of_inputs, outputs) / 127
+    return [np.rint(weights / of_inputs / of_outputs).astype(np.int8), of_inputs, of_outputs]
 
 
 def _with_a_scale_for_each_token(model: onnx.ModelProto, names: set[str]) -> onnx.ModelProto:

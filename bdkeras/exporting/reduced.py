@@ -23,7 +23,7 @@ from bdscreen.common.files import native, path_hash, replacing
 from bdscreen.common.parallel import map_ahead
 from bdscreen.images.reading import Pixels, read_image
 from bdscreen.inputs.scanning import find_images, require_existing
-from bdscreen.model.file import OUTPUTS, ModelFile
+from bdscreen.model.file import OUTPUTS, ModelFile, is_student
 from bdscreen.model.metadata import Metadata, Reduction
 from bdscreen.model.sessions import Device
 from bdscreen.model.training_summary import ONNX_KEY as SUMMARY_KEY
@@ -36,6 +36,7 @@ IMAGES_COMPARED, ENOUGH_TO_COMPARE = 300, 100
 # An int8 model is fitted on these, and they take no part in the comparison.
 IMAGES_FOR_FITTING = 100
 FEWEST_IMAGES = 10
+NO_FASTER = "unchanged: a student still computes in fp32, and only its file shrinks"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
     console.say(f"Comparing {precision} with fp32 on {len(images):,} images.")
     if len(images) < ENOUGH_TO_COMPARE:
         console.warn("so few images show only a large loss. Give a folder of a few hundred typical ones as --images.")
-    model = _converted(full.path, precision, fitting)
+    weights_only = is_student(full.metadata)
+    model = _converted(full.path, precision, fitting, weights_only)
     with replacing(path) as temporary:
         temporary.write_bytes(stamped(model, full.metadata, {}))
         before = _measure(full, images)
@@ -83,10 +85,10 @@ def write_reduced(run: RunFolder, precision: str, path: Path, folder: Path | Non
         agreement = float(np.mean(old_answers == new_answers))
         other_flag = int(np.sum((old_answers == NOVEL_CLASS) != (new_answers == NOVEL_CLASS)))
         other_class = int(np.sum(old_answers != new_answers)) - other_flag
+        speed = f"{before.images_per_second:,.1f} -> {after.images_per_second:,.1f} images/s on {full.provider}"
         console.say(
             f"Size       {full.path.stat().st_size / 1e6:,.1f} MB -> {temporary.stat().st_size / 1e6:,.1f} MB\n"
-            f"Speed      {before.images_per_second:,.1f} -> {after.images_per_second:,.1f} images/s "
-            f"on {full.provider}\n"
+            f"Speed      {NO_FASTER if weights_only else speed}\n"
             f"Threshold  {full.metadata.threshold:.4g} -> {metadata.threshold:.4g}\n"
             f"Decisions  {agreement:.1%} the same; {other_flag:,} differ in the flag, and {other_class:,} in the class"
         )
@@ -106,10 +108,10 @@ def _disagrees(changes: int, images: int) -> bool:
     return bool(binom.cdf(changes - 1, images, 1 - SMALLEST_AGREEMENT) >= SURE_ENOUGH)
 
 
-def _converted(source: Path, precision: str, images: Pixels) -> onnx.ModelProto:
+def _converted(source: Path, precision: str, images: Pixels, weights_only: bool) -> onnx.ModelProto:
     try:
         model = onnx.load(source)
-        return to_fp16(model) if precision == "fp16" else to_int8(model, images)
+        return to_fp16(model, weights_only) if precision == "fp16" else to_int8(model, images, weights_only)
     except OSError:
         raise
     except Exception as error:  # onnxruntime's tools raise many kinds.

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 import pytest
 
@@ -20,7 +21,7 @@ def test_a_convolutional_network(precision, run, task, tmp_path):
 
 
 def test_a_model_that_disagrees_is_refused_unless_forced(run, tmp_path, monkeypatch):
-    def swapped(model):
+    def swapped(model, _):
         next(node for node in model.graph.node if node.op_type == "Sigmoid").op_type = "Neg"
         return model
 
@@ -62,6 +63,49 @@ def test_a_transformer_s_products_are_quantised_in_any_opset(opset):
     np.testing.assert_allclose(result, tokens @ weights, atol=0.2)
 
 
+def encoder_of(operator, weights):
+    """Return a model from an `image` of 4 x 4 pixels to `tokens`, and on to an `embedding`."""
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+    encoder (uint8[N, 4, 4, 3] image) => (float[N, 700] embedding) <int64[4] sides = {{0, 48, 1, 1}}> {{
+        pixels = Cast<to = 1>(image)
+        x = {"Reshape(pixels, sides)" if operator == "Conv" else "Flatten(pixels)"}
+        [layer] tokens = {operator}(x, weights)
+        embedding = Flatten(tokens)
+    }}"""
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights.astype("f4"), "weights"))
+    return model
+
+
+def embedded(model, images):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(["embedding"], {"image": images})[0]
+
+
+def test_a_pretrained_convolutional_backbone_is_quantised():
+    generator = np.random.default_rng(0)
+    model, images = (
+        encoder_of("Conv", generator.normal(size=(700, 48, 1, 1))),
+        generator.integers(256, size=(9, 4, 4, 3), dtype="u1"),
+    )
+    expected = embedded(model, images)
+    np.testing.assert_allclose(embedded(reduced.to_int8(model, images), images), expected, atol=0.1 * expected.std())
+
+
+@pytest.mark.parametrize("operator", ["Conv", "MatMul"])
+def test_int8_weights_keep_the_channels_whose_weights_are_all_small(operator):
+    generator = np.random.default_rng(0)
+    weights = generator.normal(size=(48, 700)) * np.geomspace(1, 1000, 700)
+    weights[0], weights[1], weights[:, 0] = 1000 * weights[0], 0, 0
+    images = generator.integers(256, size=(9, 4, 4, 3), dtype="u1")
+    images[:, 0, 0, 0] = 0  # The large weights add nothing.
+    model = encoder_of(operator, weights.T[..., None, None] if operator == "Conv" else weights)
+    expected, size = embedded(model, images), model.ByteSize()
+    small = reduced.to_int8(model, images, weights_only=True)
+    onnx.checker.check_model(small, full_check=True)
+    errors = np.abs(embedded(small, images) - expected)[:, 1:] / expected.std(axis=0)[1:]
+    assert np.median(errors) < 0.1 and small.ByteSize() < 0.35 * size
+
+
 @pytest.mark.parametrize(
     ("changes", "images", "refused"), [(1, 20, False), (3, 20, True), (9, 300, False), (13, 300, True)]
 )
@@ -71,7 +115,7 @@ def test_a_refusal_needs_evidence(changes, images, refused):
 
 def test_int8_is_compared_on_other_images_than_it_was_fitted_on(run, tmp_path, monkeypatch):
     fitted, compared, measure = set(), set(), reduced._measure
-    monkeypatch.setattr(reduced, "to_int8", lambda model, images: fitted.update(map(bytes, images)) or model)
+    monkeypatch.setattr(reduced, "to_int8", lambda model, images, _: fitted.update(map(bytes, images)) or model)
     monkeypatch.setattr(
         reduced, "_measure", lambda model, images: compared.update(map(bytes, images)) or measure(model, images)
     )

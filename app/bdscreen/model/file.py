@@ -91,6 +91,11 @@ def batch_size_for(image_size: int, gpu: bool = False) -> int:
     return on_cpu * GPU_FACTOR if gpu else on_cpu
 
 
+def is_student(metadata: Metadata) -> bool:
+    """Tell whether a model is a small network that another has taught."""
+    return metadata.provenance.get("training") == "taught"
+
+
 def _load_failure(path: Path, error: Exception) -> Error:
     """Return an error that says why onnxruntime could not load a file, judging by its first and last bytes."""
     with path.open("rb") as file:
@@ -144,8 +149,8 @@ class ModelFile:
     def _move_to(self, device: Device) -> None:
         """Load the model onto the GPU, if that is asked for or would be faster."""
         reduction = self.metadata.provenance.get("reduced")
-        # CUDA lacks the int8 operators, so each would send its tensors to the CPU and back.
-        is_int8 = reduction is not None and reduction["precision"] == "int8"
+        # CUDA lacks the int8 operators, so each would send its tensors to the CPU and back. A student has none.
+        is_int8 = reduction is not None and reduction["precision"] == "int8" and not is_student(self.metadata)
         if device == "gpu":
             self._session = gpu_session(self.path)
             if is_int8:
