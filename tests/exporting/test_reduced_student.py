@@ -1,4 +1,4 @@
-"""`export --precision` of a student."""
+"""A student's file: at a lower precision, and on an image that comes alone."""
 
 import shutil
 
@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 import bdkeras
+import bdscreen
 from bdscreen.model import file
 from bdscreen.model.file import ModelFile
 from helpers import invoke
@@ -41,3 +42,13 @@ def test_only_the_file_shrinks(student, task, tmp_path, monkeypatch, precision, 
     monkeypatch.setattr(file, "gpu_session", lambda path: moved.append(path) or file.open_session(path))
     ModelFile(path)
     assert moved == [path]  # Other int8 models stay on the CPU.
+
+
+def test_each_image_runs_alone(student, task, monkeypatch):
+    sizes, run = set(), ModelFile.run
+    monkeypatch.setattr(
+        ModelFile, "run", lambda model, images, *rest: sizes.add(len(images)) or run(model, images, *rest)
+    )
+    together = bdkeras.predict(student, task / "test", device="cpu", scores=True).rows
+    predictor = bdscreen.Predictor(student, device="cpu")
+    assert [predictor.predict(row.path)[0] for row in together] == together and sizes == {1}

@@ -197,6 +197,8 @@ class ModelFile:
     @property
     def batch_size(self) -> int:
         """The number of images that are run at once."""
+        if is_student(self.metadata) and self.provider != CUDA:
+            return 1  # A batch saves a seventh of the time, but the novelty's last digit varies with the place in it.
         return batch_size_for(self.metadata.image_size, self.provider == CUDA)
 
     def pad_only_if_needed(self) -> None:
