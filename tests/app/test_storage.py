@@ -28,6 +28,7 @@ import s3_server
 from bdscreen import cli
 from bdscreen.common import storage
 from bdscreen.images import fetching, limits
+from bdscreen.model.file import ModelFile
 from bdscreen.outputs import stored_rows
 from color_model import write_color_model
 from helpers import contents, finish, invoke, start, without
@@ -141,15 +142,17 @@ def test_a_dropped_download_is_tried_again_and_never_becomes_an_error_row(relay)
     assert tries["GET /lab/many/35.png HTTP/1.1"] == 3
 
 
-def test_downloads_overlap(relay):
-    eight_at_once = threading.Barrier(8, timeout=20)
+@pytest.mark.parametrize("batch_size", [1, 16])
+def test_downloads_overlap(relay, monkeypatch, batch_size):
+    monkeypatch.setattr(ModelFile, "batch_size", batch_size)
+    twenty_at_once = threading.Barrier(20, timeout=20)
 
     def fate(line):
-        if re.match(r"GET /lab/many/0[0-7]", line):
-            eight_at_once.wait()
+        if re.match(r"GET /lab/many/[01]", line):
+            twenty_at_once.wait()
 
     relay.fate = fate
-    assert rows_of("s3://lab/many") == rows_of("many") and not eight_at_once.broken
+    assert rows_of("s3://lab/many") == rows_of("many") and not twenty_at_once.broken
 
 
 def test_a_listed_object_takes_one_request(relay):

@@ -18,6 +18,8 @@ THREADS = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity
 # How long a batch waits to be filled before it is run as it is.
 PATIENCE_SECONDS = 0.5
 POLL_SECONDS = 0.02
+# Taking an item may start its download, and a fast model with a batch of one needs many of those on their way.
+FEWEST_AHEAD = 32
 
 
 def map_ahead(
@@ -63,7 +65,7 @@ def batches_ahead(
 
 def _arriving(items: Iterable[Item], size: int, patience: float = PATIENCE_SECONDS) -> Iterator[list[Item]]:
     """Yield lists of `size` items, or of what came in a short while, which may be nothing. The last is short."""
-    arrived: queue.Queue[Item] = queue.Queue(4 * size)
+    arrived: queue.Queue[Item] = queue.Queue(max(4 * size, FEWEST_AHEAD))
     outcome: Future[None] = Future()
     abandoned = threading.Event()
 
