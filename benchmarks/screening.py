@@ -12,6 +12,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,9 @@ def write_noise(folder: Path) -> list[Path]:
 def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path, settings: dict[str, Any]) -> dict[str, Any]:
     with (out / "labels.csv").open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([("path", "label"), *task.labeled])
+    began = monotonic()
     run = bdkeras.fit(labeled=out / "labels.csv", unlabeled=paths_of(task.pool), out=out / "run", settings=settings)
+    seconds = monotonic() - began
 
     model = Exported(out / "run", out / "tokens")
     names, threshold = model.metadata.class_names, model.metadata.threshold
@@ -69,12 +72,14 @@ def run_case(task: Task, foreign: list[Path], noise: list[Path], out: Path, sett
             "true": 1 - len(known_in_pool) / len(task.pool) if task.pool else None,
             "pool_flagged": float(np.mean(model.run(known_in_pool)[1] > threshold)) if task.pool else None,
         },
+        "seconds": seconds,
         "calibration": run["calibration"],
         "findings": run["findings"],
     }
 
 
-def main(tasks: Path, out: Path, pools: list[str], settings: dict[str, Any]) -> None:
+def results_of(tasks: Path, out: Path, pools: list[str], settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """Run the cases that `out` lacks, and return the results of all."""
     out.mkdir(parents=True, exist_ok=True)
     samples = {
         folder.name.rsplit("-", 2)[0]: paths_of(read_task(folder).test)[::10] for folder in tasks.glob("balanced/*-0")
@@ -90,7 +95,7 @@ def main(tasks: Path, out: Path, pools: list[str], settings: dict[str, Any]) -> 
                     result = run_case(task, foreign, write_noise(Path(scratch, "noise")), Path(scratch), settings)
                 file.write_text(json.dumps(result | {"task": name, "case": folder.name, "pool": pool}))
             results.append(json.loads(file.read_text()))
-    print_tables(results)
+    return results
 
 
 if __name__ == "__main__":
@@ -98,7 +103,7 @@ if __name__ == "__main__":
     parser.add_argument("tasks", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--pool", action="append", choices=POOLS, help="the kinds of pool; by default all")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="such as profile=light")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="such as profile=strong")
     given = parser.parse_args()
     changes = {key: yaml.safe_load(value) for key, _, value in (pair.partition("=") for pair in given.set)}
-    main(given.tasks.absolute(), given.out.absolute(), given.pool or list(POOLS), changes)
+    print_tables(results_of(given.tasks.absolute(), given.out.absolute(), given.pool or list(POOLS), changes))

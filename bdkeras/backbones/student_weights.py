@@ -1,9 +1,10 @@
 """The pretrained weights that the student starts from: timm's MobileNetV3-Large, from Hugging Face or a folder."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from safetensors import SafetensorError
@@ -40,6 +41,20 @@ class StudentWeights:
     mean: list[float]
     deviation: list[float]
     digest: str
+
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        """Return the convolutions' values, each under a name of its own."""
+        return {
+            f"{name}/{part}": values
+            for name, each in self.convolutions.items()
+            for part, values in each._asdict().items()
+        }
+
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> Self:
+        """Return the weights with the values that another's `as_arrays` gave."""
+        parts = Convolution._fields
+        changed = {name: Convolution(*(arrays[f"{name}/{part}"] for part in parts)) for name in self.convolutions}
+        return replace(self, convolutions=changed)
 
 
 def find_student_weights(name: str) -> StudentWeights:

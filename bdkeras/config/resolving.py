@@ -10,7 +10,16 @@ from bdkeras.data.moves import moves_of
 from bdkeras.methods import METHODS, bases_of, method_overrides, require_can_wrap, under_own_name
 from bdkeras.settings.kinds import kinds_by_key
 from bdkeras.settings.profiles import with_profile_spelled_out
-from bdkeras.settings.recipes import PATH_KEYS, SCHEDULE_KEYS, checked, flattened, laid_over, read_recipe, recipe_file
+from bdkeras.settings.recipes import (
+    PATH_KEYS,
+    SCHEDULE_KEYS,
+    WEIGHT_KEYS,
+    checked,
+    flattened,
+    laid_over,
+    read_recipe,
+    recipe_file,
+)
 from bdkeras.settings.schema import Settings
 from bdkeras.settings.training import FinetuneSettings, TrainSettings
 from bdscreen.common.console import warn
@@ -60,7 +69,7 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
         if pretrained:
             # The pool adds far more than a few minutes of tuning do, so only a limit that was asked for may cut it.
             values.setdefault("finetune.whole_pool", True)
-    if frozen:
+    if frozen and not values.get("student.enabled"):
         _warn_of_augmentation(overrides)
     if values.get("augment.policy") == "keras-cv" and values.get("train.xla") is None:
         values["train.xla"] = False
@@ -86,9 +95,9 @@ def _moved_along(recipe: StrPath) -> dict[str, Any]:
     for key in (f"data.{name}" for name in PATH_KEYS):
         if values.get(key):
             values[key] = list(map(followed, values[key]))
-    for key in ("data.folder", "data.image_folder", "backbone"):
-        # A backbone goes by its path in a run's record, so a copy must not replace one that is still there.
-        if values.get(key) and not (key == "backbone" and Path(values[key]).exists()):
+    for key in ("data.folder", "data.image_folder", *WEIGHT_KEYS):
+        # Weights go by their path in a run's record, so a copy must not replace those that are still there.
+        if values.get(key) and not (key in WEIGHT_KEYS and Path(values[key]).exists()):
             place = Path(values[key])
             values[key] = str(followed(place)) if followed(place) != place else values[key]
     return values

@@ -13,10 +13,12 @@ from bdkeras.data.store import Store
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache
 from bdkeras.features.tokens import pooled_features
+from bdkeras.networks.inference import run_rows
 from bdkeras.pipeline.frozen import Surveyed
 from bdkeras.pipeline.steps import Inputs, store_pixels
 from bdkeras.student.config import StudentConfig, ViewConfig
-from bdkeras.student.regression import Regressor
+from bdkeras.student.foreign import foreign_images
+from bdkeras.student.regression import Blocks, Regressor
 from bdkeras.student.running import student_runner
 from bdkeras.student.views import CHANGES, Symmetries, derived_key, is_harmless, trial_rows, view_of
 from bdscreen.common.console import counted
@@ -91,10 +93,18 @@ class Classroom:
         cache.add_images(views, view, "Showing the student")
         return cache.tokens_of(list(views))
 
+    def foreign_features(self, weights: StudentWeights) -> np.ndarray:
+        """Return the network's features of the `foreign_images`."""
+        run = student_runner(feature_model(weights, self.image_size), self.inputs.devices)
+        return run_rows(run, foreign_images(self.image_size))
+
     def regressor(self, weights: StudentWeights, features: np.ndarray, counts: np.ndarray) -> Regressor:
         """Return the regressor of some `features`, which begin with those of all or some of the labelled images."""
         owners, labeled = np.repeat(np.arange(len(counts)), counts), len(self.teacher.encoded.data.labels)
-        return Regressor.of(self.config.regression, features, owners, feature_widths(weights), labeled)
+        # Where the teacher's early blocks count for much, colour and texture decide, and the student's should too.
+        of_teacher = self.teacher.survey.projection.layer_weights
+        blocks = Blocks(feature_widths(weights), float(of_teacher[2]) if len(of_teacher) > 2 else 1.0)
+        return Regressor.of(self.config.regression, features, owners, blocks, labeled)
 
 
 def _symmetries(inputs: Inputs, config: ViewConfig, teacher: Surveyed) -> Symmetries:
@@ -115,4 +125,5 @@ def _symmetries(inputs: Inputs, config: ViewConfig, teacher: Surveyed) -> Symmet
         verdicts.append(is_harmless(config, labeled, data.labels, rows, vectors(cache.tokens_of(list(changed)))))
     # Another machine's rounding could decide otherwise.
     mirrored, turned = current_cluster().arrays_from_chief({"verdicts": np.array(verdicts)})["verdicts"].tolist()
-    return Symmetries(mirrored and "no-flip" not in inputs.settings.augment.presets, turned)
+    presets = inputs.settings.augment.presets
+    return Symmetries(mirrored and "no-flip" not in presets, turned or "any-rotation" in presets)

@@ -53,9 +53,10 @@ def without_newly_readable(record: Record, listing: Listing, keys: Keys, renderi
 def _require_same_request(settings: Settings, run: RunFolder, record: Record) -> None:
     """Raise an Error that names the first setting in which the folder's run differs."""
     stored = dict(record.request)
-    # The run's own config.yaml spells out its backbone's path, and the steps that it had by default.
-    if absolute_name(str(stored.get("backbone"))) == absolute_name(settings.backbone):
-        stored["backbone"] = settings.backbone
+    # The run's own config.yaml spells out the paths of its weights, and the steps that it had by default.
+    for key, name in {"backbone": settings.backbone, "student.network": settings.student.network}.items():
+        if absolute_name(str(stored.get(key))) == absolute_name(name):
+            stored[key] = name
     if settings.steps == record.steps and not stored.get("steps") and not stored.get("time_limit"):
         stored["steps"] = settings.steps
     if change := first_change(stored, request_of(settings)):

@@ -13,6 +13,7 @@ from bdkeras.devices.cluster import current_cluster
 from bdkeras.pipeline.classroom import Classroom
 from bdkeras.pipeline.frozen import work_folder
 from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.kept_work import keep, kept
 from bdkeras.student.regression import LinearMap
 from bdkeras.student.screening import Teacher
 from bdkeras.student.tuning import UNLABELED_BATCH, Lesson, default_tuning_steps, marks_sure, tuned_weights, tuning_job
@@ -35,42 +36,55 @@ class Tuned:
 def tune_student(room: Classroom, weights: StudentWeights) -> Tuned:
     """Return the tuned network; or the pretrained one, if the pool is too small or tuning has done harm."""
     inputs, config, teacher = room.inputs, room.config.tuning, room.teacher
-    data, pseudo_labels, devices = teacher.encoded.data, teacher.survey.pseudo_labels.targets, inputs.devices
+    data, devices = teacher.encoded.data, inputs.devices
     labeled, pool = len(data.labels), len(data.pool)
     held_out = min(teacher.config.folds.pool_held_out, round(config.held_out_share * (pool - data.novel_count)))
     unseen, steps = data.novel_count + held_out, inputs.settings.student.steps
     if steps is None:  # Patches find defects as they are, and their threshold needs all of the pool unseen.
         steps = 0 if teacher.choice.is_on else default_tuning_steps(config, pool - unseen, devices)
     rows = np.arange(labeled + unseen, labeled + pool)[: steps * UNLABELED_BATCH * devices.replicas]
-    untuned = Tuned(weights, 0, pool)
-    if not held_out or not marks_sure(pseudo_labels[rows - labeled]).any():
-        return untuned
+    if not held_out or not marks_sure(teacher.survey.pseudo_labels.targets[rows - labeled]).any():
+        return Tuned(weights, 0, pool)
 
-    readout_rows = np.concatenate([np.arange(labeled)[: config.readout_images // 2], rows])[: config.readout_images]
-    judged = labeled + np.arange(data.novel_count, unseen)[:IMAGES_JUDGED]
-    embeddings = Teacher(data.tokens, teacher.config.grid, teacher.survey.projection).embeddings
-    of_readout, of_judged, of_rows = np.split(
-        embeddings(np.concatenate([readout_rows, judged, rows])), np.cumsum([len(readout_rows), len(judged)])
+    decisions = (room.config.model_dump(), teacher.config.model_dump(), weights.digest, steps, room.symmetries)
+    folder = work_folder(inputs, "tuning", teacher.encoded, *decisions)
+    # Tuning again would round otherwise, so a finished run needs these weights to make its files again.
+    arrays = current_cluster().arrays_from_chief(kept(inputs.run.student_weights))
+    if arrays.get("work") != folder.name:
+        judged = labeled + np.arange(data.novel_count, unseen)[:IMAGES_JUDGED]
+        tuned = _tuned_on(room, weights, rows, judged, steps, RunFolder(folder))
+        arrays = {"work": np.array(folder.name), **(tuned.as_arrays() if tuned else {})}
+        keep(inputs.run.student_weights, arrays)
+    return Tuned(weights.with_arrays(arrays), steps, unseen) if len(arrays) > 1 else Tuned(weights, 0, pool)
+
+
+def _tuned_on(
+    room: Classroom, weights: StudentWeights, rows: np.ndarray, judged: np.ndarray, steps: int, work: RunFolder
+) -> StudentWeights | None:
+    """Return the network once it is tuned on the images in `rows`, or None if it then does worse on those `judged`."""
+    config, teacher, devices = room.config.tuning, room.teacher, room.inputs.devices
+    data, labeled = teacher.encoded.data, len(teacher.encoded.data.labels)
+    first_rows = np.concatenate([np.arange(labeled)[: config.readout_images // 2], rows])[: config.readout_images]
+    embeddings = Teacher(data.tokens, teacher.config.grid, teacher.survey.projection).embeddings(
+        np.concatenate([first_rows, judged, rows])
     )
-    counts = np.full(len(readout_rows), READOUT_VIEWS)
-    readout = room.regressor(weights, room.features(weights, readout_rows, counts), counts).predictor(of_readout)
+    of_first, of_judged, of_rows = np.split(embeddings, np.cumsum([len(first_rows), len(judged)]))
+    counts = np.full(len(first_rows), READOUT_VIEWS)
+    regressor = room.regressor(weights, room.features(weights, first_rows, counts), counts)
+    readout = regressor.predictor(of_first, config.readout_ridge)
     readout = LinearMap(**current_cluster().arrays_from_chief(vars(readout)))
 
-    pixels = room.pixels_of(rows)
-    lesson = Lesson(pixels.array(), pixels.rows_of(room.keys_of(rows)), of_rows, pseudo_labels[rows - labeled])
-    job = tuning_job(config, inputs.settings, weights, readout, lesson, room.symmetries, steps, devices)
-    decisions = (room.config.model_dump(), teacher.config.model_dump(), weights.digest, steps, room.symmetries)
+    pixels, pseudo_labels = room.pixels_of(rows), teacher.survey.pseudo_labels.targets[rows - labeled]
+    lesson = Lesson(pixels.array(), pixels.rows_of(room.keys_of(rows)), of_rows, pseudo_labels)
+    job = tuning_job(config, room.inputs.settings, weights, readout, lesson, room.symmetries, steps, devices)
     console.say(f"Tuning the student for {steps:,} steps on {devices.description}.")
-    loop.train(job, RunFolder(work_folder(inputs, "tuning", teacher.encoded, *decisions)), section="student")
+    loop.train(job, work, section="student")
     tuned = tuned_weights(weights, job)
 
-    def error_of(network: StudentWeights) -> float:
-        return float(np.mean((readout(room.features(network, judged, np.ones(len(judged), int))) - of_judged) ** 2))
-
-    errors = np.array([error_of(weights), error_of(tuned)])
-    print("ERRORS", errors)
-    before, after = current_cluster().arrays_from_chief({"errors": errors})["errors"]
-    if not after < before:
-        console.say("Tuning brought the student no nearer to its teacher on held-out images, so it is undone.")
-        return untuned
-    return Tuned(tuned, steps, unseen)
+    plain = np.ones(len(judged), int)
+    errors = [np.mean((readout(room.features(each, judged, plain)) - of_judged) ** 2) for each in (weights, tuned)]
+    before, after = current_cluster().arrays_from_chief({"errors": np.array(errors)})["errors"]
+    if after <= before * (1 + config.tolerance):
+        return tuned
+    console.warn("tuning took the student farther from its teacher, so it is undone. Lower student.learning_rate.")
+    return None

@@ -15,7 +15,7 @@ from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import say_forecast
 from bdkeras.pipeline import steps
 from bdkeras.pipeline.classroom import Classroom
-from bdkeras.pipeline.encoding import Encoded, training_set
+from bdkeras.pipeline.encoding import training_set
 from bdkeras.pipeline.frozen import (
     Surveyed,
     cross_validate_screener,
@@ -31,10 +31,10 @@ from bdkeras.reports.student_text import disagreement
 from bdkeras.runs.findings import Agreement, StudentFindings
 from bdkeras.screener.fitting import Screener, fit_surveyed_fold, survey_fold, threads_for
 from bdkeras.screener.heads import HeadTrainer
-from bdkeras.screener.survey import Survey
+from bdkeras.screener.survey import Survey, projected_anew
 from bdkeras.student.agreement import agreement_of
 from bdkeras.student.regression import LinearMap, Regressor
-from bdkeras.student.screening import Teacher, student_config, taught_survey
+from bdkeras.student.screening import Teacher, student_config
 from bdkeras.student.views import view_counts
 from bdscreen.common import console
 from bdscreen.model.file import Outputs
@@ -66,24 +66,25 @@ def train_taught(inputs: Inputs, weights: Pretrained) -> Trained:
 
 @dataclass(frozen=True)
 class _Described:
-    """The student's features of the images that it is fitted to, which are the teacher's first: in views, and plain."""
+    """The student's features of the teacher's training images: in their views, and as they are; and of foreign ones."""
 
     teacher: Surveyed
     regressor: Regressor
     plain: np.ndarray
+    foreign: np.ndarray
 
     @classmethod
     def of(cls, room: Classroom, tuned: Tuned) -> "_Described":
         data = room.teacher.encoded.data
-        count = min(len(data.tokens), len(data.labels) + data.novel_count + room.config.images)
-        counts = view_counts(room.config.views, len(data.labels), count)
-        features = room.features(tuned.weights, np.arange(count), counts)
-        return cls(room.teacher, room.regressor(tuned.weights, features, counts), features[np.cumsum(counts) - counts])
+        counts = view_counts(room.config.views, len(data.labels), len(data.tokens))
+        features = room.features(tuned.weights, np.arange(len(counts)), counts)
+        regressor, plain = room.regressor(tuned.weights, features, counts), features[np.cumsum(counts) - counts]
+        return cls(room.teacher, regressor, plain, room.foreign_features(tuned.weights))
 
     def regressed(self, rows: np.ndarray, survey: Survey) -> tuple[LinearMap, np.ndarray]:
         """Return the map to first tokens that these images and a teacher's survey give, and the images' own tokens."""
         teacher = Teacher(self.teacher.encoded.data.tokens, self.teacher.config.grid, survey.projection)
-        to_tokens, tokens = self.regressor.tokens(rows, teacher.embeddings(rows), TOKEN_WIDTH)
+        to_tokens, tokens = self.regressor.tokens(rows, teacher.embeddings(rows), self.foreign, TOKEN_WIDTH)
         # Another machine's rounding could turn the axes, and the workers share the heads.
         arrays = current_cluster().arrays_from_chief(vars(to_tokens) | {"tokens": tokens})
         return LinearMap(arrays["kernel"], arrays["bias"]), arrays["tokens"]
@@ -102,17 +103,16 @@ def _surveyed_student(room: Classroom, tuned: Tuned, described: _Described) -> S
     cache.add_images(room.keys_of(rows), pixels.__getitem__)
     paths = [*(path for path, _ in inputs.listing.answered), *images.pool]
     unreadable = cache.add_files({path: inputs.keys[path] for path in paths}, forecast=say_forecast)
-    whole = teacher.encoded.dataset
-    dataset = whole.with_pool(len(rows) - len(whole.labeled_keys) - whole.novel_count)
-    data = _with_first_tokens(training_set(cache, dataset), first_tokens)
+    data = _with_first_tokens(training_set(cache, teacher.encoded.dataset), first_tokens)
     images = replace(images, unreadable={**images.unreadable, **unreadable})
-    encoded = Encoded(cache, tuned.weights.digest, images, dataset, data, teacher.encoded.findings)
+    encoded = replace(teacher.encoded, cache=cache, backbone_digest=tuned.weights.digest, images=images, data=data)
 
-    choice, config = replace(teacher.choice, encoder=encoder, cache=cache), student_config(teacher.config, data)
+    choice = replace(teacher.choice, encoder=encoder, cache=cache)
+    config = student_config(room.config, teacher.config, data)
     screened = choice.for_screener(data)
     trainer = HeadTrainer.of(inputs.settings, screened, teacher.trainer.job.steps, inputs.devices)
     with threads_for(data):
-        return Surveyed(config, choice, encoded, trainer, taught_survey(config, screened, teacher.survey))
+        return Surveyed(config, choice, encoded, trainer, projected_anew(config, screened, teacher.survey))
 
 
 def _with_first_tokens(data: TrainingSet, first: np.ndarray) -> TrainingSet:
@@ -138,31 +138,23 @@ def _cross_validated(room: Classroom, tuned: Tuned, described: _Described, stude
     """Teach a student in each of the teacher's folds, from that fold's teacher, and return the held-out answers."""
     inputs, teacher, data = room.inputs, room.teacher, student.encoded.data
     folds = folds_of(inputs, teacher.config, teacher.encoded.data, teacher.choice.good)
-    own_folds = [
-        replace(
-            fold,
-            pool=fold.pool[fold.pool < len(data.pool)],
-            held_out_pool=fold.held_out_pool[fold.held_out_pool < min(tuned.unseen, len(data.pool))],
-        )
-        for fold in folds
-    ]
+    folds = [replace(fold, held_out_pool=fold.held_out_pool[fold.held_out_pool < tuned.unseen]) for fold in folds]
 
     def fit(fold: Fold) -> _FoldModel:
-        whole = folds[[each is fold for each in own_folds].index(True)]
         with threads_for(data):
-            _, survey = survey_fold(teacher.config, teacher.encoded.data, teacher.survey, whole, teacher.choice.good)
+            _, survey = survey_fold(teacher.config, teacher.encoded.data, teacher.survey, fold, teacher.choice.good)
         to_tokens, first = described.regressed(np.concatenate([fold.labeled, len(data.labels) + fold.pool]), survey)
         part = student.choice.for_screener(_with_first_tokens(data.part(fold.labeled, fold.pool), first))
         with threads_for(data):
             screener = fit_surveyed_fold(
-                student.config, student.trainer, part, taught_survey(student.config, part, survey)
+                student.config, student.trainer, part, projected_anew(student.config, part, survey)
             )
         return _FoldModel(to_tokens, screener, described.plain, data.tokens)
 
     decisions = (room.config.model_dump(), teacher.config.model_dump(), student.encoded.cache.store.folder.name)
     memory = work_folder(inputs, "student-folds", student.encoded, *decisions)
     with console.progress("Cross-validating the student", len(folds)) as advance:
-        return cross_validate(fit, replace(data, tokens=np.arange(len(data.tokens))), own_folds, memory, advance)
+        return cross_validate(fit, replace(data, tokens=np.arange(len(data.tokens))), folds, memory, advance)
 
 
 def _agreement(

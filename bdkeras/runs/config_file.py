@@ -29,6 +29,7 @@ def write_config(file: Path, settings: Settings, steps: int, pool_keys: str | No
         if recipe["data"].get(key):
             recipe["data"][key] = str(Path(recipe["data"][key]).absolute())
     recipe["backbone"] = absolute_name(settings.backbone)
+    recipe["student"]["network"] = absolute_name(settings.student.network)
     if (tfds := recipe["data"]["tfds"]) and tfds["data_dir"] and "://" not in tfds["data_dir"]:
         tfds["data_dir"] = str(Path(tfds["data_dir"]).expanduser().absolute())
     write_text(file, yaml.safe_dump(recipe, sort_keys=False))

@@ -80,6 +80,7 @@ class RunFolder:
         self.samples = self.path / "samples.npy"
         self.checkpoints = self.path / "checkpoints"
         self.adaptation = self.checkpoints / "adaptation.npz"
+        self.student_weights = self.checkpoints / "student.npz"
         self.metrics = self.path / "metrics.jsonl"
         self.tensorboard = self.path / "tensorboard"
         self.report = self.path / "report.html"
@@ -211,6 +212,7 @@ class RunFolder:
         for file in (*models, *records, self.report, self.metrics, self.skipped, self.pool_predictions):
             file.unlink(missing_ok=True)
         self.remove_checkpoints()
+        self.student_weights.unlink(missing_ok=True)
         self.remove_tensorboard_logs()
         remove_saved_model(self.saved_model)
         shutil.rmtree(self.path / DRAFT, ignore_errors=True)

@@ -41,10 +41,6 @@ class PseudoLabels:
         """Whether any image may be novel at all."""
         return not np.allclose(self.targets.sum(axis=1), 1, atol=1e-4)
 
-    def first(self, count: int) -> "PseudoLabels":
-        """Return those of the pool's first images."""
-        return PseudoLabels(self.targets[:count], self.members[:count], self.chance_known[:count])
-
     def after(self, labels: np.ndarray) -> np.ndarray:
         """Return the targets of some labelled images, followed by the pool's."""
         return np.concatenate([np.eye(self.targets.shape[1], dtype=np.float32)[labels], self.targets])

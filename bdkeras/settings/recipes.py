@@ -20,6 +20,7 @@ from bdscreen.common.files import StrPath
 Model = TypeVar("Model", bound=BaseModel)
 
 LONGEST_SHOWN = 200
+WEIGHT_KEYS = ("backbone", "student.network")
 SCHEDULE_KEYS = ("steps", "time_limit")
 PATH_KEYS = ("labeled", "unlabeled", "novel", "val", "test", "other_test")
 # `data.pool_keys` lists a part of the images that these name.
@@ -92,8 +93,9 @@ def anchored(content: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     for key in ("data.folder", "data.image_folder", "data.pool_keys", "data.tfds.data_dir"):
         if (place := values.get(key)) and "://" not in str(place):
             values[key] = str(folder / home_expanded(Path(str(place))))
-    if values.get("backbone"):
-        values["backbone"] = name_from_folder(str(values["backbone"]), folder)
+    for key in WEIGHT_KEYS:
+        if values.get(key):
+            values[key] = name_from_folder(str(values[key]), folder)
     return values
 
 

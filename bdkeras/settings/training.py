@@ -94,7 +94,7 @@ class StudentSettings(Section):
     """The side of its input in pixels, or null for 160; with a local score, for 224."""
     steps: NonNegativeInt | None = None
     """The number of steps in which it is tuned on pixels, or null to choose by the pool's size and the device."""
-    learning_rate: PositiveFloat = 0.00005
+    learning_rate: PositiveFloat = 0.0003
     """Adam's learning rate in those steps."""
 
 

@@ -9,8 +9,10 @@ from bdkeras.settings.section import Section
 class ViewConfig(Section):
     """The mirrored, turned and shifted copies in which the student sees each image."""
 
+    images: int = 3000
+    """The most images that are shown in several views. The regression is fitted to those alone."""
     total: int = 6000
-    """All images together get about this many views..."""
+    """Together they get about this many views..."""
     each: tuple[int, int] = (2, 16)
     """...but each gets at least and at most so many."""
     of_labels: int = 1000
@@ -30,12 +32,12 @@ class RegressionConfig(Section):
     """A direction is shrunk if an image's views differ in it by more than this share of the labels' variance."""
     ridge: float = 0.1
     """The regularisation of the regression onto the teacher's embedding."""
-    own_weight: float = 1.0
-    """The student's own features count so much beside that prediction."""
     sketch: int = 64
     """At least so many of the token's channels measure what the principal components leave out..."""
-    sketch_weight: float = 0.5
+    sketch_weight: float = 0.25
     """...which counts so much."""
+    foreign_distance: float = 3.0
+    """Blank frames and noise are put so many of the images' standard deviations away."""
 
 
 class TuningConfig(Section):
@@ -46,7 +48,9 @@ class TuningConfig(Section):
     held_out_share: float = 0.25
     """At most this share of the pool is kept from tuning, for the folds."""
     readout_images: int = 600
-    """The regression that tuning starts from is fitted to this many images."""
+    """The regression that tuning starts from is fitted to this many images..."""
+    readout_ridge: float = 0.5
+    """...and regularised so much, or it would leave nothing to learn from them."""
     thawed_from: int = 4
     """The first stage that is trained, of 0 to 6."""
     passes: float = 1.5
@@ -57,13 +61,17 @@ class TuningConfig(Section):
     """A GPU takes so many times the steps."""
     embedding_weight: float = 10.0
     """The weight of the mean squared error from the teacher's embedding, beside BDMatch's losses."""
+    tolerance: float = 0.1
+    """Tuning is undone if it raises that error on held-out images by more than this share."""
 
 
 class StudentConfig(Section):
     """All that decides a student, but for its settings."""
 
-    images: int = 3000
-    """The most pool images that the regression and the student's screener are fitted to."""
+    shrinkage: float = 0.01
+    """In place of the screener's own. The views have done part of the whitening."""
+    power: float = 0.8
+    """In place of the screener's own."""
     views: ViewConfig = ViewConfig()
     regression: RegressionConfig = RegressionConfig()
     tuning: TuningConfig = TuningConfig()

@@ -5,7 +5,7 @@ the directions in which the training images differ, so alone it would be blind t
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -19,6 +19,13 @@ SMOOTHING = 2.0
 # The token's first channel is this constant, beside others of about unit length. The screener scales each token to
 # unit length, which would otherwise hide how far away a strange image lies.
 ANCHOR = 8.0
+
+
+class Blocks(NamedTuple):
+    """How many of the features each of the network's blocks gives, and how much the first counts beside the last."""
+
+    widths: list[int]
+    first_weight: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,7 @@ class Regressor:
     Attributes:
         scale: (d), multiplies the features, so that every block counts.
         means: (N, d), each image's scaled features, averaged over its views.
-        deviations, owners: Each view's difference from that, and the index of its image.
+        deviations, owners: Of the images with several views, each view's difference from that, and its image's index.
         scatter: (d, d), the deviations' sum of outer products.
     """
 
@@ -52,48 +59,51 @@ class Regressor:
 
     @classmethod
     def of(
-        cls, config: RegressionConfig, features: np.ndarray, owners: np.ndarray, widths: list[int], labeled_count: int
+        cls, config: RegressionConfig, features: np.ndarray, owners: np.ndarray, blocks: Blocks, labeled_count: int
     ) -> Self:
-        """Return that of the views' `features`, which come from blocks of these `widths`.
+        """Return that of the views' `features`.
 
         The first images are labelled. They alone set the scale, so that no mix of the pool changes it.
         """
         spread = features[owners < labeled_count].std(axis=0, dtype=np.float32) + TINY
         scales = []
-        for block in np.split(spread, np.cumsum(widths)[:-1]):
+        weights = np.geomspace(blocks.first_weight, 1, len(blocks.widths), dtype=np.float32)
+        for block, weight in zip(np.split(spread, np.cumsum(blocks.widths)[:-1]), weights, strict=True):
             scale = 1 / (block + SMOOTHING * block.mean())
-            scales.append(scale / np.linalg.norm(scale * block) * len(block) ** 0.25)
+            scales.append(weight * scale / np.linalg.norm(scale * block) * len(block) ** 0.25)
         scale = np.concatenate(scales)
         scale /= np.linalg.norm(scale * spread)
         deviations = features * scale
         means = sums_by(owners, deviations) / np.bincount(owners).astype(np.float32)[:, None]
+        of_several = np.bincount(owners)[owners] > 1
+        deviations, owners = deviations[of_several], owners[of_several]
         deviations -= means[owners]
         return cls(config, scale, means, deviations, owners, deviations.T @ deviations)
 
-    def predictor(self, targets: np.ndarray) -> LinearMap:
+    def predictor(self, targets: np.ndarray, ridge: float) -> LinearMap:
         """Return the ridge regression from an image's features to its row of the `targets`."""
         space = self._whitened(np.arange(len(targets)))
-        weights, _ = _ridge(space.images, targets - targets.mean(axis=0), self.config.ridge)
+        weights, _ = _ridge(space.images, targets - targets.mean(axis=0), ridge)
         return space.map_of(weights, targets.mean(axis=0))
 
-    def tokens(self, rows: np.ndarray, targets: np.ndarray, width: int) -> tuple[LinearMap, np.ndarray]:
+    def tokens(
+        self, rows: np.ndarray, targets: np.ndarray, foreign: np.ndarray, width: int
+    ) -> tuple[LinearMap, np.ndarray]:
         """Return the map to tokens that is fitted to the `targets` of the images in `rows`, and their own tokens.
 
-        An image's own token holds the prediction that the others give it, so that it is as far off as a new image's.
+        An image's own token holds the predictions that the others give it, so that it is as far off as a new image's.
+        An image with only one view is not fitted to. `foreign` has the features of images that belong in no task.
         """
-        config, space = self.config, self._whitened(rows)
-        weights, predicted = _ridge(space.images, targets - targets.mean(axis=0), config.ridge)
-        gain = 1 / _spread(predicted)
-        joined = np.concatenate([config.own_weight * space.images, gain * predicted], axis=1)
-        sketch_width = max(min(config.sketch, width // 4), width - len(rows))
-        axes = randomized_svd(joined, width - 1 - sketch_width, n_iter=2, random_state=0)[2].T
-        of_own, of_predicted = np.split(axes, [len(weights)])
+        fitted = np.isin(rows, self.owners)
+        space = self._whitened(rows[fitted])
+        principal = _principal(self.config, space.images, targets[fitted], width - 2)
+        foreignness = _foreignness(self.config, space.images, space.of(foreign))
+        columns, of_fitted = (np.concatenate(parts, axis=1) for parts in zip(foreignness, principal, strict=True))
 
-        sketch = config.own_weight * config.sketch_weight * _sketch_beside(of_own, width - 1 - axes.shape[1])
-        columns = [np.zeros((len(weights), 1)), config.own_weight * of_own + gain * weights @ of_predicted, sketch]
-        tokens = [np.full((len(rows), 1), ANCHOR), joined @ axes, space.images @ sketch]
-        to_tokens = space.map_of(np.concatenate(columns, axis=1, dtype=np.float32), ANCHOR * np.eye(width)[0])
-        return to_tokens, np.concatenate(tokens, axis=1, dtype=np.float32)
+        to_tokens = space.map_of(np.pad(columns, ((0, 0), (1, 0))), ANCHOR * np.eye(width)[0])
+        tokens = to_tokens(self.means[rows] / self.scale)
+        tokens[fitted, 1:] = of_fitted
+        return to_tokens, tokens
 
     def _whitened(self, rows: np.ndarray) -> "_Space":
         """Shrink the directions in which the views of one image differ, going by the images in `rows` alone."""
@@ -117,10 +127,40 @@ class _Space:
     factor: np.ndarray
     images: np.ndarray
 
+    def of(self, features: np.ndarray) -> np.ndarray:
+        """Return some other images' features in this space."""
+        centered = features * self.scale - self.center
+        return linalg.solve_triangular(self.factor, centered.T, lower=True, check_finite=False).T
+
     def map_of(self, kernel: np.ndarray, bias: np.ndarray) -> LinearMap:
         """Return a linear map of whitened features as one of the raw ones."""
         kernel = linalg.solve_triangular(self.factor, kernel, trans="T", lower=True, check_finite=False)
         return LinearMap(self.scale[:, None] * kernel, (bias - self.center @ kernel).astype(np.float32))
+
+
+def _principal(
+    config: RegressionConfig, images: np.ndarray, targets: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kernel of `count` channels, and the images' values in them.
+
+    They are the principal components of the features and the predicted targets together, and a sketch of the rest.
+    """
+    weights, predicted = _ridge(images, targets - targets.mean(axis=0), config.ridge)
+    gain = 1 / _spread(predicted)
+    joined = np.concatenate([images, gain * predicted], axis=1)
+    components = min(count - min(config.sketch, count // 4), len(images) - 1)
+    axes = randomized_svd(joined, components, n_iter=2, random_state=0)[2].T
+    of_own, of_predicted = np.split(axes, [len(weights)])
+    sketch = config.sketch_weight * _sketch_beside(of_own, count - axes.shape[1])
+    kernel = np.concatenate([of_own + gain * weights @ of_predicted, sketch], axis=1)
+    return kernel, np.concatenate([joined @ axes, images @ sketch], axis=1)
+
+
+def _foreignness(config: RegressionConfig, images: np.ndarray, foreign: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kernel of a channel that is 0 for the images and high for `foreign` ones, and the images' values."""
+    targets = np.repeat([[0], [config.foreign_distance]], [len(images), len(foreign)], axis=0)
+    weights, predicted = _ridge(np.concatenate([images, foreign]), targets, config.ridge)
+    return weights, predicted[: len(images)]
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:

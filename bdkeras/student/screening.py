@@ -1,6 +1,6 @@
 """The student's screener: the default estimator on the student's tokens, with the teacher's pseudo-labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from bdkeras.data.training_set import TrainingSet
 from bdkeras.features.tokens import pooled_features
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.projection import Projection
-from bdkeras.screener.survey import Survey, projected_anew
+from bdkeras.student.config import StudentConfig
 from bdkeras.vectors import ROWS_AT_ONCE
 
 
@@ -37,12 +37,9 @@ class Teacher:
         return positions / (np.sqrt(np.mean(positions**2)) or 1)
 
 
-def student_config(teachers: ScreenerConfig, data: TrainingSet) -> ScreenerConfig:
+def student_config(own: StudentConfig, teachers: ScreenerConfig, data: TrainingSet) -> ScreenerConfig:
     """Return the config for a student's tokens, whose grid serves only the attention."""
-    distance = teachers.distance.model_copy(update={"grid_mean_weight": 0.0})
+    distance = teachers.distance.model_copy(
+        update={"grid_mean_weight": 0.0, "shrinkage": own.shrinkage, "power": own.power}
+    )
     return teachers.model_copy(update={"distance": distance, "duplicates": suited_to(teachers.duplicates, data)})
-
-
-def taught_survey(config: ScreenerConfig, data: TrainingSet, teachers: Survey) -> Survey:
-    """Return the teacher's survey with a projection of the student's tokens. Its pool may be the start of the other."""
-    return projected_anew(config, data, replace(teachers, pseudo_labels=teachers.pseudo_labels.first(len(data.pool))))

@@ -27,10 +27,12 @@ from bdkeras.student.config import TuningConfig
 from bdkeras.student.regression import LinearMap
 from bdkeras.student.views import Symmetries
 from bdkeras.training.job import Job
+from bdkeras.vectors import TINY
 
 LABELED_BATCH, UNLABELED_BATCH = 8, 16
 # A pool image stands in for a labelled one if the teacher is so sure of its class.
 SURE = 0.8
+STARTING_SPAN = 8.0
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,11 @@ def tuning_job(
     devices: Devices,
 ) -> Job:
     """Return the job that tunes the network behind a fixed `readout`, which predicts the lesson's embeddings."""
-    presets = ["keep-color", *["no-flip"] * (not symmetries.mirrored), *["any-rotation"] * symmetries.turned]
-    augment = settings.augment.model_copy(update={"presets": presets})
+    # The targets are those of the image as it is, and its colour may be what decides them.
+    presets = {"keep-color": True, "no-flip": not symmetries.mirrored, "any-rotation": symmetries.turned}
+    augment = settings.augment.model_copy(
+        update={"presets": [name for name, is_on in presets.items() if is_on], "policy": "fixmatch"}
+    )
     train = TrainSettings(
         **settings.train.model_dump(include={"precision", "xla", "steps_per_execution", "checkpoint_every"}),
         # Each replica gets a whole batch, as so few images would leave it idle.
@@ -120,7 +125,7 @@ def tuning_job(
     trunk = Trunk(PixelViews(augment), partial(_backbone, config, weights, readout, lesson.pixels.shape[1]), "uint8")
     make_method = partial(Taught, embedding_weight=config.embedding_weight)
     job = Job(stage_settings, trunk, dataset, steps, devices, make_method)
-    job.start_heads(*starting_heads(lesson.embeddings, lesson.pseudo_labels + 1e-6, span=8.0))
+    job.start_heads(*starting_heads(lesson.embeddings, lesson.pseudo_labels + TINY, STARTING_SPAN))
     return job
 
 

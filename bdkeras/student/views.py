@@ -49,15 +49,17 @@ def is_harmless(
         for row, each in zip(rows, classmates, strict=True)
     ]
     moved = np.linalg.norm(changed - vectors[rows], axis=1)
-    print("RATIO", np.quantile(moved / usual, [0.1, 0.5, 0.75, 0.9]).round(2), np.mean(moved < usual))
     return bool(np.mean(moved < usual) >= config.harmless)
 
 
 def view_counts(config: ViewConfig, labeled: int, images: int) -> np.ndarray:
     """Return how many views each image gets. The first ones are labelled."""
-    counts = np.full(images, config.total // images)
-    counts[:labeled] = max(counts[0], config.of_labels // labeled)
-    return counts.clip(*config.each)
+    pool = min(images - labeled, max(config.images - labeled, config.images // 2))
+    labels = min(labeled, config.images - pool)
+    share, counts = config.total // (labels + pool), np.ones(images, int)
+    counts[:labels] = np.clip(max(share, config.of_labels // labels), *config.each)
+    counts[labeled : labeled + pool] = np.clip(share, *config.each)
+    return counts
 
 
 def view_of(config: ViewConfig, symmetries: Symmetries, image: Pixels, key: bytes, number: int) -> Pixels:

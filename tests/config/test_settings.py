@@ -138,22 +138,25 @@ def fields_of(section, prefix):
                 yield from fields_of(kind, f"{prefix}{name}.")
 
 
-def test_a_profile_stands_for_a_backbone_and_a_size(tmp_path):
+def test_a_profile_stands_for_a_backbone_and_for_a_student(tmp_path):
     def chosen(recipe, overrides):
         settings = resolve(recipe, overrides)
-        return settings.backbone, settings.image_size
+        return settings.backbone, settings.image_size, settings.student.enabled
 
     assert resolve(None, {"profile": "standard"}) == resolve(None, {})
-    assert chosen(None, {"profile": "strong"}) == ("dinov2-base", 224)
-    assert chosen(None, {"profile": "light", "data.image_size": 140}) == ("dinov2-small", 140)
+    assert chosen(None, {"profile": "strong"}) == ("dinov2-base", 224, False)
+    assert chosen(None, {"profile": "light", "data.image_size": 140}) == ("dinov2-small", 140, True)
     (recipe := tmp_path / "light.yaml").write_text("profile: light")
-    assert chosen(recipe, {}) == ("dinov2-small", 112)
-    assert chosen(recipe, {"profile": "standard"}) == ("dinov2-small", 224)
-    assert chosen(recipe, {"backbone": "dinov2-base"}) == ("dinov2-base", 224)
+    assert chosen(recipe, {}) == ("dinov2-small", 224, True)
+    assert chosen(recipe, {"profile": "standard"}) == ("dinov2-small", 224, False)
+    assert chosen(recipe, {"backbone": "dinov2-base"}) == ("dinov2-base", 224, False)
     with pytest.raises(UsageError, match="did you mean 'light'"):
         resolve(None, {"profile": "lite"})
     with pytest.raises(UsageError, match="Give one of the two"):
         resolve(None, {"profile": "strong", "backbone": "resnet18"})
+    with pytest.raises(UsageError, match="A student needs a pretrained backbone"):
+        resolve(None, {"student.enabled": True, "backbone": "resnet18"})
+    assert resolve(None, {"profile": "light", "finetune.enabled": True}) == resolve(None, {"profile": "light"})
 
 
 @pytest.mark.parametrize("method", ["mixmatch", "mtcf"])

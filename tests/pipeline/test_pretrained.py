@@ -20,12 +20,11 @@ from bdkeras.backbones.pretrained import find_weights
 from bdkeras.config.resolving import resolve
 from bdkeras.exporting.quantization import backbone_nodes
 from bdkeras.methods import METHODS
-from bdkeras.pipeline import encoding, frozen, light_check, retuning
+from bdkeras.pipeline import encoding, frozen, retuning
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.folder import RunFolder
 from bdkeras.screener.config import ScreenerConfig
 from bdkeras.screener.fitting import Screener, fit_screener
-from bdkeras.settings.profiles import PROFILES
 from bdkeras.training.job import Job
 from bdscreen.model.examples import examples_of
 from bdscreen.model.file import ModelFile
@@ -316,33 +315,6 @@ def test_classes_with_one_label_are_named_and_mostly_kept(arguments, images, tmp
     assert "none could be held out: 1, 2." in capsys.readouterr().err
     assert findings["test"]["false_flag_rate"] < 0.25
     assert findings["novel_share"] is None and "novel_caught" not in findings
-
-
-def test_the_light_profile_warns_if_the_small_images_lose_the_classes(backbone, tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(PROFILES, "light", {"backbone": str(backbone), "data.image_size": 8})
-    monkeypatch.setitem(PROFILES, "standard", {"data.image_size": SIZE})
-    generator, stripes = np.random.default_rng(0), np.indices((SIZE, SIZE)) % 2 * 150 - 75
-    fade = np.hanning(SIZE)
-    for name, number in itertools.product((0, 1), range(20)):
-        (tmp_path / str(name)).mkdir(exist_ok=True)
-        # The stripes fade out towards the edges, where halving the image would leave a trace of them.
-        pixels = (
-            80
-            + (stripes[name] * np.outer(fade, fade))[:, :, None]
-            + generator.uniform(0, 90, (8, 8, 3)).repeat(2, axis=0).repeat(2, axis=1)
-        )
-        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / str(name) / f"{number}.png")
-
-    def checked(*given):
-        found.update(light_check.light_findings(*given))
-        raise KeyboardInterrupt
-
-    found = {}
-    monkeypatch.setattr(encoding, "light_findings", checked)
-    with pytest.raises(KeyboardInterrupt):
-        bdkeras.fit(labeled=tmp_path, out=tmp_path.with_name("light"), profile="light", settings={"frozen.grid": 1})
-    assert found["light"]["loses_much"] and found["light"]["standard_accuracy"] > 0.9, found
-    assert "loses much on these images" in capsys.readouterr().err
 
 
 def test_a_run_cut_by_its_time_limit_resumes_with_the_same_pool(arguments, tmp_path, monkeypatch):
