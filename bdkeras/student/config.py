@@ -43,7 +43,7 @@ class RegressionConfig(Section):
 class TuningConfig(Section):
     """Training the student's last stages on pixels."""
 
-    fewest_images: int = 200
+    fewest_images: int = 400
     """A smaller pool would be learned by heart."""
     held_out_share: float = 0.25
     """At most this share of the pool is kept from tuning, for the folds."""
