@@ -198,7 +198,7 @@ def suggest(**arguments: Any) -> None:
 @click.option(
     "--profile",
     type=click.Choice(PROFILES),
-    help="What to spend on each image: light is about four times as fast as standard (the default), strong a third.",
+    help="What to spend on each image: light screens over ten times as fast as standard (the default), strong a third.",
 )
 @click.option(
     "--backbone",

@@ -36,7 +36,7 @@ def main(task: Path, out: Path) -> None:
         print(f"| {name} | {result['novel_recall']:.1%} | {result['false_flag_rate']:.1%} | {result['auroc']:.1%} |")
 
     seeds = [fit(f"seed-{seed}", "--seed", seed) for seed in (1, 2)]
-    others = [fit("light", "--profile", "light"), fit("no-seeds", "--set", "bdmatch.pool_seeding=false")]
+    others = [fit("112-px", "--set", "data.image_size=112"), fit("no-seeds", "--set", "bdmatch.pool_seeding=false")]
     print("\n| A | B | B minus A | 95% range | p | Better |\n" + "|---" * 6 + "|")
     for a, b in [*((other, plain) for other in others), *((plain, seed) for seed in seeds), (seeds[0], seeds[1])]:
         result = json.loads(run("compare", a, b, task / "test", "--json"))

@@ -62,7 +62,7 @@ def fit(
         test: Labelled images on which to score the model. They decide nothing.
         data: In place of `labeled`: a whole data set with train/ and test/, which the recipe splits.
         method: "bdmatch" or a rival such as "iomatch"; with a base or a variant, as in "abc:remixmatch".
-        profile: In place of `backbone`, what to spend: "light" (a quarter of the work), "standard" or "strong".
+        profile: In place of `backbone`, "light" (a small, fast student of the standard model), "standard" or "strong".
         backbone: Pretrained: "dinov2-small", an "hf://" name, a folder or an ONNX file. From scratch: "resnet18"
             or "wrn-28-2".
         finetune: After the frozen stage, train the pretrained backbone's last blocks too.

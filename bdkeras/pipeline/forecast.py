@@ -1,4 +1,4 @@
-"""How long the frozen stage will take once the images are encoded, from a count of its work and a timed sample."""
+"""How long a frozen run will take once the images are encoded, from a count of its work and a timed sample."""
 
 from time import perf_counter
 
@@ -12,19 +12,24 @@ FOR_EXPORTING = 700
 FOR_EACH_FIT = 40
 FOR_EACH_IMAGE, FOR_EACH_PAIR_OF_IMAGES, FOR_EACH_IMAGE_AND_CLASS = 0.03, 3e-6, 5e-5
 FOR_EACH_IMAGE_OF_PATCHES, FOR_A_BANK = 0.4, 2.5
+FOR_A_STUDENT, FOR_EACH_IMAGE_TAUGHT, MOST_IMAGES_TAUGHT, FOR_EACH_IMAGE_SCREENED = 2500, 4, 2500, 0.5
 FOR_EACH_STEP, FOR_EACH_STEP_AND_CLASS = 0.3, 0.005
 
 
 def closing_seconds(
     settings: Settings, classes: int, images: int, steps: int, local_score: bool = False, examples: int = 0
 ) -> float:
-    """Return the time for cross-validating, training and exporting on this machine. `images` counts the pool too."""
+    """Return the time for cross-validating, training, any teaching and exporting. `images` counts the pool too."""
     fitting = FOR_EACH_FIT + images * (
         FOR_EACH_IMAGE + images * FOR_EACH_PAIR_OF_IMAGES + classes * FOR_EACH_IMAGE_AND_CLASS
     )
     training = steps * (FOR_EACH_STEP + classes * FOR_EACH_STEP_AND_CLASS)
     once = FOR_EXPORTING + local_score * (FOR_EACH_IMAGE_OF_PATCHES * images + FOR_A_BANK * min(images, 400))
     folds = settings.novelty.folds + min(examples, FoldConfig().example_folds) if settings.novelty.folds else 0
+    if settings.student.enabled:
+        once += (
+            FOR_A_STUDENT + FOR_EACH_IMAGE_TAUGHT * min(images, MOST_IMAGES_TAUGHT) + FOR_EACH_IMAGE_SCREENED * images
+        )
     return (once + (folds + 1) * (fitting + training)) * _seconds_per_unit()
 
 

@@ -1,4 +1,4 @@
-"""The steps that the three modes share, and the values that pass between them."""
+"""The steps that the modes share, and the values that pass between them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
