@@ -103,14 +103,19 @@ class Dataset:
 
     def read_from(self, store: Store) -> "Dataset":
         """Return the same images and columns, as another store holds them."""
-        if lost := store.lacking(self.labeled_keys + self.pool_keys):
-            raise Error(
-                f"{console.counted(len(lost), 'training image')} changed or became unreadable after the run began. "
-                "Run the same command again."
-            )
+        require_all_read(store, self.labeled_keys + self.pool_keys)
         labeled = replace(self.labeled, rows=store.rows_of(self.labeled_keys))
         unlabeled = replace(self.unlabeled, rows=store.rows_of(self.pool_keys))
         return replace(self, inputs=store.array(), labeled=labeled, unlabeled=unlabeled)
+
+
+def require_all_read(store: Store, keys: Iterable[bytes]) -> None:
+    """Raise an Error if the store lacks any of the images that an earlier stage of the run has used."""
+    if lost := store.lacking(keys):
+        raise Error(
+            f"{console.counted(len(lost), 'training image')} changed or became unreadable after the run began. "
+            "Put back what was there and run the same command again, or add --overwrite to go on without."
+        )
 
 
 def identify(listing: Listing) -> Keys:

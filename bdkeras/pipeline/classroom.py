@@ -9,6 +9,7 @@ import numpy as np
 
 from bdkeras.backbones.student import feature_model, feature_widths
 from bdkeras.backbones.student_weights import StudentWeights
+from bdkeras.data.dataset import require_all_read
 from bdkeras.data.store import Store
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache
@@ -16,13 +17,12 @@ from bdkeras.features.tokens import pooled_features
 from bdkeras.networks.inference import run_rows
 from bdkeras.pipeline.frozen import Surveyed
 from bdkeras.pipeline.steps import Inputs, store_pixels
+from bdkeras.screener.layer_weights import earliest_weight
 from bdkeras.student.config import StudentConfig, ViewConfig
 from bdkeras.student.foreign import foreign_images
 from bdkeras.student.regression import Blocks, Regressor
 from bdkeras.student.running import student_runner
 from bdkeras.student.views import CHANGES, Symmetries, derived_key, is_harmless, trial_rows, view_of
-from bdscreen.common.console import counted
-from bdscreen.common.errors import Error
 
 SIZE, SIZE_FOR_DEFECTS = 160, 224
 
@@ -54,11 +54,7 @@ class Classroom:
         wanted = set(self.keys_of(rows))
         files = {path: key for path, key in self.inputs.keys.items() if key in wanted}
         store, _ = store_pixels(self.inputs, files, size=self.image_size)
-        if lost := store.lacking(wanted):
-            raise Error(
-                f"{counted(len(lost), 'training image')} changed or became unreadable after the run began. "
-                "Run the same command again."
-            )
+        require_all_read(store, wanted)
         return store
 
     def cache_of(self, model: keras.Model, name: str, patch_shape: tuple[int, int] | None = None) -> FeatureCache:
@@ -98,21 +94,22 @@ class Classroom:
         run = student_runner(feature_model(weights, self.image_size), self.inputs.devices)
         return run_rows(run, foreign_images(self.image_size))
 
-    def regressor(self, weights: StudentWeights, features: np.ndarray, counts: np.ndarray) -> Regressor:
-        """Return the regressor of some `features`, which begin with those of all or some of the labelled images."""
-        owners, labeled = np.repeat(np.arange(len(counts)), counts), len(self.teacher.encoded.data.labels)
+    def regressor(self, weights: StudentWeights, features: np.ndarray, counts: np.ndarray, scaling: int) -> Regressor:
+        """Return the regressor of some images' `features`. The first so many images set their scale."""
         # Where the teacher's early blocks count for much, colour and texture decide, and the student's should too.
-        of_teacher = self.teacher.survey.projection.layer_weights
-        blocks = Blocks(feature_widths(weights), float(of_teacher[2]) if len(of_teacher) > 2 else 1.0)
-        return Regressor.of(self.config.regression, features, owners, blocks, labeled)
+        blocks = Blocks(feature_widths(weights), earliest_weight(self.teacher.survey.projection.layer_weights))
+        return Regressor.of(
+            self.config.regression, features, np.repeat(np.arange(len(counts)), counts), blocks, scaling
+        )
 
 
 def _symmetries(inputs: Inputs, config: ViewConfig, teacher: Surveyed) -> Symmetries:
     data, cache, dataset = teacher.encoded.data, teacher.encoded.cache, teacher.encoded.dataset
     files = {dataset.labeled_paths[row]: dataset.labeled_keys[row] for row in trial_rows(config, data.labels)}
     images = {key: image for batch in cache.read(list(files.values()), files) for key, image in batch.images.items()}
+    presets = inputs.settings.augment.presets
     if not images:
-        return Symmetries(mirrored=False, turned=False)
+        return Symmetries(mirrored=False, turned="any-rotation" in presets)
     rows = np.array([dataset.labeled_keys.index(key) for key in images])
 
     def vectors(tokens: np.ndarray) -> np.ndarray:
@@ -125,5 +122,4 @@ def _symmetries(inputs: Inputs, config: ViewConfig, teacher: Surveyed) -> Symmet
         verdicts.append(is_harmless(config, labeled, data.labels, rows, vectors(cache.tokens_of(list(changed)))))
     # Another machine's rounding could decide otherwise.
     mirrored, turned = current_cluster().arrays_from_chief({"verdicts": np.array(verdicts)})["verdicts"].tolist()
-    presets = inputs.settings.augment.presets
     return Symmetries(mirrored and "no-flip" not in presets, turned or "any-rotation" in presets)

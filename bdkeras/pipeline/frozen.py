@@ -96,7 +96,9 @@ def fit_final_model(inputs: Inputs, record: Record, surveyed: Surveyed, held_out
 def work_folder(inputs: Inputs, name: str, encoded: Encoded, *decisions: object) -> Path:
     """Return a folder in which a stopped run finds its finished work, unless something that decides it has changed."""
     data, dataset = encoded.data, encoded.dataset
-    task = [request_of(inputs.settings), encoded.backbone_digest, data.novel_count, *decisions]
+    # A run's own config.yaml spells the same request otherwise.
+    request = inputs.record.request if inputs.record else request_of(inputs.settings)
+    task = [request, encoded.backbone_digest, data.novel_count, *decisions]
     text = json.dumps([*task, data.labels.tolist(), data.picked.tolist(), data.confirmed.tolist()])
     digest = hashlib.sha256(b"".join([text.encode(), *dataset.labeled_keys, *dataset.pool_keys])).hexdigest()
     return inputs.run.scratch / f"{name}-{digest[:16]}"

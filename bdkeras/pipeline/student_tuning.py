@@ -1,7 +1,7 @@
 """The stage of teaching that trains the student's network on pixels.
 
 It never sees the labelled images, the examples of "none of these" or the start of the pool. So the folds can hold
-those out, without tuning a network of their own.
+those out, without tuning a network of their own. Only its targets, which are the whole teacher's, owe anything to them.
 """
 
 from dataclasses import dataclass
@@ -43,19 +43,21 @@ def tune_student(room: Classroom, weights: StudentWeights) -> Tuned:
     if steps is None:  # Patches find defects as they are, and their threshold needs all of the pool unseen.
         steps = 0 if teacher.choice.is_on else default_tuning_steps(config, pool - unseen, devices)
     rows = np.arange(labeled + unseen, labeled + pool)[: steps * UNLABELED_BATCH * devices.replicas]
-    if not held_out or not marks_sure(teacher.survey.pseudo_labels.targets[rows - labeled]).any():
+    if not held_out or len(rows) < 2 or not marks_sure(teacher.survey.pseudo_labels.targets[rows - labeled]).any():
         return Tuned(weights, 0, pool)
 
-    decisions = (room.config.model_dump(), teacher.config.model_dump(), weights.digest, steps, room.symmetries)
+    decisions = (room.config.model_dump(), teacher.config.model_dump(), weights.digest, room.symmetries)
     folder = work_folder(inputs, "tuning", teacher.encoded, *decisions)
     # Tuning again would round otherwise, so a finished run needs these weights to make its files again.
     arrays = current_cluster().arrays_from_chief(kept(inputs.run.student_weights))
-    if arrays.get("work") != folder.name:
+    is_finished = current_cluster().any_worker(bool(inputs.record and inputs.record.metadata))
+    if not arrays or (arrays["work"] != folder.name and not is_finished):
         judged = labeled + np.arange(data.novel_count, unseen)[:IMAGES_JUDGED]
-        tuned = _tuned_on(room, weights, rows, judged, steps, RunFolder(folder))
-        arrays = {"work": np.array(folder.name), **(tuned.as_arrays() if tuned else {})}
-        keep(inputs.run.student_weights, arrays)
-    return Tuned(weights.with_arrays(arrays), steps, unseen) if len(arrays) > 1 else Tuned(weights, 0, pool)
+        tuned = _tuned_on(room, weights, rows, judged, steps, RunFolder(folder / str(steps)))
+        arrays = {"work": np.array(folder.name), "steps": np.array(steps if tuned else 0)}
+        keep(inputs.run.student_weights, arrays := arrays | (tuned.as_arrays() if tuned else {}))
+    steps = int(arrays["steps"])
+    return Tuned(weights.with_arrays(arrays), steps, unseen) if steps else Tuned(weights, 0, pool)
 
 
 def _tuned_on(
@@ -64,14 +66,11 @@ def _tuned_on(
     """Return the network once it is tuned on the images in `rows`, or None if it then does worse on those `judged`."""
     config, teacher, devices = room.config.tuning, room.teacher, room.inputs.devices
     data, labeled = teacher.encoded.data, len(teacher.encoded.data.labels)
-    first_rows = np.concatenate([np.arange(labeled)[: config.readout_images // 2], rows])[: config.readout_images]
-    embeddings = Teacher(data.tokens, teacher.config.grid, teacher.survey.projection).embeddings(
-        np.concatenate([first_rows, judged, rows])
-    )
-    of_first, of_judged, of_rows = np.split(embeddings, np.cumsum([len(first_rows), len(judged)]))
-    counts = np.full(len(first_rows), READOUT_VIEWS)
-    regressor = room.regressor(weights, room.features(weights, first_rows, counts), counts)
-    readout = regressor.predictor(of_first, config.readout_ridge)
+    embeddings = Teacher(data.tokens, teacher.config.grid, teacher.survey.projection).embeddings
+    of_rows, of_judged = np.split(embeddings(np.concatenate([rows, judged])), [len(rows)])
+    counts = np.full(min(len(rows), config.readout_images), READOUT_VIEWS)
+    regressor = room.regressor(weights, room.features(weights, rows[: len(counts)], counts), counts, len(counts))
+    readout = regressor.predictor(of_rows[: len(counts)], config.readout_ridge)
     readout = LinearMap(**current_cluster().arrays_from_chief(vars(readout)))
 
     pixels, pseudo_labels = room.pixels_of(rows), teacher.survey.pseudo_labels.targets[rows - labeled]

@@ -78,8 +78,9 @@ class _Described:
         data = room.teacher.encoded.data
         counts = view_counts(room.config.views, len(data.labels), len(data.tokens))
         features = room.features(tuned.weights, np.arange(len(counts)), counts)
-        regressor, plain = room.regressor(tuned.weights, features, counts), features[np.cumsum(counts) - counts]
-        return cls(room.teacher, regressor, plain, room.foreign_features(tuned.weights))
+        # The labelled images alone set the scale, so that no mix of the pool changes it.
+        regressor = room.regressor(tuned.weights, features, counts, scaling=len(data.labels))
+        return cls(room.teacher, regressor, features[np.cumsum(counts) - counts], room.foreign_features(tuned.weights))
 
     def regressed(self, rows: np.ndarray, survey: Survey) -> tuple[LinearMap, np.ndarray]:
         """Return the map to first tokens that these images and a teacher's survey give, and the images' own tokens."""
@@ -154,6 +155,7 @@ def _cross_validated(room: Classroom, tuned: Tuned, described: _Described, stude
     decisions = (room.config.model_dump(), teacher.config.model_dump(), student.encoded.cache.store.folder.name)
     memory = work_folder(inputs, "student-folds", student.encoded, *decisions)
     with console.progress("Cross-validating the student", len(folds)) as advance:
+        # Each fold makes other tokens of an image, so its model is asked by the image's row.
         return cross_validate(fit, replace(data, tokens=np.arange(len(data.tokens))), folds, memory, advance)
 
 

@@ -31,6 +31,11 @@ def layer_weights(config: DistanceConfig, ratio: float, blocks: int) -> np.ndarr
     return np.concatenate([[1, config.grid_mean_weight], np.repeat(earlier, 2)])
 
 
+def earliest_weight(weights: np.ndarray) -> float:
+    """Return how much the earliest block that was read counts beside the last."""
+    return float(weights[2]) if len(weights) > 2 else 1.0
+
+
 def block_shares(weights: np.ndarray) -> np.ndarray:
     """Return each block's share of the distance between two images, from the earliest block to the last."""
     squared = np.roll((weights**2).reshape(-1, 2).sum(axis=1), -1)

@@ -12,7 +12,7 @@ FLAGGED = -1
 def agreement_of(teacher: HeldOut, student: HeldOut, labels: np.ndarray, keep_known: float) -> Agreement:
     """Compare two cross-validations on the same folds, each at the threshold that keeps this share of its labels.
 
-    Of the pool's images, those count that both held out.
+    That need not be the exported threshold. Of the pool's images, those count that both held out.
     """
     of_teacher, of_student = _answers(teacher, student, keep_known), _answers(student, teacher, keep_known)
     truth = labels[teacher.labeled.images]

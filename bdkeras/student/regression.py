@@ -19,6 +19,8 @@ SMOOTHING = 2.0
 # The token's first channel is this constant, beside others of about unit length. The screener scales each token to
 # unit length, which would otherwise hide how far away a strange image lies.
 ANCHOR = 8.0
+# A prediction that varies less than this share of its targets has learned nothing, and is not blown up.
+SMALLEST_PREDICTION = 0.1
 
 
 class Blocks(NamedTuple):
@@ -59,13 +61,10 @@ class Regressor:
 
     @classmethod
     def of(
-        cls, config: RegressionConfig, features: np.ndarray, owners: np.ndarray, blocks: Blocks, labeled_count: int
+        cls, config: RegressionConfig, features: np.ndarray, owners: np.ndarray, blocks: Blocks, scaling: int
     ) -> Self:
-        """Return that of the views' `features`.
-
-        The first images are labelled. They alone set the scale, so that no mix of the pool changes it.
-        """
-        spread = features[owners < labeled_count].std(axis=0, dtype=np.float32) + TINY
+        """Return that of the views' `features`. The first so many images set the scale."""
+        spread = features[owners < scaling].std(axis=0, dtype=np.float32) + TINY
         scales = []
         weights = np.geomspace(blocks.first_weight, 1, len(blocks.widths), dtype=np.float32)
         for block, weight in zip(np.split(spread, np.cumsum(blocks.widths)[:-1]), weights, strict=True):
@@ -146,9 +145,9 @@ def _principal(
     They are the principal components of the features and the predicted targets together, and a sketch of the rest.
     """
     weights, predicted = _ridge(images, targets - targets.mean(axis=0), config.ridge)
-    gain = 1 / _spread(predicted)
+    gain = 1 / max(_spread(predicted), SMALLEST_PREDICTION * _spread(targets))
     joined = np.concatenate([images, gain * predicted], axis=1)
-    components = min(count - min(config.sketch, count // 4), len(images) - 1)
+    components = max(1, min(count - min(config.sketch, count // 4), len(images) - 1))
     axes = randomized_svd(joined, components, n_iter=2, random_state=0)[2].T
     of_own, of_predicted = np.split(axes, [len(weights)])
     sketch = config.sketch_weight * _sketch_beside(of_own, count - axes.shape[1])

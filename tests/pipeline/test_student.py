@@ -28,7 +28,7 @@ from tiny_dinov2 import SIZE, write_tiny_dinov2
 from tiny_mobilenet import write_tiny_mobilenet
 
 pytestmark = pytest.mark.usefixtures("unoptimized_graphs")
-SMALL = {"data.image_size": SIZE, "frozen.grid": 2, "novelty.folds": 2, "steps": 20, "student.enabled": True}
+SMALL = {"data.image_size": SIZE, "frozen.grid": 2, "novelty.folds": 2, "student.enabled": True}
 LAST_KERNEL = "blocks.6.0.conv/kernel"
 TUNED = {"student.steps": 6, "student.learning_rate": 1e-5, "train.steps_per_execution": 1, "defects.enabled": False}
 

@@ -73,8 +73,8 @@ def test_an_image_with_one_view_gets_the_token_of_a_new_one():
     np.testing.assert_allclose(tokens[:-1, :4], regressor().tokens(ALL, TARGETS, FOREIGN, TOKEN)[1][:, :4], atol=1e-3)
 
 
-def test_two_equal_images_give_finite_tokens():
-    to_tokens, tokens = regressor(np.ones((4, WIDTH), np.float32), np.array([0, 0, 1, 1])).tokens(
-        ALL[:2], 0 * TARGETS[:2], FOREIGN, TOKEN
-    )
-    assert np.isfinite(tokens).all() and np.isfinite(to_tokens(FEATURES)).all()
+@pytest.mark.parametrize("features", [FEATURES[:4], FEATURES[:8], np.ones((8, WIDTH), np.float32)])
+def test_one_or_two_images_give_tokens_of_an_ordinary_size(features):
+    rows = ALL[: len(features) // VIEWS]
+    to_tokens, tokens = regressor(features, OWNERS[: len(features)]).tokens(rows, TARGETS[rows], FOREIGN, TOKEN)
+    assert np.abs(tokens).max() < 100 and np.abs(to_tokens(features)).max() < 100
