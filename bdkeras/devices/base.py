@@ -18,7 +18,8 @@ GPU_STEPS_PER_EXECUTION = 16
 FLOAT16_FROM, BFLOAT16_FROM = (7, 0), (8, 0)
 OUT_OF_MEMORY = (
     "The device ran out of memory. See whether another program is using it. Otherwise lower train.unlabeled_batch "
-    "(finetune.unlabeled_batch when fine-tuning) or data.image_size, and pass --overwrite."
+    "(finetune.unlabeled_batch when fine-tuning) or data.image_size (student.image_size for a student), and pass "
+    "--overwrite."
 )
 # A backend that has failed in this way cannot go on with the CPU either.
 CANNOT_START = (

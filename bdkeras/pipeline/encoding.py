@@ -15,7 +15,7 @@ from bdkeras.data.training_set import TrainingSet
 from bdkeras.devices.cluster import current_cluster
 from bdkeras.features.cache import FeatureCache, say_forecast
 from bdkeras.networks.inference import Runner
-from bdkeras.pipeline.forecast import closing_seconds
+from bdkeras.pipeline.forecast import closing_seconds, images_through_a_student, teaching_seconds
 from bdkeras.pipeline.steps import Images, Inputs, gather_images
 from bdkeras.runs.findings import Findings
 from bdkeras.screener.config import ScreenerConfig
@@ -66,6 +66,8 @@ def encode_images(
     console.say(f"Once the images are encoded, {work} will take about {console.duration(seconds)}.")
     if inputs.record:  # A resumed run keeps the pool that it began with, however the cache has changed.
         allowed, deadline = inputs.run.image_keys_if_whole(), None
+    elif settings.student.enabled and settings.time_limit:
+        allowed = set(sorted({inputs.keys[path] for path in inputs.listing.unlabeled})[: _student_s_pool(inputs)])
     images = _fill_cache(inputs, cache, deadline, allowed)
 
     findings = Findings()
@@ -131,6 +133,15 @@ def _forecast(count: int, seconds: float, has_deadline: bool) -> None:
 def _closing_seconds(inputs: Inputs, cache: FeatureCache, steps: int) -> float:
     settings, listing = inputs.settings, inputs.listing
     images = len(listing.labeled) + min(len(listing.unlabeled), settings.frozen.pool_limit)
-    return closing_seconds(
+    seconds = closing_seconds(
         settings, len(listing.class_names), images, steps, cache.patch_store is not None, len(listing.novel)
     )
+    if settings.student.enabled:
+        seconds += teaching_seconds(settings, len(listing.labeled) + _student_s_pool(inputs))
+    return seconds
+
+
+def _student_s_pool(inputs: Inputs) -> int:
+    """Return how many pool images a student can run on in a quarter of the time limit. No cache spares it that."""
+    limit, pool = inputs.settings.time_limit, len(inputs.listing.unlabeled)
+    return min(pool, images_through_a_student(limit / 4)) if limit else pool

@@ -1,5 +1,6 @@
 """What a user most needs to know of a run: how good it is, and what it misses."""
 
+from bdkeras.reports.student_text import simple_classifier
 from bdkeras.reports.text import Lines, between, listed
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import CrossValidationFindings, Findings
@@ -52,12 +53,12 @@ def _accuracy(findings: Findings, finetuned: bool) -> str:
     if count < FEWEST_TO_ESTIMATE or (bounds[1] == 1 and accuracy < 1):
         return f"anywhere from {between(bounds)} (95% range), judged by only {labels}"
     figure = f"{_measured(accuracy, count)} of known images get the right class, judged by {labels}"
-    return figure + _worse_than(accuracy, validation)
+    return figure + _worse_than(accuracy, validation, simple_classifier(findings))
 
 
-def _worse_than(accuracy: float, validation: CrossValidationFindings) -> str:
+def _worse_than(accuracy: float, validation: CrossValidationFindings, probe: str) -> str:
     """Say so if an accuracy is below that of a simpler way to answer."""
-    simpler = {"a simple classifier": validation["probe_accuracy"] or 0}
+    simpler = {probe: validation["probe_accuracy"] or 0}
     if commonest := validation.get("commonest_class"):
         simpler[f"always answering {commonest['name']}"] = commonest["share"]
     better = [f"{name} ({share:.0%})" for name, share in simpler.items() if round(share, 2) > round(accuracy, 2)]

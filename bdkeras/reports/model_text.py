@@ -6,7 +6,7 @@ from bdkeras.methods import labeled_name
 from bdkeras.reports.evaluation_text import evaluation_lines
 from bdkeras.reports.headline import FEWEST_TO_ESTIMATE, headline_lines
 from bdkeras.reports.next_commands import next_steps, shortened
-from bdkeras.reports.student_text import student_lines
+from bdkeras.reports.student_text import simple_classifier, student_lines
 from bdkeras.reports.text import GAP, Lines, between, listed, percent, under
 from bdkeras.runs.description import Description
 from bdkeras.runs.findings import CrossValidationFindings, Findings, PoolFindings
@@ -143,7 +143,7 @@ def _finding_lines(description: Description) -> Lines:
     lines = _count_lines("Unreadable files", findings.get("unreadable_images") or None, ", listed in skipped.csv")
     lines += _feature_lines(findings)
     if validation := findings.get("cross_validation"):
-        lines += _cross_validation_lines(validation, has_rivals=len(description["class_names"]) > 1)
+        lines += _cross_validation_lines(validation, len(description["class_names"]) > 1, simple_classifier(findings))
     if left_out := findings.get("labels_left_out"):
         wrong = f"{counted(len(left_out), 'label')} that may be wrong, until corrected or confirmed"
         lines.append(("Not trained on", f"{wrong} (`labels_left_out` in `bdkeras info --json`)"))
@@ -184,7 +184,7 @@ def _feature_lines(findings: Findings) -> Lines:
     return lines
 
 
-def _cross_validation_lines(validation: CrossValidationFindings, has_rivals: bool) -> Lines:
+def _cross_validation_lines(validation: CrossValidationFindings, has_rivals: bool, probe_name: str) -> Lines:
     lines, count = [], validation["images"]
     accuracy, probe = validation["accuracy"], validation["probe_accuracy"]
     if (
@@ -195,7 +195,7 @@ def _cross_validation_lines(validation: CrossValidationFindings, has_rivals: boo
         and not validation.get("never_held_out")
     ):
         own, simple = (with_range(share, count) for share in (accuracy, probe))
-        baseline = f"{simple} by a simple classifier that ignores the unlabelled images"
+        baseline = f"{simple} by {probe_name} that ignores the unlabelled images"
         lines.append(("Held-out labels right", f"{own} of {count:,}, against {baseline}"))
     suspects = validation["suspect_labels"]
     doubts = [

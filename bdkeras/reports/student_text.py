@@ -1,7 +1,7 @@
 """What a run says of its student."""
 
 from bdkeras.reports.text import Lines, percent
-from bdkeras.runs.findings import Agreement, StudentFindings
+from bdkeras.runs.findings import Agreement, Findings, StudentFindings
 from bdscreen.common.console import counted
 
 # On the tasks in docs/research/results.md, students agree more than this.
@@ -23,6 +23,11 @@ def student_lines(student: StudentFindings) -> Lines:
         right = f"{agreement['student_right']:,} of {agreement['labels']:,} held-out labels right"
         lines.append(("", f"it gets {right}, and the teacher {agreement['teacher_right']:,}"))
     return lines
+
+
+def simple_classifier(findings: Findings) -> str:
+    """Return what to call the baseline that a run's held-out accuracy stands beside."""
+    return "a simple classifier" + " on the teacher's features" * ("student" in findings)
 
 
 def disagreement(agreement: Agreement) -> str | None:

@@ -13,7 +13,7 @@ from PIL import Image
 
 import bdkeras
 from bdkeras.backbones.student_weights import find_student_weights
-from bdkeras.pipeline import classroom, finish, student_tuning
+from bdkeras.pipeline import classroom, encoding, finish, student_tuning, teaching
 from bdkeras.runs.folder import RunFolder
 from bdkeras.runs.kept_work import kept
 from bdkeras.student.config import StudentConfig, ViewConfig
@@ -110,7 +110,7 @@ def test_it_says_how_far_student_and_teacher_agree(taught, arguments):
     assert (provenance["training"], provenance["teacher"]) == ("taught", Path(arguments["backbone"]).name)
     assert "weights_license" not in provenance  # These are not the weights whose terms are known.
     for text in (invoke("info", taught[0]).stdout, (taught[0] / "report.html").read_text(encoding="utf-8")):
-        assert "Answers as its teacher" in text and "tuned for 6 steps" in text
+        assert "Answers as its teacher" in text and "tuned for 6 steps" in text and "s features that ignores" in text
 
 
 def test_tuning_sees_no_image_that_sets_the_threshold(taught, images):
@@ -155,6 +155,14 @@ def test_a_finished_run_makes_its_keras_model_again_without_tuning(taught, argum
     images = np.random.default_rng(0).integers(256, size=(2, 32, 32, 3), dtype=np.uint8)
     first, again = (ModelFile(each).run(images)["novelty"] for each in (taught[0], tmp_path / "again.onnx"))
     assert np.array_equal(first, again)
+
+
+def test_a_time_limit_cuts_even_a_cached_pool(taught, arguments, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(encoding, "images_through_a_student", lambda seconds: int(seconds / 10))
+    monkeypatch.setattr(teaching, "cross_validate_screener", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        bdkeras.fit(out=tmp_path, time_limit=2000, **arguments)
+    assert "the time limit leaves out 71 pool images" in capsys.readouterr().err
 
 
 def test_a_student_of_one_class_has_a_local_score_and_a_map(arguments, tmp_path):
