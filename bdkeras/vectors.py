@@ -6,7 +6,7 @@ scikit-learn is slow to import, and `calibrate` and training from scratch come h
 import warnings
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 # Work on a large set goes in blocks of this many rows, to bound its memory.
 ROWS_AT_ONCE = 1024
@@ -26,11 +26,19 @@ def sums_by(numbers: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 def nearest_others(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the indices and cosines, each (N, count), of every unit vector's nearest others, nearest first."""
-    from sklearn.neighbors import NearestNeighbors
-
-    search = NearestNeighbors(n_neighbors=min(count, len(vectors) - 1), algorithm="brute").fit(vectors)
-    distances, indices = search.kneighbors()
-    return indices, 1 - distances**2 / 2
+    count = min(count, len(vectors) - 1)
+    # A vector of zeros has no direction. With this it counts as equal to another of its kind.
+    shortfall = (1 - np.sum(vectors * vectors, axis=1)) / 2
+    indices, cosines = np.empty((len(vectors), count), int), np.empty((len(vectors), count), vectors.dtype)
+    for start in range(0, len(vectors), ROWS_AT_ONCE):
+        block = vectors[start : start + ROWS_AT_ONCE] @ vectors.T
+        block += shortfall
+        rows = np.arange(len(block))
+        block[rows, start + rows] = -np.inf
+        for rank in range(count):  # For a few neighbours, this is quicker than a partition.
+            indices[start + rows, rank] = nearest = block.argmax(axis=1)
+            cosines[start + rows, rank], block[rows, nearest] = block[rows, nearest], -np.inf
+    return indices, cosines + shortfall[:, None]
 
 
 def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
@@ -44,10 +52,10 @@ def clusters(vectors: np.ndarray, count: int) -> np.ndarray:
 
 
 def whitening(covariance: np.ndarray) -> np.ndarray:
-    """Return the matrix that whitens vectors of this covariance.
+    """Return a matrix that whitens vectors of this covariance.
 
     The mean variance is first added in every direction, as few images estimate the small ones badly.
     """
-    variances, axes = np.linalg.eigh(covariance)
-    variances = np.maximum(variances, 0) + TINY
-    return (axes / np.sqrt(variances + variances.mean())).astype(np.float32)
+    identity = np.eye(len(covariance))
+    lower = np.linalg.cholesky(covariance + (covariance.diagonal().mean() + 2 * TINY) * identity)
+    return linalg.solve_triangular(lower, identity, lower=True).T.astype(np.float32)
