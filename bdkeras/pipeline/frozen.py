@@ -29,10 +29,10 @@ from bdkeras.reports.findings import cross_validation_findings
 from bdkeras.reports.pool_findings import share_findings
 from bdkeras.runs.folder import Record, request_of
 from bdkeras.screener.config import ScreenerConfig
-from bdkeras.screener.fitting import Screener, fit_screener, fold_fitter, threads_for
+from bdkeras.screener.fitting import Screener, fit_screener, fold_fitter, threads_for, trainer_and_survey
 from bdkeras.screener.heads import HeadTrainer, default_steps
 from bdkeras.screener.layer_weights import block_shares
-from bdkeras.screener.survey import Survey, survey_of
+from bdkeras.screener.survey import Survey
 from bdscreen.common import console
 
 
@@ -67,9 +67,10 @@ def encode_and_survey(inputs: Inputs, weights: Pretrained) -> Surveyed:
     if choice.is_on and choice.good is None:  # Each product's images would all count as near-duplicates.
         config = config.model_copy(update={"duplicates": suited_to(config.duplicates, encoded.data)})
     data = choice.for_screener(encoded.data)
-    trainer = HeadTrainer.of(settings, data, step_count, inputs.devices)
-    with threads_for(data):
-        return Surveyed(config, choice, encoded, trainer, survey_of(config, data))
+    trainer, survey = trainer_and_survey(
+        config, data, partial(HeadTrainer.of, settings, data, step_count, inputs.devices)
+    )
+    return Surveyed(config, choice, encoded, trainer, survey)
 
 
 def fit_final_model(inputs: Inputs, record: Record, surveyed: Surveyed, held_out: HeldOut | None) -> Trained:

@@ -25,6 +25,7 @@ from bdkeras.screener.penalties import distance_layer, fit_kernel_score, margin_
 from bdkeras.screener.projection import Projection
 from bdkeras.screener.pseudo_labels import pseudo_label_pool
 from bdkeras.screener.survey import Survey, survey_of
+from bdkeras.vectors import clusters
 from bdscreen.model.file import Outputs
 
 # Up to this many images, a survey's matrices are too small for several threads to share well.
@@ -101,7 +102,7 @@ def fold_fitter(
     only_class: int | None = None,
 ) -> Iterator[Callable[[Fold], Screener]]:
     """Give `fit_fold` as a function of one of the `folds`. While it trains, other threads survey the next ones."""
-    if not _is_small(data) or current_cluster().size > 1:  # Workers must exchange their surveys in one order.
+    if not _can_survey_ahead(data):
         yield partial(fit_fold, config, data, trainer, whole, only_class=only_class)
         return
     begun: dict[int, Future[tuple[TrainingSet, Survey]]] = {}
@@ -113,12 +114,40 @@ def fold_fitter(
                 begun[ahead] = pool.submit(survey_fold, config, data, whole, folds[ahead], only_class)
         return fit_surveyed_fold(config, trainer, *begun.pop(number).result())
 
-    # Each thread must set OpenMP's limit for itself. The libraries are found here, as that can deadlock with an import.
+    with _surveying_threads() as pool:
+        yield fit
+
+
+def trainer_and_survey(
+    config: ScreenerConfig, data: TrainingSet, make_trainer: Callable[[], HeadTrainer]
+) -> tuple[HeadTrainer, Survey]:
+    """Return a new trainer and the survey of `data`. While another thread surveys, this one traces the step."""
+    if not _can_survey_ahead(data):
+        trainer = make_trainer()
+        with threads_for(data):
+            return trainer, survey_of(config, data)
+    with _surveying_threads() as pool:
+        survey = pool.submit(survey_of, config, data)
+        trainer = make_trainer()
+        trainer.trace(data)
+        return trainer, survey.result()
+
+
+def _can_survey_ahead(data: TrainingSet) -> bool:
+    return _is_small(data) and current_cluster().size == 1  # Workers must exchange their surveys in one order.
+
+
+@contextmanager
+def _surveying_threads() -> Iterator[ThreadPoolExecutor]:
+    """Give a pool of threads, each of which keeps its linear algebra to itself."""
+    # A search for the loaded libraries can deadlock with another thread's import, so it is made here: once for the
+    # limits, and once by scikit-learn, in its first clustering.
     one_thread = partial(ThreadpoolController().limit, limits=1)
     with one_thread(), warnings.catch_warnings():  # Threads that change the filters at once can leave one behind.
-        pool = ThreadPoolExecutor(SURVEYS_AT_ONCE, initializer=one_thread)
+        clusters(np.eye(2), 1)
+        pool = ThreadPoolExecutor(SURVEYS_AT_ONCE, initializer=one_thread)  # OpenMP's limit is set for each thread.
         try:
-            yield fit
+            yield pool
         finally:
             pool.shutdown(cancel_futures=True)
 

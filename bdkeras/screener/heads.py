@@ -53,16 +53,26 @@ class HeadTrainer:
         job = Job(settings, frozen_trunk(settings, shape), sized_like, steps, devices.fewest())
         return cls(job, job.trainer.snapshot())
 
+    def trace(self, data: TrainingSet) -> None:
+        """Trace the step on blank features, which spares the first training that wait.
+
+        Methods that take no pseudo-labels are left alone, as some cannot draw a batch before their first review.
+        """
+        if _wants_seeds(self.job.settings):
+            blank = np.broadcast_to(np.float16(0), (len(data.tokens), *self.job.dataset.inputs.shape[1:]))
+            self.job.use(_dataset(blank, data, np.zeros((len(blank), data.num_classes), np.float32)))
+            self.job.trace()
+
     def train(self, config: ScreenerConfig, features: np.ndarray, data: TrainingSet, survey: Survey) -> keras.Model:
         """Return trained heads: a model from `features` to `scores`, `novelty` and `embedding`.
 
         A method that has no use for the pseudo-labels starts from the labels alone.
         """
-        job, settings = self.job, self.job.settings
+        job = self.job
         job.trainer.restore(self.untrained)
         targets, count = survey.pseudo_labels.after(data.labels), len(data.labels)
         starting = np.flatnonzero(survey.trusted)
-        if METHODS[settings.method].wants_seeds(settings.section(settings.method)):
+        if _wants_seeds(job.settings):
             dataset = _dataset(features, data, targets)
             dataset = replace(dataset, unlabeled=dataset.unlabeled.part(_evenly(targets)[count:]))
             starting = np.concatenate([starting, count + np.flatnonzero(survey.pseudo_labels.members)])
@@ -77,6 +87,10 @@ class HeadTrainer:
 def default_steps(settings: Settings, num_classes: int) -> int:
     """Return the steps for frozen heads. Each sees fewer positives in a batch as classes are added, so needs more."""
     return METHODS[settings.method].frozen_steps(settings.section(settings.method), 60 + 10 * num_classes)
+
+
+def _wants_seeds(settings: Settings) -> bool:
+    return METHODS[settings.method].wants_seeds(settings.section(settings.method))
 
 
 def _dataset(features: np.ndarray, data: TrainingSet, targets: np.ndarray | None = None) -> Dataset:

@@ -92,6 +92,11 @@ class Job:
                     yield dict(zip(names, map(float, row), strict=True))
             start = stretch.stop
 
+    def trace(self) -> None:
+        """Take a step only to have it traced. The trainer's variables must be restored afterwards."""
+        self.executor.begin()
+        self.executor(self._placed_batches(self.sampler_at(0), range(1))[1], 1)
+
     def sampler_at(self, step: int) -> BatchSampler:
         """Return the source of batches for the stretch of steps that begins here.
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,10 @@ from bdkeras.devices.choosing import choose_devices
 from bdkeras.networks.inference import runner
 from bdkeras.screener.components import Components
 from bdkeras.screener.distances import FLOOR, Gaussians
-from bdkeras.screener.fitting import fit_fold, fit_screener, fold_fitter
+from bdkeras.screener.fitting import fit_fold, fit_screener, fold_fitter, trainer_and_survey
 from bdkeras.screener.heads import HeadTrainer
 from bdkeras.screener.survey import survey_of
+from bdkeras.training.trainer import Trainer
 from bdkeras.vectors import unit_length
 from made_up_features import CONFIG, task, tokens_of, training_set
 
@@ -113,6 +115,19 @@ def test_folds_that_are_surveyed_ahead_are_the_same_and_leave_the_threads_as_the
     for fold, novelty in zip(folds[1:], ahead, strict=True):
         traced = runner(fit_fold(CONFIG, DATA, trainer, survey, fold).run.model, trainer.job.devices)
         np.testing.assert_allclose(novelty, traced(DATA.tokens)["novelty"], rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize("data", [DATA, replace(DATA, novel_count=3), DATA.part(np.arange(len(LABELS)), np.arange(0))])
+def test_a_step_that_is_traced_during_the_survey_is_traced_once_and_trains_the_same(data, monkeypatch):
+    settings, traces, train_step = resolve(None, {"frozen.grid": 1}), [], Trainer.train_step
+    make_trainer = partial(HeadTrainer.of, settings, data, 10, choose_devices(settings.train))
+    expected, threads = fit_screener(CONFIG, data, make_trainer()).predict(DATA.tokens), threadpool_info()
+    monkeypatch.setattr(Trainer, "train_step", lambda *arguments: traces.append(1) or train_step(*arguments))
+    trainer, survey = trainer_and_survey(CONFIG, data, make_trainer)
+    assert len(traces) == 1 and threadpool_info() == threads
+    novelty = fit_screener(CONFIG, data, trainer, survey).predict(DATA.tokens)["novelty"]
+    assert len(traces) == 1
+    np.testing.assert_allclose(novelty, expected["novelty"], rtol=1e-3, atol=1e-2)
 
 
 def test_a_fold_copies_no_verdict_on_a_class_that_it_cannot_judge(trainer):
