@@ -69,21 +69,24 @@ def _tuned_on(
     embeddings = Teacher(data.tokens, teacher.config.grid, teacher.survey.projection).embeddings
     of_rows, of_judged = np.split(embeddings(np.concatenate([rows, judged])), [len(rows)])
     counts = np.full(min(len(rows), config.readout_images), READOUT_VIEWS)
-    regressor = room.regressor(weights, room.features(weights, rows[: len(counts)], counts), counts, len(counts))
-    readout = regressor.predictor(of_rows[: len(counts)], config.readout_ridge)
-    readout = LinearMap(**current_cluster().arrays_from_chief(vars(readout)))
 
+    def readout_of(network: StudentWeights) -> tuple[LinearMap, float]:
+        """Return the regression from a network's features to the embeddings, and its error on the judged images."""
+        regressor = room.regressor(network, room.features(network, rows[: len(counts)], counts), counts, len(counts))
+        readout = regressor.predictor(of_rows[: len(counts)], config.readout_ridge)
+        errors = readout(room.features(network, judged, np.ones(len(judged), int))) - of_judged
+        arrays = current_cluster().arrays_from_chief(vars(readout) | {"error": np.mean(errors**2)})
+        return LinearMap(arrays["kernel"], arrays["bias"]), float(arrays["error"])
+
+    readout, error_before = readout_of(weights)
     pixels, pseudo_labels = room.pixels_of(rows), teacher.survey.pseudo_labels.targets[rows - labeled]
     lesson = Lesson(pixels.array(), pixels.rows_of(room.keys_of(rows)), of_rows, pseudo_labels)
     job = tuning_job(config, room.inputs.settings, weights, readout, lesson, room.symmetries, steps, devices)
     console.say(f"Tuning the student for {steps:,} steps on {devices.description}.")
     loop.train(job, work, section="student")
     tuned = tuned_weights(weights, job)
-
-    plain = np.ones(len(judged), int)
-    errors = [np.mean((readout(room.features(each, judged, plain)) - of_judged) ** 2) for each in (weights, tuned)]
-    before, after = current_cluster().arrays_from_chief({"errors": np.array(errors)})["errors"]
-    if after <= before * (1 + config.tolerance):
+    _, error = readout_of(tuned)
+    if error <= error_before * (1 + config.tolerance):
         return tuned
     console.warn("tuning took the student farther from its teacher, so it is undone. Lower student.learning_rate.")
     return None

@@ -61,8 +61,8 @@ class TuningConfig(Section):
     """A GPU takes so many times the steps."""
     embedding_weight: float = 10.0
     """The weight of the mean squared error from the teacher's embedding, beside BDMatch's losses."""
-    tolerance: float = 0.1
-    """Tuning is undone if it raises that error on held-out images by more than this share."""
+    tolerance: float = 0.05
+    """Tuning is undone if a new regression then has this much more error on held-out images."""
 
 
 class StudentConfig(Section):
