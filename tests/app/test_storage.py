@@ -153,6 +153,13 @@ def test_downloads_overlap(relay, monkeypatch, batch_size):
 
     relay.fate = fate
     assert rows_of("s3://lab/many") == rows_of("many") and not twenty_at_once.broken
+    assert sum(".png" in line for line in relay.requests) == MANY  # None gave up, to make way for another.
+
+
+def test_the_user_s_own_settings_of_the_client_hold(relay, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"config_kwargs": {"s3": {"addressing_style": "nonsense"}}})
+    with pytest.raises(storage.StorageError, match="nonsense"):
+        storage.details("s3://lab/many/00.png")
 
 
 def test_a_listed_object_takes_one_request(relay):

@@ -12,6 +12,7 @@ from bdscreen.common.urls import is_on_the_web, is_url, public, split_query, wit
 Result = TypeVar("Result")
 
 NO_EXTRA = 'URLs need an extra: pip install ".[s3]", or "./app[s3]" for bdscreen alone.'
+DOWNLOADS_AT_ONCE = 32
 # The clients of the large stores retry within each of these.
 ATTEMPTS = 3
 FIRST_WAIT_SECONDS = 0.5
@@ -189,9 +190,14 @@ def _ask(verb: str, url: str, action: Callable[[Any], Result]) -> Result:
         advice = NO_EXTRA if scheme == "s3" else f"{first_line(error)}."
         raise UsageError(f"Cannot {verb} {public(url)}. {advice}") from error
 
+    options = {}
+    if scheme == "s3":  # Its client would otherwise open only ten connections.
+        configured = fsspec.config.conf.get(scheme, {}).get("config_kwargs", {})
+        options["config_kwargs"] = {"max_pool_connections": DOWNLOADS_AT_ONCE, **configured}
+
     def attempt() -> Result:
         # By the host or bucket alone, as fsspec would take "::" in an object's name for a chain of URLs.
-        return action(fsspec.url_to_fs(_root_of(url))[0])
+        return action(fsspec.url_to_fs(_root_of(url), **options)[0])
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and not _is_answer(error)),

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 Named = TypeVar("Named")
 Fetched = InMemory | Unreadable
 
-DOWNLOADS_AT_ONCE = 32
 # A larger file is downloaded only when its turn comes, so that those which wait take little memory.
 LARGEST_AHEAD_BYTES = 2**23
 
@@ -55,7 +54,7 @@ class Downloads:
         if self._pool is None:
             from multiprocessing.pool import ThreadPool  # Local files should not wait for this import.
 
-            self._pool = ThreadPool(DOWNLOADS_AT_ONCE)
+            self._pool = ThreadPool(storage.DOWNLOADS_AT_ONCE)
         return self._pool.apply_async(_fetch, (url, ahead, listed_size))
 
     def _result(self, pending: "AsyncResult[Any]") -> Any:

@@ -12,7 +12,6 @@ from bdscreen.common import storage
 from bdscreen.common.errors import UsageError
 from bdscreen.common.parallel import map_ahead, map_as_they_come
 from bdscreen.common.urls import is_on_the_web, is_url, on_disk, public, split_query
-from bdscreen.images.fetching import DOWNLOADS_AT_ONCE
 from bdscreen.images.formats import IMAGE_SUFFIXES, SIGNATURE_BYTES, format_of, is_clutter, is_image_file, suffix_of
 from bdscreen.images.video.names import is_video
 from bdscreen.inputs.globs import EVERYTHING, WILDCARD, Pattern, after, is_named
@@ -59,7 +58,7 @@ def with_answers(ask: Callable[[str], Answer], paths: Iterable[str]) -> Iterator
     paths = iter(paths)
     for path in paths:
         if is_url(path) and not isinstance(path, StampedUrl):
-            yield from map_as_they_come(lambda each: (each, ask(each)), chain([path], paths), DOWNLOADS_AT_ONCE)
+            yield from map_as_they_come(lambda each: (each, ask(each)), chain([path], paths), storage.DOWNLOADS_AT_ONCE)
         else:
             yield path, ask(path)
 
@@ -76,7 +75,7 @@ def stored_images(
     patterns = frozenset({pattern}) if pattern else EVERYTHING
     searched.add(folder, patterns)
     files = filter(is_new, _walk(folder, patterns, left_out, is_wanted=True))
-    for file, is_image in map_ahead(lambda file: (file, _is_an_image(file)), files, threads=DOWNLOADS_AT_ONCE):
+    for file, is_image in map_ahead(lambda file: (file, _is_an_image(file)), files, threads=storage.DOWNLOADS_AT_ONCE):
         if is_image or (takes_videos and is_video(file)):
             yield file
         else:
