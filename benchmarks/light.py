@@ -1,7 +1,7 @@
 """The light profile beside the standard one, on the tasks of screening.py: python benchmarks/light.py TASKS OUT
 
-Finished cases are skipped, so it can be stopped and started again. The fits' times mean something only if the images
-are cached and nothing else is running.
+Finished cases are skipped, so it can be stopped and started again. The standard fits come first, so the light
+ones find the teacher's features in the cache.
 """
 
 import argparse
@@ -45,16 +45,15 @@ def print_tables(standard: list[Result], light: list[Result], pools: list[str]) 
             cells.append(f"{beside(base, own, 'overall_accuracy')} / {beside(base, own, 'auroc')}")
         print(f"| {task} | {' | '.join(cells)} |")
 
-    print("\n| Pool | Known flagged | Noise, blanks, other tasks' images flagged | Same answer | Longest teaching |")
+    print("\n| Pool | Known flagged | Noise, blanks, other tasks' images flagged | Same answer | Longest fit |")
     print("|---|---|---|---|---|")
     for pool in pools:
         base, own = cases(standard, pool), cases(light, pool)
         flagged = [f"{np.mean([r['extra'][kind] for r in own]):.1%}" for kind in ("noise", "blank", "foreign")]
         same = [agreement(result) for result in own]
-        added = max(taught["seconds"] - plain["seconds"] for taught, plain in zip(own, base, strict=True))
         print(
             f"| {pool} | {beside(base, own, 'false_flag_rate')} | {', '.join(flagged)} | "
-            f"{min(same):.0%} to {max(same):.0%} | {added:.0f} s |"
+            f"{min(same):.0%} to {max(same):.0%} | {max(result['seconds'] for result in own):.0f} s |"
         )
 
 

@@ -12,17 +12,8 @@ from places import ROOT
 
 # These files go first, so that no process is left with a long one while the others have finished.
 LONGEST = [
-    *(
-        "every_method",
-        "pretrained",
-        "student",
-        "inspection",
-        "default_backbone",
-        "classifier",
-        "gpus",
-        "keras_model_cases",
-    ),
-    *("resume", "workers", "keras_model", "jax", "export"),
+    *("every_method", "pretrained", "student", "inspection", "default_backbone", "classifier", "gpus"),
+    *("keras_model_cases", "resume", "workers", "keras_model", "jax", "export"),
     *("stages", "callers_state", "trainer", "released_runs", "speed_settings", "backbone_families", "tutorial"),
     *("keras_cv", "released_programs", "dinov3", "reports", "plugins", "storage", "screening", "suggest"),
 ]
