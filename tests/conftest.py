@@ -7,7 +7,7 @@ import pytest
 
 import bdkeras
 from bdkeras.runtime import load_keras
-from helpers import TINY, register_tiny_backbone, write_task
+from helpers import TINY, register_tiny_backbone, without_graph_optimizer, write_task
 from places import ROOT
 
 # These files go first, so that no process is left with a long one while the others have finished.
@@ -96,8 +96,5 @@ def unoptimized_graphs():
     test_every_method.py, test_default_backbone.py and the runs that fixtures share do without this, so that each
     method's step and the whole default are also run as users get them.
     """
-    import tensorflow as tf
-
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    yield
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+    with without_graph_optimizer():
+        yield

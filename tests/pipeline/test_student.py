@@ -23,7 +23,7 @@ from bdkeras.training.job import Job
 from bdscreen.images.reading import read_image
 from bdscreen.model.file import ModelFile
 from bdscreen.model.training_summary import summary_of
-from helpers import COLORS, invoke
+from helpers import COLORS, invoke, without_graph_optimizer
 from tiny_dinov2 import SIZE, write_tiny_dinov2
 from tiny_mobilenet import write_tiny_mobilenet
 
@@ -45,8 +45,9 @@ def write_blotched(folder, color, count, seed):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def few_views():
-    with pytest.MonkeyPatch.context() as patch:
+def quickly():
+    """The shared run must have the tests' graphs, or a restored model would round otherwise."""
+    with pytest.MonkeyPatch.context() as patch, without_graph_optimizer():
         patch.setattr(classroom, "StudentConfig", lambda: StudentConfig(views=ViewConfig(each=(3, 3))))
         yield
 
@@ -121,7 +122,6 @@ def test_tuning_sees_no_image_that_sets_the_threshold(taught, images):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.usefixtures("unoptimized_graphs")
 def test_a_run_that_is_stopped_in_tuning_resumes_to_the_same_network(taught, arguments, tmp_path, monkeypatch, capsys):
     run = Job.run
 
@@ -157,7 +157,6 @@ def test_a_finished_run_makes_its_keras_model_again_without_tuning(taught, argum
     assert np.array_equal(first, again)
 
 
-@pytest.mark.usefixtures("unoptimized_graphs")
 def test_a_time_limit_cuts_even_a_cached_pool(taught, arguments, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(encoding, "images_through_a_student", lambda seconds: int(seconds / 10))
     monkeypatch.setattr(teaching, "cross_validate_screener", Mock(side_effect=KeyboardInterrupt))
@@ -166,7 +165,6 @@ def test_a_time_limit_cuts_even_a_cached_pool(taught, arguments, tmp_path, monke
     assert "the time limit leaves out 71 pool images" in capsys.readouterr().err
 
 
-@pytest.mark.usefixtures("unoptimized_graphs")
 def test_a_student_of_one_class_has_a_local_score_and_a_map(arguments, tmp_path):
     def part(generator):
         return generator.normal(120, 25, (8, 8, 3)).repeat(8, axis=0).repeat(8, axis=1)

@@ -3,6 +3,7 @@ import gc
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -163,3 +164,14 @@ def signalling(self, start=0):
         yield logs
 Job.run = signalling
 """
+
+
+@contextmanager
+def without_graph_optimizer():
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
