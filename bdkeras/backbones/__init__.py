@@ -60,7 +60,7 @@ def register_backbone(name: str, backbone: Backbone | Family) -> None:
     BUILT_IN[name] = backbone
 
 
-def find_backbone(name: str, **wrn_settings: bool) -> Backbone:
+def find_backbone(name: str, **wrn_settings: int) -> Backbone:
     """Return the network that trains from scratch under this name. Only a wide ResNet reads `wrn_settings`."""
     if name in BUILT_IN:
         return BUILT_IN[name]

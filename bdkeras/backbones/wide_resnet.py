@@ -10,14 +10,16 @@ def wide_resnet(
     *,
     depth: int,
     width: int,
+    stem_stride: int = 1,
     skip_preactivation: bool = False,
     pad_both_sides: bool = False,
 ) -> Tensor:
     """Apply a new WRN-`depth`-`width` to normalised images, and return its last feature map.
 
-    The last two arguments are the settings under `wrn`, which change the blocks that have a stride of 2.
+    The last three arguments are the settings under `wrn`.
     """
-    x = convolution(images, 16, 3)
+    # The kernel reaches one pixel past its stride on every side.
+    x = convolution(images, 16, stem_stride + 2, stem_stride)
     for group, channels in enumerate((16 * width, 32 * width, 64 * width)):
         for block in range((depth - 4) // 6):
             strided = group > 0 and block == 0

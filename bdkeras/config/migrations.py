@@ -24,6 +24,7 @@ IMPLIED = {
     "defects.good_class": None,
     "novelty.catch_novel": None,
     "student.enabled": False,
+    "wrn.stem_stride": 1,
     "wrn.skip_preactivation": False,
     "wrn.pad_both_sides": False,
 }

@@ -130,6 +130,9 @@ class Devices(ABC):
         """Return the rows of all replicas, in the order of the whole batch."""
         return rows
 
+    def speed_up(self, network: keras.Model) -> None:  # noqa: B027
+        """Give a network that is only for training any kernels that are faster on these devices."""
+
     def compiled_views(self, make_view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         """Compile the augmentation, where that pays."""
         return make_view

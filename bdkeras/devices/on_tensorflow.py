@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from bdkeras.devices.base import OUT_OF_MEMORY, Devices, Executor, Gpu, LossFunction, Run, StepFunction
 from bdkeras.devices.cluster import current_cluster
+from bdkeras.devices.tf_parts.batch_norm import fuse_batch_norms
 from bdkeras.devices.tf_parts.executors import OnOneDevice, OnReplicas, copied_to
 from bdkeras.devices.tf_parts.gpus import failure_of as failure_of
 from bdkeras.devices.tf_parts.gpus import find_gpus as find_gpus
@@ -24,7 +25,7 @@ from bdscreen.common.console import counted
 from bdscreen.common.errors import Error, UsageError
 
 NAME = "TensorFlow"
-VALUES_WORTH_COMPILING = 2**17
+VALUES_WORTH_COMPILING = 2**16
 PARTS_ON_A_CPU = 8
 # Leaves room below for the collective keys of a caller's own strategy, which start from 1.
 COLLECTIVE_KEYS_APART = 100_000
@@ -145,6 +146,10 @@ class TensorFlowDevices(Devices):
         # Side by side along the second axis, which undoes the dealing of the batch.
         hands = exchanged(_side_by_side, sent[:, None], (rows.shape[0], self.replicas, *rows.shape[1:]))
         return tf.cast(tf.reshape(hands, (rows.shape[0] * self.replicas, *rows.shape[1:])), rows.dtype)
+
+    def speed_up(self, network: keras.Model) -> None:
+        if not self.xla and not self.gpus:
+            fuse_batch_norms(network)
 
     def compiled_views(self, make_view: Callable[..., Tensor]) -> Callable[..., Tensor]:
         """Compile the augmentation. It is mostly element-wise, so XLA helps on a CPU too, if the batch is large."""

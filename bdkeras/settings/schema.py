@@ -41,8 +41,10 @@ class EncoderSettings(Section):
 
 
 class WrnSettings(Section):
-    """Where the wide ResNet of BDMatch's authors differs from the usual one. Both are in the blocks of stride 2."""
+    """Changes to the usual wide ResNet: one that makes it cheaper, and two that BDMatch's authors made."""
 
+    stem_stride: Annotated[int, Field(ge=1, le=2)] = 1
+    """The stride of the first convolution. At 2, it reads every pixel, and the rest of the network costs a quarter."""
     skip_preactivation: bool = False
     """Leave out the batch norm and the activation at the start of the blocks of stride 2, as BDMatch's authors do."""
     pad_both_sides: bool = False

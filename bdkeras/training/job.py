@@ -151,6 +151,7 @@ class Job:
         with self.devices.scope(), seeded(settings.seed):
             network = build_network(self._trunk, self.method, bfloat16).training
             _start_as_the_chief(network)
+            self.devices.speed_up(network)
             step = TrainingStep(network, self.method, self._trunk.views, settings.train, self.devices, backbone_rate)
             return Trainer(step)
 
