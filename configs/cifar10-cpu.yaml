@@ -7,7 +7,7 @@ backbone: wrn-10-1
 wrn: {stem_stride: 2}
 steps: 20000
 train: {labeled_batch: 16, unlabeled_batch: 32, joint_weak_pass: false, weight_decay: 0.001, test_every: 2000}
-bdmatch: {confidence_threshold: 0.8, rotation_weight: 4}
+bdmatch: {confidence_threshold: 0.9, negative_threshold: 0.35, rotation_weight: 4}
 
 benchmark:
   methods: [supervised, fixmatch, iomatch, bdmatch, bdmatch:no-adjustment, bdmatch:no-attention]

@@ -8,7 +8,7 @@ data:
   tfds: {name: cifar10}
   split: {classes: [bird, cat, deer, dog, frog, horse], labels_per_class: 25}
 train: {test_every: 1024}
-bdmatch: {rotation_weight: 1, pool_seeding: false}
+bdmatch: {confidence_threshold: 0.99, rotation_weight: 1, pool_seeding: false}
 openmatch: {quiet_selection: false}
 novelty: {threshold: method}
 

@@ -9,5 +9,3 @@ augment:
 train:
   labeled_batch: 32
   unlabeled_batch: 64
-bdmatch:
-  confidence_threshold: 0.999  # At the published 0.99, some seeds teach most novel digits as known ones.

@@ -7,7 +7,7 @@ data:
   resize: inner_crop
   split: {known: 20, labels_per_class: 13}
 train: {labeled_batch: 32, unlabeled_batch: 32, weight_decay: 0.0003, test_every: 1024}
-bdmatch: {rotation_weight: 1, pool_seeding: false}
+bdmatch: {confidence_threshold: 0.99, rotation_weight: 1, pool_seeding: false}
 iomatch: {alignment_window: 32}
 ssb: {hidden_size: 4096}
 openmatch: {quiet_selection: false}

@@ -27,6 +27,8 @@ from bdscreen.common.errors import UsageError, suggestion
 from bdscreen.common.files import StrPath
 
 DEFAULT_TIME_LIMIT = "10m"
+# The papers' shortest schedule is about this long. A run with only a time limit counts as short.
+LONG_RUN_STEPS = 100_000
 # Heads on fixed features are a small, nearly convex problem, which suits other values than training from scratch.
 PRETRAINED_DEFAULTS = {
     "train.labeled_batch": 32,
@@ -59,7 +61,7 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     values |= {key: value for key, value in overrides.items() if key != "method"}
     names = _with_bases(values["method"], values)
     pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
-    values = _defaults(names, pretrained) | values
+    values = _defaults(names, pretrained, values) | values
     if values.get("student.enabled") is True and values.get("finetune.enabled") is True:
         warn("--finetune is passed over, as the light profile tunes its student. student.steps says for how long.")
         values["finetune.enabled"] = False
@@ -124,8 +126,8 @@ def _with_bases(name: str, values: Mapping[str, Any]) -> list[str]:
     return [name, *_with_bases(base, values)]
 
 
-def _defaults(names: list[str], pretrained: bool) -> dict[str, Any]:
-    """Return the defaults that these methods and this kind of backbone bring. A wrapper's win over its base's."""
+def _defaults(names: list[str], pretrained: bool, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults of these methods for this kind of backbone and run. A wrapper's win over its base's."""
     defaults: dict[str, Any] = {}
     for name in reversed(names):
         defaults |= under_own_name(name, METHODS[name].defaults)
@@ -133,6 +135,9 @@ def _defaults(names: list[str], pretrained: bool) -> dict[str, Any]:
         defaults |= PRETRAINED_DEFAULTS
         for name in reversed(names):
             defaults |= under_own_name(name, METHODS[name].pretrained_defaults)
+    elif (checked(Settings, {"steps": given.get("steps")}).steps or 0) < LONG_RUN_STEPS:
+        for name in reversed(names):
+            defaults |= under_own_name(name, METHODS[name].short_run_defaults(given.keys()))
     return defaults
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -165,6 +165,11 @@ class Method(ABC):
 
     def start_heads(self, network: Any, kernel: np.ndarray, bias: np.ndarray) -> None:  # noqa: B027
         """Take or leave a rough linear classifier of adapted features, (K, e) and (K), as the heads' start."""
+
+    @classmethod
+    def short_run_defaults(cls, given: Collection[str]) -> Overrides:
+        """Return the defaults that suit a short run from scratch, for which these keys were given."""
+        return {}
 
     @classmethod
     def wants_seeds(cls, settings: Any) -> bool:

@@ -4,7 +4,7 @@ For a novel image the right answer to all of them is "no", so it does no harm in
 Equation numbers are the paper's. Logits and targets are (N, K).
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -23,6 +23,8 @@ from bdscreen.common.errors import UsageError
 SMALLEST_RATE = 1e-6
 # Heads that start from the classes' means need no more, however many classes there are.
 MOST_FROZEN_STEPS = 80
+# At the published 0.01, a short run hardly ever tells a novel image's closest class "no", but often "yes".
+SHORT_RUN_NEGATIVE_THRESHOLD = 0.3
 
 
 class BDMatchSettings(Section):
@@ -34,7 +36,9 @@ class BDMatchSettings(Section):
     adjustment_strength: NonNegativeFloat = 0.5
     """τ: how strongly the logits are corrected for each class having far more negatives than positives."""
     confidence_threshold: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
-    """ρ: a pseudo-label counts if its probability is beyond this, or below 1 minus this."""
+    """ρ: the probability from which a pool image is taught as a "yes" for a class."""
+    negative_threshold: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    """The probability up to which it is taught as a "no", or null for 1 − ρ. A short run from scratch has 0.3."""
     rate_decay: Decay = 0.999
     """μ: the decay of the moving average of each class's positive rate on the pool."""
     attention_heads: Annotated[int, Field(ge=1, le=64)] = 4
@@ -85,16 +89,19 @@ def rate_log_odds(positive_rate: Tensor) -> Tensor:
     return ops.log(rate) - ops.log1p(-rate)
 
 
-def pseudo_labels(weak_logits: Tensor, threshold: float, exclusive: bool) -> tuple[Tensor, Tensor]:
+def pseudo_labels(
+    weak_logits: Tensor, threshold: float, exclusive: bool, negative_threshold: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Return targets and their mask (Eq. 7). If `exclusive`, a confident positive makes other classes negatives."""
+    negative_threshold = negative_threshold or 1 - threshold
     probability = ops.sigmoid(ops.stop_gradient(weak_logits))
     if exclusive:
         claimed = ops.max(probability, axis=-1, keepdims=True) >= threshold
         targets = one_hot_argmax(weak_logits) * ops.cast(claimed, "float32")
-        mask = claimed | (probability <= 1 - threshold)
+        mask = claimed | (probability <= negative_threshold)
     else:
         targets = ops.cast(probability > 0.5, "float32")
-        mask = (probability > threshold) | (probability < 1 - threshold)
+        mask = (probability > threshold) | (probability < negative_threshold)
     return targets, ops.cast(mask, "float32")
 
 
@@ -126,6 +133,13 @@ class BDMatch(Method):
             raise UsageError(
                 "The rotation task cannot be learned under the any-rotation preset. Set bdmatch.rotation_weight=0."
             )
+
+    @classmethod
+    def short_run_defaults(cls, given: Collection[str]) -> Overrides:
+        # A ρ that was given stands for both of the paper's thresholds.
+        if "bdmatch.confidence_threshold" in given:
+            return {}
+        return {"bdmatch.negative_threshold": SHORT_RUN_NEGATIVE_THRESHOLD}
 
     @classmethod
     def wants_seeds(cls, settings: BDMatchSettings) -> bool:
@@ -238,7 +252,9 @@ class BDMatch(Method):
         losses, diagnostics = {}, {}
         for group, (margin, adjustment) in groups.items():
             labeled, weak, strong = (step.outputs[view][group] for view in ("labeled", "weak", "strong"))
-            targets, mask = pseudo_labels(weak - adjustment, settings.confidence_threshold, exclusive)
+            targets, mask = pseudo_labels(
+                weak - adjustment, settings.confidence_threshold, exclusive, settings.negative_threshold
+            )
             losses[f"{group}_supervised"] = binary_loss(labeled + margin, labels)
             consistency_weight = warmed_up * settings.consistency_weight
             losses[f"{group}_consistency"] = consistency_weight * binary_loss(strong, targets, mask)
