@@ -352,8 +352,8 @@ main.add_command(screening.serve)
 def benchmark(**arguments: Any) -> None:
     """Compare methods over cases and seeds, beside the published figures.
 
-    RECIPE is a YAML file, or a shipped one: cifar10, cifar100, imagenet30 or bdmatch-sweeps for BDMatch's paper;
-    abc-paper or lsun-lt for ABC's; l2ac-paper, l2ac-shares or sun397 for L2AC's.
+    RECIPE is a YAML file, or a shipped one: cifar10, cifar100, imagenet30 or bdmatch-sweeps for BDMatch's paper,
+    and cifar10-cpu without a GPU; abc-paper or lsun-lt for ABC's; l2ac-paper, l2ac-shares or sun397 for L2AC's.
     The same command again does only the runs that are missing.
     """
     result = bdkeras.benchmark(**{name: value for name, value in arguments.items() if value is not None})

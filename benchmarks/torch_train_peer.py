@@ -1,6 +1,6 @@
 """BDMatch's step in plain PyTorch, with Pillow augmentation in a DataLoader. It prints the seconds that a step takes.
 
-python benchmarks/torch_train_peer.py DEPTH WIDTH LABELED UNLABELED STEPS
+python benchmarks/torch_train_peer.py DEPTH WIDTH LABELED UNLABELED STEPS [STEM_STRIDE WEAK_APART]
 """
 
 import copy
@@ -90,7 +90,7 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, depth: int, width: int) -> None:
+    def __init__(self, depth: int, width: int, stem_stride: int) -> None:
         super().__init__()
         sizes = [16, 16 * width, 32 * width, e := 64 * width]
         blocks = [
@@ -98,7 +98,8 @@ class Network(nn.Module):
             for group, (before, after) in enumerate(pairwise(sizes))
             for index in range((depth - 4) // 6)
         ]
-        self.backbone = nn.Sequential(nn.Conv2d(3, 16, 3, 1, 1, bias=False), *blocks, activation(e))
+        stem = nn.Conv2d(3, 16, stem_stride + 2, stem_stride, 1, bias=False)
+        self.backbone = nn.Sequential(stem, *blocks, activation(e))
         self.queries, self.query_map, self.key_map = (
             nn.Parameter(torch.randn(CLASSES, e)),
             nn.Linear(e, e),
@@ -121,7 +122,9 @@ class Network(nn.Module):
         return units[:, 0] - units[:, 1]
 
 
-def seconds_per_step(depth: int, width: int, labeled: int, unlabeled: int, steps: int) -> float:
+def seconds_per_step(
+    depth: int, width: int, labeled: int, unlabeled: int, steps: int, stem_stride: int = 1, weak_apart: int = 0
+) -> float:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.benchmark = True
     workers = max(1, min(12, (os.cpu_count() or 2) - 1))
@@ -129,13 +132,18 @@ def seconds_per_step(depth: int, width: int, labeled: int, unlabeled: int, steps
         torch.utils.data.DataLoader(Views(strong), size, num_workers=count, pin_memory=device == "cuda")
         for strong, size, count in ((False, labeled, max(1, workers // 6)), (True, unlabeled, workers))
     ]
-    network = Network(depth, width).to(device)
+    network = Network(depth, width, stem_stride).to(device)
     average, rate = copy.deepcopy(network).state_dict(), torch.full((CLASSES,), 0.5, device=device)
     optimizer = torch.optim.SGD(network.parameters(), 0.03, 0.9, weight_decay=5e-4, nesterov=True)
     bce, times, warm_up = functional.binary_cross_entropy_with_logits, [], max(1, steps // 3)
     for batches in zip(*loaders, strict=True):
         (x, y), (weak, strong) = ([part.to(device, non_blocking=True) for part in batch] for batch in batches)
-        on_x, on_weak, on_strong = network(torch.cat([x, weak, strong])).split([labeled, unlabeled, unlabeled], dim=1)
+        if weak_apart:
+            with torch.no_grad():
+                on_weak = network(weak)
+            on_x, on_strong = network(torch.cat([x, strong])).split([labeled, unlabeled], dim=1)
+        else:
+            on_x, on_weak, on_strong = network(torch.cat([x, weak, strong])).split([labeled, unlabeled, unlabeled], 1)
         rate = 0.999 * rate + 0.001 * on_weak[0].detach().sigmoid().mean(0)
         turned = torch.cat([weak[:labeled].rot90(turn, (2, 3)) for turn in range(4)])
         turns = torch.arange(4, device=device).repeat_interleave(labeled)

@@ -1,6 +1,7 @@
-"""A training step of the `cifar10` recipe beside the PyTorch peer's, and the augmentation beside keras-cv's.
+"""A training step of `cifar10` or `cifar10-cpu` beside the PyTorch peer's, and the augmentation beside keras-cv's.
 
 python benchmarks/train_speed.py [--peer-python PYTHON] [--batch LABELED UNLABELED] [--tiny]
+python benchmarks/train_speed.py [--peer-python PYTHON] --cpu-recipe
 """
 
 import argparse
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (2048, 32, 32, 3), dtype=np.uint8)
 TINY_SIZES = [10, 1, 2, 4]
+# For the CPU recipe, whose steps are short enough to time many.
+ROUNDS, STEPS_IN_A_ROUND = 3, 150
 
 
 def made_up_job(recipe: str | None, overrides: dict[str, Any], steps: int, device: Device = "auto") -> "Job":
@@ -71,7 +74,12 @@ def views_per_second(policy: str) -> float:
 
 def peer_step(python: str, sizes: list[int], on_gpu: bool) -> dict[str, Any]:
     """The peer's `seconds`, `device` and `version`, or its `error`. `sizes` are the depth, width and two batches."""
-    arguments = [Path(__file__).with_name("torch_train_peer.py"), *sizes, 90 if on_gpu else 3]
+    return run_peer(python, [*sizes, 90 if on_gpu else 3])
+
+
+def run_peer(python: str, numbers: list[int]) -> dict[str, Any]:
+    """The same, for any of the peer's arguments."""
+    arguments = [Path(__file__).with_name("torch_train_peer.py"), *numbers]
     peer = subprocess.run([python, *map(str, arguments)], capture_output=True, text=True, check=False)
     if peer.returncode:
         return {"error": "".join(peer.stderr.strip().splitlines()[-1:])}
@@ -88,9 +96,29 @@ def size_settings(depth: int, width: int, labeled: int, unlabeled: int) -> dict[
     return {"backbone": f"wrn-{depth}-{width}", "train.labeled_batch": labeled, "train.unlabeled_batch": unlabeled}
 
 
-def main(peer_python: str, tiny: bool, batch: list[int]) -> None:
+def compare_cpu_recipe(peer_python: str) -> None:
+    """Time `cifar10-cpu` and the peer in turns, with the same network, batches and passes."""
+    job = made_up_job("cifar10-cpu", {}, 262_144, "cpu")
+    settings, steps = job.settings, job.run()
+    depth, width = map(int, settings.backbone.split("-")[1:])
+    sizes = [depth, width, settings.train.labeled_batch, settings.train.unlabeled_batch]
+    savings = [settings.wrn.stem_stride, int(not settings.train.joint_weak_pass)]
+    for _ in range(ROUNDS):
+        ours = float(np.median(np.diff([perf_counter() for _ in islice(steps, STEPS_IN_A_ROUND)])))
+        peer = run_peer(peer_python, [*sizes, STEPS_IN_A_ROUND, *savings])
+        if not is_comparable(peer, on_gpu=False):
+            sys.exit(f"The PyTorch peer did not run on the CPU. {peer.get('error', 'Hide the GPUs from it.')}")
+        theirs = peer["seconds"]
+        print(f"bdkeras {1000 * ours:.1f} ms, PyTorch {peer['version']} {1000 * theirs:.1f} ms: {theirs / ours:.2f}x")
+    steps.close()
+
+
+def main(peer_python: str, tiny: bool, batch: list[int], cpu_recipe: bool) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The peer needs room on the GPU too.
     load_keras()
+    if cpu_recipe:
+        compare_cpu_recipe(peer_python)
+        return
     sizes = TINY_SIZES if tiny else [28, 2, *batch]
     settings = size_settings(*sizes)
     ours, devices, on_gpu = our_step(settings)
@@ -116,5 +144,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python that has PyTorch and Pillow")
     parser.add_argument("--batch", type=int, nargs=2, default=[64, 448], metavar="N", help="labelled and unlabelled")
+    parser.add_argument("--cpu-recipe", action="store_true", help="time the step of cifar10-cpu")
     parser.add_argument("--tiny", action="store_true", help="only check that it runs")
     main(**vars(parser.parse_args()))

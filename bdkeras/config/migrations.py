@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
+from bdkeras.methods.open_set.bdmatch import SHORT_RUN_NEGATIVE_THRESHOLD
 from bdscreen.common.console import warn_once
 from bdscreen.common.errors import UsageError
 
@@ -14,6 +15,7 @@ REMOVED = {
 }
 # What a stored request means by lacking these keys.
 IMPLIED = {
+    "bdmatch.negative_threshold": None,
     "data.channels": None,
     "data.group_by": None,
     "data.scale": None,
@@ -30,6 +32,8 @@ IMPLIED = {
 }
 # What a stored run had if it left its encoder's normalisation unsaid.
 ASSUMED = {"encoder.mean": list(IMAGENET_MEAN), "encoder.deviation": list(IMAGENET_DEVIATION)}
+# Defaults that a new run gets unasked. A run from before them is the same run, and goes on without them.
+LATER_DEFAULTS = {"bdmatch.negative_threshold": SHORT_RUN_NEGATIVE_THRESHOLD}
 
 
 def without_removed(recipe: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,7 +53,8 @@ def reject_removed(overrides: Mapping[str, Any]) -> None:
 
 def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str | None:
     """Return, in words, the first setting in which a request differs from a stored one; or None if they agree."""
-    earlier = {**IMPLIED, **stored}
+    unasked = {key: value for key, value in LATER_DEFAULTS.items() if request.get(key) == value}
+    earlier = {**IMPLIED, **unasked, **stored}
     for key, value in request.items():
         # Any other key that the stored request lacks is newer than its run.
         before = earlier.get(key, value)

@@ -137,7 +137,8 @@ def _defaults(names: list[str], pretrained: bool, given: Mapping[str, Any]) -> d
             defaults |= under_own_name(name, METHODS[name].pretrained_defaults)
     elif (checked(Settings, {"steps": given.get("steps")}).steps or 0) < LONG_RUN_STEPS:
         for name in reversed(names):
-            defaults |= under_own_name(name, METHODS[name].short_run_defaults(given.keys()))
+            own = {key.removeprefix(f"{name}.") for key in given if key.startswith(f"{name}.")}
+            defaults |= under_own_name(name, METHODS[name].short_run_defaults(own))
     return defaults
 
 

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from bdkeras.backbones import absolute_name
-from bdkeras.config.migrations import first_change
+from bdkeras.config.migrations import IMPLIED, LATER_DEFAULTS, first_change
 from bdkeras.data.dataset import Keys, fingerprint, is_readable
 from bdkeras.data.listing import Listing
+from bdkeras.devices.cluster import current_cluster
 from bdkeras.reports.text import command
 from bdkeras.runs.folder import Record, RunFolder, request_of
 from bdkeras.settings.schema import Settings
@@ -31,6 +32,16 @@ def record_to_continue(
         raise
     # An unfinished run resumes even with --overwrite: "the same command again" must never cost its checkpoints.
     return None if overwrite and record and record.metadata else record
+
+
+def without_later_defaults(settings: Settings, record: Record | None) -> Settings:
+    """Return the settings without the methods' defaults that are newer than the run, so that it ends as it began."""
+    sections = dict(settings.method_sections)
+    for key in LATER_DEFAULTS:
+        method, name = key.split(".")
+        if method in sections and current_cluster().any_worker(record is not None and key not in record.request):
+            sections[method] = sections[method].model_copy(update={name: IMPLIED[key]})
+    return settings.model_copy(update={"method_sections": sections})
 
 
 def without_newly_readable(record: Record, listing: Listing, keys: Keys, rendering: Rendering) -> tuple[Listing, Keys]:

@@ -41,6 +41,16 @@ def test_each_form_computes_what_it_says(skip_preactivation, pad_both_sides):
     np.testing.assert_allclose(model(images, training=True), activated(x, 1e-3), atol=1e-4)
 
 
+def test_a_strided_stem_halves_the_map_and_reads_every_pixel_alike():
+    model = find_backbone("wrn-10-1", stem_stride=2).build(32, 0.9)
+    assert model.output["grid"].shape[1:] == (4, 4, 64)
+    stem = next(layer for layer in model.layers if isinstance(layer, keras.layers.Conv2D))
+    stem.set_weights([np.ones(stem.kernel.shape)])
+    one_lit_pixel = np.eye(36, dtype="float32").reshape(36, 6, 6, 1).repeat(3, axis=-1)
+    reads = np.sum(stem(one_lit_pixel)[..., 0], axis=(1, 2)).reshape(6, 6) / 3
+    np.testing.assert_array_equal(reads, np.outer(*[[1, 2, 2, 2, 2, 1]] * 2))
+
+
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_the_authors_recipes_change_only_the_form_and_the_precision(name):
     usual, authors = (request_of(resolve(recipe, {})) for recipe in (name, f"{name}-authors"))

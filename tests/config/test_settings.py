@@ -29,6 +29,28 @@ def test_the_cifar10_recipe_is_the_published_one():
     assert (own.attention_heads, own.pseudo_labels, own.warmup_steps, own.rotation_weight) == (4, "exclusive", 1024, 1)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "overrides", "thresholds"),
+    [
+        ("digits", {}, (0.99, 0.3)),
+        ("cpu", {}, (0.99, 0.3)),
+        ("cpu", {"steps": 99_999}, (0.99, 0.3)),
+        ("cpu", {"steps": 100_000}, (0.99, None)),
+        ("cpu", {"bdmatch.confidence_threshold": 0.99}, (0.99, None)),
+        ("cpu", {"bdmatch.negative_threshold": 0.1}, (0.99, 0.1)),
+        ("cpu", {"bdmatch.negative_threshold": None}, (0.99, None)),
+        ("cifar100", {"steps": 100}, (0.99, None)),
+        ("imagenet30", {"steps": 100}, (0.99, None)),
+        (None, {}, (0.99, None)),
+    ],
+)
+def test_only_a_short_run_from_scratch_with_no_threshold_given_gets_more_negatives(recipe, overrides, thresholds):
+    settings = resolve(recipe, overrides)
+    own = settings.method_sections["bdmatch"]
+    assert (own.confidence_threshold, own.negative_threshold) == thresholds
+    assert resolve(None, settings.as_recipe()).method_sections["bdmatch"] == own
+
+
 def test_only_a_pretrained_backbone_seeds_the_pool_and_published_recipes_never_do():
     assert resolve(None, {}).backbone == "dinov2-small" and resolve(None, {}).section("bdmatch").pool_seeding
     published = resolve("cifar10", {"backbone": "dinov2-small", "train.test_every": None, "bdmatch.rotation_weight": 0})

@@ -49,14 +49,14 @@ def supervised_loss(group, margin):
     return sum(bce(logits[i, c] + margin[c], LABELS[i] == c) for i in range(B) for c in range(K)) / B
 
 
-def consistency_loss(group, adjustment, exclusive, rho=0.99):
+def consistency_loss(group, adjustment, exclusive, rho=0.99, negative=None):
     total = counted = 0
     for weak, strong in zip(OUTPUTS["weak"][group], OUTPUTS["strong"][group], strict=True):
         p = sigmoid(weak - adjustment)
         for c in range(K):
             if exclusive and p.max() >= rho:
                 target = c == p.argmax()
-            elif p[c] < 1 - rho or (not exclusive and p[c] > rho):
+            elif p[c] < (negative or 1 - rho) or (not exclusive and p[c] > rho):
                 target = p[c] > 0.5
             else:
                 continue
@@ -77,6 +77,8 @@ NONE = np.zeros(K)
         ({}, 0.5 * LOG_GAMMA, 0.5 * ADAPTIVE),
         ({"pseudo_labels": "independent"}, 0.5 * LOG_GAMMA, 0.5 * ADAPTIVE),
         ({"adjustment_strength": 2, "confidence_threshold": 0.9}, 2 * LOG_GAMMA, 2 * ADAPTIVE),
+        ({"negative_threshold": 0.3}, 0.5 * LOG_GAMMA, 0.5 * ADAPTIVE),
+        ({"negative_threshold": 0.3, "pseudo_labels": "independent"}, 0.5 * LOG_GAMMA, 0.5 * ADAPTIVE),
         ({"margin": "constant"}, np.full(K, -0.5 * np.log(3)), 0.5 * ADAPTIVE),
         pytest.param({"standard_group": False}, 0.5 * LOG_GAMMA, 0.5 * ADAPTIVE, id="c"),
         pytest.param({"standard_group": False, "adjustment": "labeled"}, 0.5 * LOG_GAMMA, 0.5 * LOG_GAMMA, id="d"),
@@ -86,6 +88,7 @@ NONE = np.zeros(K)
 )
 def test_bdmatch_losses(settings, margin, adjustment):
     rule = {"exclusive": "pseudo_labels" not in settings, "rho": settings.get("confidence_threshold", 0.99)}
+    rule["negative"] = settings.get("negative_threshold")
     consistency, accepted = consistency_loss("balanced", adjustment, **rule)
     expected = {"balanced_supervised": supervised_loss("balanced", margin), "balanced_consistency": consistency}
     if "standard_group" not in settings:

@@ -174,7 +174,9 @@ def test_the_choice_of_features_is_passed_over_in_a_config_and_refused_as_a_flag
 
 
 @on("1ec7158/stopped-scratch")
-@pytest.mark.parametrize("setting", [{"data.channels": [1]}, {"data.scale": [0, 9]}])
+@pytest.mark.parametrize(
+    "setting", [{"data.channels": [1]}, {"data.scale": [0, 9]}, {"bdmatch.negative_threshold": 0.2}]
+)
 def test_a_setting_that_a_release_left_out_of_its_record_cannot_change_on_resuming(released, setting):
     with pytest.raises(bdkeras.Error, match=f"{next(iter(setting))} was None, and is now"):
         released.fit(setting)

@@ -137,7 +137,7 @@ class BDMatch(Method):
     @classmethod
     def short_run_defaults(cls, given: Collection[str]) -> Overrides:
         # A ρ that was given stands for both of the paper's thresholds.
-        if "bdmatch.confidence_threshold" in given:
+        if "confidence_threshold" in given:
             return {}
         return {"bdmatch.negative_threshold": SHORT_RUN_NEGATIVE_THRESHOLD}
 

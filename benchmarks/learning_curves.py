@@ -1,0 +1,42 @@
+"""Plot a benchmark's test figures against the steps, with a line for each run. Its recipe must set train.test_every.
+
+python benchmarks/learning_curves.py TABLE PICTURE
+"""
+
+import argparse
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from bdkeras.bench.cells import METRIC_NAMES
+from bdkeras.runs.folder import RunFolder
+from bdkeras.runs.metrics_log import read_metrics
+
+METRICS = ("inlier_accuracy", "overall_accuracy", "auroc")
+
+
+def main(table: Path, picture: Path) -> None:
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    panels = dict(zip(METRICS, figure.subplots(1, len(METRICS)), strict=True))
+    legend = {}
+    for number, method in enumerate(sorted(table.glob("runs/*/*"))):
+        name = f"{method.name.replace('_', ':')}, {method.parent.name}"
+        for order, run in enumerate(sorted(method.glob("seed-*"))):
+            rows = [row for row in read_metrics(RunFolder(run).metrics) if "test_auroc" in row]
+            for metric, axes in panels.items():
+                points = [row["step"] for row in rows], [100 * row[f"test_{metric}"] for row in rows]
+                (line,) = axes.plot(*points, "--" if order else "-", color=f"C{number}")
+                legend.setdefault(name, line)
+    for metric, axes in panels.items():
+        axes.set(title=f"{METRIC_NAMES[metric]} (%)", xlabel="Steps", xlim=(0, None))
+        axes.grid(color="0.92")
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    figure.savefig(picture, dpi=100)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", type=Path, help="the --out of `bdkeras benchmark`")
+    parser.add_argument("picture", type=Path)
+    main(**vars(parser.parse_args()))
