@@ -1,12 +1,12 @@
-# CIFAR-10 6/4 with 25 labels a class, cut down until a run takes about a quarter of an hour on two cores.
+# CIFAR-10 6/4 with 25 labels a class, cut down until a run takes about ten minutes on two cores.
 #   bdkeras fit cifar10-cpu --out run
 #   bdkeras benchmark cifar10-cpu --out table
 # docs/research/cifar10.md has its table, and how these values were chosen.
 extends: cifar10
 backbone: wrn-10-1
 wrn: {stem_stride: 2}
-steps: 20000
-train: {labeled_batch: 16, unlabeled_batch: 32, joint_weak_pass: false, weight_decay: 0.001, test_every: 2000}
+steps: 12000
+train: {labeled_batch: 16, unlabeled_batch: 32, joint_weak_pass: false, weight_decay: 0.002, test_every: 1500}
 bdmatch: {confidence_threshold: 0.9, negative_threshold: 0.35, rotation_weight: 4}
 
 benchmark:

@@ -32,12 +32,12 @@ def test_the_cifar10_recipe_is_the_published_one():
 @pytest.mark.parametrize(
     ("recipe", "overrides", "thresholds"),
     [
-        ("digits", {}, (0.99, 0.3)),
-        ("cpu", {}, (0.99, 0.3)),
-        ("cpu", {"steps": 99_999}, (0.99, 0.3)),
+        ("digits", {}, (0.99, 0.1)),
+        ("cpu", {}, (0.99, 0.1)),
+        ("cpu", {"steps": 99_999}, (0.99, 0.1)),
         ("cpu", {"steps": 100_000}, (0.99, None)),
         ("cpu", {"bdmatch.confidence_threshold": 0.99}, (0.99, None)),
-        ("cpu", {"bdmatch.negative_threshold": 0.1}, (0.99, 0.1)),
+        ("cpu", {"bdmatch.negative_threshold": 0.3}, (0.99, 0.3)),
         ("cpu", {"bdmatch.negative_threshold": None}, (0.99, None)),
         ("cifar100", {"steps": 100}, (0.99, None)),
         ("imagenet30", {"steps": 100}, (0.99, None)),

@@ -24,7 +24,7 @@ SMALLEST_RATE = 1e-6
 # Heads that start from the classes' means need no more, however many classes there are.
 MOST_FROZEN_STEPS = 80
 # At the published 0.01, a short run hardly ever tells a novel image's closest class "no", but often "yes".
-SHORT_RUN_NEGATIVE_THRESHOLD = 0.3
+SHORT_RUN_NEGATIVE_THRESHOLD = 0.1
 
 
 class BDMatchSettings(Section):
@@ -38,7 +38,7 @@ class BDMatchSettings(Section):
     confidence_threshold: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
     """ρ: the probability from which a pool image is taught as a "yes" for a class."""
     negative_threshold: Annotated[float, Field(gt=0, le=0.5)] | None = None
-    """The probability up to which it is taught as a "no", or null for 1 − ρ. A short run from scratch has 0.3."""
+    """The probability up to which it is taught as a "no", or null for 1 − ρ. A short run from scratch has 0.1."""
     rate_decay: Decay = 0.999
     """μ: the decay of the moving average of each class's positive rate on the pool."""
     attention_heads: Annotated[int, Field(ge=1, le=64)] = 4
