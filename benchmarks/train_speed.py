@@ -110,7 +110,6 @@ def compare_cpu_recipe(peer_python: str) -> None:
             sys.exit(f"The PyTorch peer did not run on the CPU. {peer.get('error', 'Hide the GPUs from it.')}")
         theirs = peer["seconds"]
         print(f"bdkeras {1000 * ours:.1f} ms, PyTorch {peer['version']} {1000 * theirs:.1f} ms: {theirs / ours:.2f}x")
-    steps.close()
 
 
 def main(peer_python: str, tiny: bool, batch: list[int], cpu_recipe: bool) -> None:

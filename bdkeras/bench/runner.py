@@ -10,7 +10,7 @@ from typing import TypedDict
 
 from bdkeras.bench.cells import CROSS_DATASET, METRIC_NAMES, Cell, Table, folder_name, places_of
 from bdkeras.bench.tables import Outcome, Tables, write_tables
-from bdkeras.config.migrations import first_change
+from bdkeras.config.migrations import first_change, without_later_defaults
 from bdkeras.pipeline.run import fit_run
 from bdkeras.runs.findings import Findings
 from bdkeras.runs.folder import RunFolder, request_of
@@ -92,7 +92,8 @@ def _run_cell(
     if run.result.exists() and (run.onnx_model.exists() or not keep_model):
         try:
             stored = json.loads(run.result.read_bytes())
-            if not first_change(stored["request"], request):
+            kept = settings if overwrite else without_later_defaults(settings, stored["request"])
+            if not first_change(stored["request"], request | request_of(kept)):
                 return dict(stored["figures"])
         except (ValueError, KeyError, TypeError):
             console.warn(f"{run.result} is damaged, so it is made again.")

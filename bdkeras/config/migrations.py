@@ -1,10 +1,11 @@
 """Settings that earlier releases stored, in a config.yaml or in a run's request, brought up to today's keys."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from bdkeras.backbones.base import IMAGENET_DEVIATION, IMAGENET_MEAN
-from bdkeras.methods.open_set.bdmatch import SHORT_RUN_NEGATIVE_THRESHOLD
+from bdkeras.methods import METHODS, under_own_name
+from bdkeras.settings.schema import Settings
 from bdscreen.common.console import warn_once
 from bdscreen.common.errors import UsageError
 
@@ -32,8 +33,6 @@ IMPLIED = {
 }
 # What a stored run had if it left its encoder's normalisation unsaid.
 ASSUMED = {"encoder.mean": list(IMAGENET_MEAN), "encoder.deviation": list(IMAGENET_DEVIATION)}
-# Defaults that a new run gets unasked. A run from before them is the same run, and goes on without them.
-LATER_DEFAULTS = {"bdmatch.negative_threshold": SHORT_RUN_NEGATIVE_THRESHOLD}
 
 
 def without_removed(recipe: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,10 +50,21 @@ def reject_removed(overrides: Mapping[str, Any]) -> None:
             raise UsageError(f"The setting '{key}' has been removed, as {behavior}. Leave it out.")
 
 
+def without_later_defaults(settings: Settings, stored_keys: Collection[str]) -> Settings:
+    """Return the settings less any short-run default that is newer than a stored run, which then ends as it began."""
+    sections = dict(settings.method_sections)
+    for method in settings.method_sections:
+        for key, value in under_own_name(method, METHODS[method].short_run_defaults(())).items():
+            name, section = key.removeprefix(f"{method}."), sections[method]
+            if key not in stored_keys and getattr(section, name, None) == value:
+                warn_once(f"a run from before {key} existed is kept without it. To use it, choose another --out.")
+                sections[method] = section.model_copy(update={name: type(section).model_fields[name].default})
+    return settings.model_copy(update={"method_sections": sections})
+
+
 def first_change(stored: Mapping[str, Any], request: Mapping[str, Any]) -> str | None:
     """Return, in words, the first setting in which a request differs from a stored one; or None if they agree."""
-    unasked = {key: value for key, value in LATER_DEFAULTS.items() if request.get(key) == value}
-    earlier = {**IMPLIED, **unasked, **stored}
+    earlier = {**IMPLIED, **stored}
     for key, value in request.items():
         # Any other key that the stored request lacks is newer than its run.
         before = earlier.get(key, value)

@@ -41,13 +41,16 @@ PRETRAINED_DEFAULTS = {
 REPLACED_IN_FINETUNING = [name for name in FinetuneSettings.model_fields if name in TrainSettings.model_fields]
 
 
-def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused: bool = True) -> Settings:
+def resolve(
+    recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused: bool = True, suit_short_runs: bool = True
+) -> Settings:
     """Return the checked settings of a run: the overrides, over the recipe, over the defaults.
 
     Args:
         recipe: A YAML file of settings, the name of a shipped one, or None.
         overrides: Settings with nested or dotted keys.
         warn_of_unused: Warn of given settings that the method or the fine-tuning stage does not read.
+        suit_short_runs: Let a short run from scratch have the methods' defaults for that.
     """
     overrides = with_profile_spelled_out(dict(flattened(overrides)))
     reject_removed(overrides)
@@ -61,7 +64,9 @@ def resolve(recipe: StrPath | None, overrides: Mapping[str, Any], warn_of_unused
     values |= {key: value for key, value in overrides.items() if key != "method"}
     names = _with_bases(values["method"], values)
     pretrained = is_pretrained(str(values.get("backbone", Settings.model_fields["backbone"].default)))
-    values = _defaults(names, pretrained, values) | values
+    values = _defaults(names, pretrained) | values
+    if suit_short_runs and not pretrained:
+        values = _short_run_defaults(names, values) | values
     if values.get("student.enabled") is True and values.get("finetune.enabled") is True:
         warn("--finetune is passed over, as the light profile tunes its student. student.steps says for how long.")
         values["finetune.enabled"] = False
@@ -126,8 +131,8 @@ def _with_bases(name: str, values: Mapping[str, Any]) -> list[str]:
     return [name, *_with_bases(base, values)]
 
 
-def _defaults(names: list[str], pretrained: bool, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the defaults of these methods for this kind of backbone and run. A wrapper's win over its base's."""
+def _defaults(names: list[str], pretrained: bool) -> dict[str, Any]:
+    """Return the defaults that these methods and this kind of backbone bring. A wrapper's win over its base's."""
     defaults: dict[str, Any] = {}
     for name in reversed(names):
         defaults |= under_own_name(name, METHODS[name].defaults)
@@ -135,9 +140,15 @@ def _defaults(names: list[str], pretrained: bool, given: Mapping[str, Any]) -> d
         defaults |= PRETRAINED_DEFAULTS
         for name in reversed(names):
             defaults |= under_own_name(name, METHODS[name].pretrained_defaults)
-    elif (checked(Settings, {"steps": given.get("steps")}).steps or 0) < LONG_RUN_STEPS:
+    return defaults
+
+
+def _short_run_defaults(names: list[str], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what these methods bring to a run from scratch with these settings, if it is a short one."""
+    defaults: dict[str, Any] = {}
+    if (checked(Settings, {"steps": values.get("steps")}).steps or 0) < LONG_RUN_STEPS:
         for name in reversed(names):
-            own = {key.removeprefix(f"{name}.") for key in given if key.startswith(f"{name}.")}
+            own = {key.removeprefix(f"{name}.") for key in values if key.startswith(f"{name}.")}
             defaults |= under_own_name(name, METHODS[name].short_run_defaults(own))
     return defaults
 

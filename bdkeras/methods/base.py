@@ -168,7 +168,7 @@ class Method(ABC):
 
     @classmethod
     def short_run_defaults(cls, given: Collection[str]) -> Overrides:
-        """Return the defaults that suit a short run from scratch. `given` names the own settings that were given."""
+        """Return the defaults that suit a short run from scratch. `given` names the own settings that are set."""
         return {}
 
     @classmethod

@@ -36,7 +36,7 @@ def model_settings(method: str, steps: int, seed: int, augment: Sequence[str], g
                 f"A Keras model does not read the setting {key}: its optimiser, batches and backbone are yours. It "
                 f"reads the method's own settings, those of augment, and {', '.join(STEP_SETTINGS)}."
             )
-    return resolve(None, {**given, **presets, **own})
+    return resolve(None, {**given, **presets, **own}, suit_short_runs=False)
 
 
 def model_method(settings: Settings, class_counts: Sequence[int], pool_size: int | None) -> Method:

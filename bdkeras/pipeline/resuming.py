@@ -1,9 +1,10 @@
 """Whether a folder's run is the one that `fit` was asked for, and the images with which it then goes on."""
 
+import json
 from dataclasses import replace
 
 from bdkeras.backbones import absolute_name
-from bdkeras.config.migrations import IMPLIED, LATER_DEFAULTS, first_change
+from bdkeras.config.migrations import first_change, without_later_defaults
 from bdkeras.data.dataset import Keys, fingerprint, is_readable
 from bdkeras.data.listing import Listing
 from bdkeras.devices.cluster import current_cluster
@@ -34,14 +35,10 @@ def record_to_continue(
     return None if overwrite and record and record.metadata else record
 
 
-def without_later_defaults(settings: Settings, record: Record | None) -> Settings:
-    """Return the settings without the methods' defaults that are newer than the run, so that it ends as it began."""
-    sections = dict(settings.method_sections)
-    for key in LATER_DEFAULTS:
-        method, name = key.split(".")
-        if method in sections and current_cluster().any_worker(record is not None and key not in record.request):
-            sections[method] = sections[method].model_copy(update={name: IMPLIED[key]})
-    return settings.model_copy(update={"method_sections": sections})
+def as_it_began(settings: Settings, record: Record | None) -> Settings:
+    """Return the settings with which a stored run goes on. Other workers have no record, and follow the chief's."""
+    keys = list(record.request if record else request_of(settings))
+    return without_later_defaults(settings, json.loads(current_cluster().from_chief(json.dumps(keys).encode())))
 
 
 def without_newly_readable(record: Record, listing: Listing, keys: Keys, rendering: Rendering) -> tuple[Listing, Keys]:
@@ -70,7 +67,7 @@ def _require_same_request(settings: Settings, run: RunFolder, record: Record) ->
             stored[key] = name
     if settings.steps == record.steps and not stored.get("steps") and not stored.get("time_limit"):
         stored["steps"] = settings.steps
-    if change := first_change(stored, request_of(settings)):
+    if change := first_change(stored, request_of(without_later_defaults(settings, stored))):
         way_on = "To go on with it, give the settings that it began with"
         if not stored.get("time_limit"):  # config.yaml has steps in its place, which is another request.
             way_on += f", as `{command('fit', run.config, '--out', run.path)}` does"

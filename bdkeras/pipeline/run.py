@@ -25,7 +25,7 @@ from bdkeras.methods import METHODS
 from bdkeras.methods.open_set.bdmatch import BDMatch
 from bdkeras.pipeline.mending import complete, files_to_restore
 from bdkeras.pipeline.rendering import with_settled_rendering
-from bdkeras.pipeline.resuming import record_to_continue, without_later_defaults, without_newly_readable
+from bdkeras.pipeline.resuming import as_it_began, record_to_continue, without_newly_readable
 from bdkeras.pipeline.validation import (
     require_same_validation,
     unseen_validation,
@@ -110,7 +110,7 @@ def _fit_as_chief(
     listing, keys = _identify(settings, listing)
     record = record_to_continue(settings, run, listing, keys, overwrite)
     _require_workers_agree(settings, listing, keys)
-    settings = without_later_defaults(with_settled_rendering(settings, listing, keys, record), record)
+    settings = as_it_began(with_settled_rendering(settings, listing, keys, record), record)
     if record and current_cluster().size == 1:  # Other workers have no record to go by.
         listing, keys = without_newly_readable(record, listing, keys, settings.data.rendering)
     finished = record if record and record.metadata else None
@@ -163,7 +163,7 @@ def _assist_chief(settings: Settings, devices: "Devices", began: float) -> None:
         run = RunFolder(folder)
         listing, keys = _identify(settings, list_images(settings, run.scratch))
         _require_workers_agree(settings, listing, keys)
-        settings = without_later_defaults(with_settled_rendering(settings, listing, keys, None), None)
+        settings = as_it_began(with_settled_rendering(settings, listing, keys, None), None)
         chief_has_finished = current_cluster().any_worker(False)
         if not chief_has_finished:
             seen = Seen.of(listing, keys, settings.data.rendering)

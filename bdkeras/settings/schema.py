@@ -71,7 +71,7 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     """The batches, the optimiser and the devices."""
     wrn: WrnSettings = WrnSettings()
-    """For a wide ResNet: the form of its blocks."""
+    """For a wide ResNet: its stem, and the form of its blocks."""
     encoder: EncoderSettings = EncoderSettings()
     """For a backbone that is an ONNX file: its normalisation, and which output to read."""
     frozen: FrozenSettings = FrozenSettings()

@@ -5,8 +5,10 @@ import pytest
 import yaml
 
 from bdkeras import UsageError
+from bdkeras.config.migrations import without_later_defaults
 from bdkeras.config.resolving import resolve, setting_names
 from bdkeras.methods import METHODS
+from bdkeras.models.options import model_settings
 from bdkeras.settings.recipes import read_recipe, shipped_recipes
 from bdkeras.settings.schema import Settings
 
@@ -49,6 +51,24 @@ def test_only_a_short_run_from_scratch_with_no_threshold_given_gets_more_negativ
     own = settings.method_sections["bdmatch"]
     assert (own.confidence_threshold, own.negative_threshold) == thresholds
     assert resolve(None, settings.as_recipe()).method_sections["bdmatch"] == own
+
+
+def test_a_subclass_gets_the_short_runs_threshold_unless_it_has_its_own_or_its_run_is_older(monkeypatch, capsys):
+    def negatives(settings):
+        return settings.method_sections["mine"].negative_threshold
+
+    mine = type("Mine", (METHODS["bdmatch"],), {})
+    monkeypatch.setitem(METHODS, "mine", mine)
+    settings = resolve("cpu", {"method": "mine"})
+    assert negatives(settings) == negatives(without_later_defaults(settings, ["mine.negative_threshold"])) == 0.1
+    assert negatives(without_later_defaults(settings, [])) is None and "is kept without it" in capsys.readouterr().err
+    for own, expected in (({"negative_threshold": 0.3}, 0.3), ({"confidence_threshold": 0.7}, None)):
+        mine.defaults = {f"bdmatch.{name}": value for name, value in own.items()}
+        assert negatives(resolve("cpu", {"method": "mine"})) == expected
+
+
+def test_a_keras_model_keeps_the_published_thresholds():
+    assert model_settings("bdmatch", 100, 0, (), {}).method_sections["bdmatch"].negative_threshold is None
 
 
 def test_only_a_pretrained_backbone_seeds_the_pool_and_published_recipes_never_do():
