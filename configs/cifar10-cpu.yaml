@@ -1,4 +1,4 @@
-# CIFAR-10 6/4 with 25 labels a class, cut down until a run takes about ten minutes on two cores.
+# CIFAR-10 6/4 with 25 labels a class, cut down until a run takes about 13 minutes on one core.
 #   bdkeras fit cifar10-cpu --out run
 #   bdkeras benchmark cifar10-cpu --out table
 # docs/research/cifar10.md has its table, and how these values were chosen.
