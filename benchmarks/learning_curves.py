@@ -6,6 +6,7 @@ python benchmarks/learning_curves.py PICTURE TABLE...
 import argparse
 from pathlib import Path
 
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from bdkeras.bench.cells import METRIC_NAMES
@@ -18,7 +19,7 @@ METRICS = ("inlier_accuracy", "overall_accuracy", "auroc")
 def main(picture: Path, tables: list[Path]) -> None:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     panels = dict(zip(METRICS, figure.subplots(1, len(METRICS)), strict=True))
-    legend = {}
+    legend: dict[str, Artist] = {}
     methods = [(table, method) for table in tables for method in sorted(table.glob("runs/*/*"))]
     for number, (table, method) in enumerate(methods):
         name = method.name.replace("_", ":") + ("" if table == tables[0] else f", {table.name}")

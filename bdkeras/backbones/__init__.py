@@ -7,6 +7,7 @@ it can be given as `./resnet18`. Nothing here imports Keras.
 import re
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bdkeras.backbones import registry
 from bdkeras.backbones.base import Backbone
@@ -60,7 +61,7 @@ def register_backbone(name: str, backbone: Backbone | Family) -> None:
     BUILT_IN[name] = backbone
 
 
-def find_backbone(name: str, **wrn_settings: int) -> Backbone:
+def find_backbone(name: str, **wrn_settings: Any) -> Backbone:
     """Return the network that trains from scratch under this name. Only a wide ResNet reads `wrn_settings`."""
     if name in BUILT_IN:
         return BUILT_IN[name]
