@@ -38,7 +38,7 @@ class BDMatchSettings(Section):
     confidence_threshold: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
     """ρ: the probability from which a pool image is taught as a "yes" for a class."""
     negative_threshold: Annotated[float, Field(gt=0, le=0.5)] | None = None
-    """The probability up to which it is taught as a "no", or null for 1 − ρ. Short runs with no ρ given get 0.1."""
+    """The one up to which it is taught as a "no", or null for 1 − ρ. With no ρ, a short run from scratch gets 0.1."""
     rate_decay: Decay = 0.999
     """μ: the decay of the moving average of each class's positive rate on the pool."""
     attention_heads: Annotated[int, Field(ge=1, le=64)] = 4
